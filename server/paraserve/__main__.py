@@ -1,0 +1,3 @@
+from paraserve.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The front doors. Each translates a protocol and nothing more."""

@@ -1,0 +1,1 @@
+"""Bytes to 16 kHz mono floats, and voice activity."""

@@ -1,0 +1,108 @@
+"""Voice activity: speech is sound that rises and falls in some band, at any volume.
+
+Each band's floor is its lowest level within a second, so steady hiss, hum and tones never count.
+"""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paraserve.arrays import SAMPLE_RATE, Floats
+
+FRAME_SAMPLES = 320
+FRAME_SECONDS = FRAME_SAMPLES / SAMPLE_RATE
+
+Flags = NDArray[np.bool_]
+
+_BAND_EDGES = np.array([150, 500, 900, 1400, 2200, 3400, 5000, 7500]) * FRAME_SAMPLES // SAMPLE_RATE
+_SMOOTHING_FRAMES = 3
+_FLOOR_FRAMES = 50
+_PEAK_FRAMES = 100
+_ABOVE_FLOOR = 10 ** (11 / 10)
+# Breath and echo this far below recent speech are a pause, however quiet the room.
+_BELOW_PEAK = 10 ** (-35 / 10)
+# The rounding noise of 16-bit samples, so that digital silence is no floor to stand out from.
+_QUIETEST = np.diff(_BAND_EDGES).astype(np.float32) * (FRAME_SAMPLES * 3 / 8 / 12 / 32768**2)
+# A click, once smoothed, lasts four frames.
+_SHORTEST_SPEECH_FRAMES = 5
+
+
+class ActivityDetector:
+    """Judges each frame from the past alone, so that packet sizes cannot matter."""
+
+    def __init__(self) -> None:
+        self._rest: Floats = np.empty(0, np.float32)
+        self._energies: Floats | None = None
+
+    def push(self, samples: Floats) -> tuple[Flags, Floats]:
+        """For each frame that `samples` completes: whether it is speech, and its energy."""
+        samples = np.concatenate([self._rest, samples])
+        count = len(samples) // FRAME_SAMPLES
+        self._rest = samples[count * FRAME_SAMPLES :]
+        if not count:
+            return np.empty(0, np.bool_), np.empty(0, np.float32)
+        energies = _band_energies(samples)
+        history = _PEAK_FRAMES + _SMOOTHING_FRAMES - 2
+        if self._energies is None:
+            self._energies = energies[:1].repeat(history, axis=0)
+        energies = np.concatenate([self._energies, energies])
+        self._energies = energies[-history:]
+        levels = _smooth(energies)
+        totals = levels.sum(axis=1)
+        floors = _sliding(np.minimum, levels[_PEAK_FRAMES - _FLOOR_FRAMES :], _FLOOR_FRAMES)
+        peaks = _sliding(np.maximum, totals, _PEAK_FRAMES)
+        loud = totals[-count:] > peaks * _BELOW_PEAK
+        return (levels[-count:] > floors * _ABOVE_FLOOR).any(axis=1) & loud, totals[-count:]
+
+
+def find_speech(samples: Floats) -> Flags:
+    """Judges each frame of a finished piece of audio. All are False if it holds no speech.
+
+    With hindsight, a noise that starts and then stays is not speech either.
+    """
+    energies = _band_energies(samples)
+    if len(energies) < _SHORTEST_SPEECH_FRAMES:
+        return np.zeros(len(energies), np.bool_)
+    levels = _smooth(_extend(energies, _SMOOTHING_FRAMES // 2))
+    window = min(_FLOOR_FRAMES, len(levels))
+    lows = _extend(_sliding(np.minimum, levels, window), window - 1)
+    floors = _sliding(np.maximum, lows, window)
+    totals = levels.sum(axis=1)
+    peaks = _sliding(np.maximum, _extend(totals, _FLOOR_FRAMES), 2 * _FLOOR_FRAMES + 1)
+    speech: Flags = (levels > floors * _ABOVE_FLOOR).any(axis=1) & (totals > peaks * _BELOW_PEAK)
+    sustained = _sliding(np.logical_and, speech, _SHORTEST_SPEECH_FRAMES).any()
+    return speech & sustained
+
+
+def _band_energies(samples: Floats) -> Floats:
+    frames = samples[: len(samples) - len(samples) % FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES)
+    # Real and imaginary parts alternate.
+    parts = np.fft.rfft(frames * _window())[:, : _BAND_EDGES[-1]].view(np.float32)
+    energies: Floats = np.add.reduceat(parts * parts, 2 * _BAND_EDGES[:-1], axis=1) + _QUIETEST
+    return energies
+
+
+@cache
+def _window() -> Floats:
+    return np.hanning(FRAME_SAMPLES).astype(np.float32)
+
+
+def _smooth(energies: Floats) -> Floats:
+    levels: Floats = energies[:-2] + energies[1:-1] + energies[2:]
+    return levels
+
+
+def _extend(values: Floats, count: int) -> Floats:
+    """Repeats the first and last entries."""
+    return values[np.arange(-count, len(values) + count).clip(0, len(values) - 1)]
+
+
+def _sliding(combine: np.ufunc, values: NDArray[np.generic], window: int) -> Floats:
+    """The minimum or maximum of each whole window, by doubling."""
+    covered = 1
+    while covered < window:
+        step = min(covered, window - covered)
+        values = combine(values[:-step], values[step:])
+        covered += step
+    return values  # type: ignore[return-value]

@@ -1,0 +1,171 @@
+"""Decodes uncompressed audio, raw or WAV, from packets of any size."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+import soundfile
+
+from paraserve.arrays import Floats
+from paraserve.audio.samples import Converter, check_floats
+from paraserve.config import Encoding, RawFormat
+from paraserve.errors import InvalidRequestError
+
+_SUBTYPES = {
+    Encoding.PCM16: "PCM_16",
+    Encoding.FLOAT32: "FLOAT",
+    Encoding.MULAW: "ULAW",
+    Encoding.ALAW: "ALAW",
+}
+_SAMPLE_BYTES = {
+    "PCM_U8": 1,
+    "ULAW": 1,
+    "ALAW": 1,
+    "PCM_16": 2,
+    "PCM_24": 3,
+    "PCM_32": 4,
+    "FLOAT": 4,
+    "DOUBLE": 8,
+}
+_SIGNATURES = (
+    (0, b"fLaC", "FLAC"),
+    (0, b"OggS", "Ogg"),
+    (0, b"ID3\x03\x00", "MP3"),
+    (0, b"ID3\x04\x00", "MP3"),
+    (0, b"\x1a\x45\xdf\xa3", "WebM"),
+    (4, b"ftyp", "MP4"),
+)
+_MAGIC_BYTES = 12
+_LONGEST_HEADER_BYTES = 1 << 20
+# Recorders that cannot know the length write 0, or a number near 2 or 4 GiB.
+_STATED_LENGTHS = range(1, 0x7FFF0000)
+_NO_SAMPLES = np.empty(0, np.float32)
+
+
+class NotPcmError(InvalidRequestError):
+    def __init__(self) -> None:
+        super().__init__(
+            "A live stream must be uncompressed: WAV, or raw samples with their encoding and"
+            " sample rate in the config."
+        )
+
+
+@dataclass(frozen=True)
+class _Layout:
+    subtype: str
+    sample_rate: int
+    channels: int
+
+    @property
+    def frame_bytes(self) -> int:
+        return _SAMPLE_BYTES[self.subtype] * self.channels
+
+
+class PcmDecoder:
+    def __init__(self, raw: RawFormat | None) -> None:
+        self._declared = raw and _Layout(_SUBTYPES[raw.encoding], raw.sample_rate, raw.channels)
+        self._pending = b""
+        self._bytes_left: int | None = None
+        self._header_needs = _MAGIC_BYTES
+        self._started: tuple[_Layout, Converter] | None = None
+
+    @property
+    def started(self) -> bool:
+        return self._started is not None
+
+    def decode(self, packet: bytes) -> Floats:
+        self._pending += packet
+        if not self._started and not self._read_header():
+            return _NO_SAMPLES
+        return self._drain()
+
+    def flush(self) -> Floats:
+        """All audio received so far that `decode` has not returned."""
+        return self._started[1].flush() if self._started else _NO_SAMPLES
+
+    def finish(self) -> Floats:
+        if not self._started and self._pending:
+            if not self._declared or self._pending.startswith(b"RIFF"):
+                raise InvalidRequestError("The audio ends before its header does.")
+            self._start(self._declared)
+        return np.concatenate([self._drain(), self.flush()])
+
+    def _drain(self) -> Floats:
+        if not self._started:
+            return _NO_SAMPLES
+        layout, converter = self._started
+        data = self._pending[: self._bytes_left]
+        whole = len(data) - len(data) % layout.frame_bytes
+        data, self._pending = data[:whole], data[whole:]
+        if self._bytes_left is not None:
+            self._bytes_left -= whole
+        return converter.convert(_to_floats(data, layout)) if data else _NO_SAMPLES
+
+    def _start(self, layout: _Layout) -> None:
+        self._started = layout, Converter(layout.sample_rate, layout.channels)
+
+    def _read_header(self) -> bool:
+        data = self._pending
+        if len(data) < self._header_needs:
+            return False
+        if data[:4] != b"RIFF" or data[8:12] != b"WAVE":
+            if not self._declared:
+                raise NotPcmError
+            for offset, signature, kind in _SIGNATURES:
+                if data.startswith(signature, offset):
+                    raise InvalidRequestError(
+                        f"The audio is {kind}, not raw; leave the encoding unset."
+                    )
+            self._start(self._declared)
+            return True
+        # libsndfile reads the format, but cannot say whether the whole header has arrived.
+        chunk = _MAGIC_BYTES
+        while len(data) >= chunk + 8:
+            size = int.from_bytes(data[chunk + 4 : chunk + 8], "little")
+            if data[chunk : chunk + 4] == b"data":
+                self._start(self._describe(data[: chunk + 8]))
+                self._pending = data[chunk + 8 :]
+                self._bytes_left = size if size in _STATED_LENGTHS else None
+                return True
+            chunk += 8 + size + size % 2
+        self._header_needs = chunk + 8
+        if self._header_needs > _LONGEST_HEADER_BYTES:
+            raise NotPcmError
+        return False
+
+    def _describe(self, header: bytes) -> _Layout:
+        try:
+            with soundfile.SoundFile(io.BytesIO(header)) as file:
+                layout = _Layout(file.subtype, file.samplerate, file.channels)
+        except soundfile.LibsndfileError:
+            raise NotPcmError from None
+        if layout.subtype not in _SAMPLE_BYTES:
+            raise NotPcmError
+        if self._declared and self._declared != layout:
+            raise InvalidRequestError(
+                f"The WAV header says {layout.subtype} at {layout.sample_rate} Hz in"
+                f" {layout.channels} channel(s), which contradicts the config. Leave the encoding"
+                " unset to use the header."
+            )
+        return layout
+
+
+def _to_floats(data: bytes, layout: _Layout) -> Floats:
+    # Opening a sound file costs more than these two common cases do.
+    if layout.subtype == "PCM_16":
+        integers = np.frombuffer(data, "<i2").reshape(-1, layout.channels)
+        scaled: Floats = integers * np.float32(1 / 32768)
+        return scaled
+    if layout.subtype == "FLOAT":
+        return check_floats(np.frombuffer(data, "<f4").reshape(-1, layout.channels))
+    frames, _ = soundfile.read(
+        io.BytesIO(data),
+        dtype="float32",
+        always_2d=True,
+        format="RAW",
+        endian="LITTLE",
+        subtype=layout.subtype,
+        samplerate=layout.sample_rate,
+        channels=layout.channels,
+    )
+    return check_floats(frames)

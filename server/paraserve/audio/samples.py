@@ -1,0 +1,58 @@
+"""Brings decoded audio of any rate and channel count to 16 kHz mono."""
+
+import numpy as np
+import soxr
+
+from paraserve.arrays import SAMPLE_RATE, Floats
+from paraserve.errors import InvalidRequestError
+
+LOWEST_RATE, HIGHEST_RATE = 4_000, 384_000
+MOST_CHANNELS = 32
+# Lossy codecs and loose mixes overshoot 1 a little; int16 values are far beyond.
+_LOUDEST = 16
+
+
+class Converter:
+    """The output does not depend on how the input is divided."""
+
+    def __init__(self, sample_rate: int, channels: int) -> None:
+        if not LOWEST_RATE <= sample_rate <= HIGHEST_RATE:
+            raise InvalidRequestError(
+                f"The sample rate is {sample_rate} Hz; it must be {LOWEST_RATE} to {HIGHEST_RATE}."
+            )
+        if not 1 <= channels <= MOST_CHANNELS:
+            raise InvalidRequestError(
+                f"The audio has {channels} channels; 1 to {MOST_CHANNELS} work."
+            )
+        self._resampler = None
+        if sample_rate != SAMPLE_RATE:
+            self._resampler = soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1)
+
+    def convert(self, frames: Floats) -> Floats:
+        """`frames` is [samples, channels]."""
+        mono: Floats = frames[:, 0]
+        for channel in range(1, frames.shape[1]):
+            mono = mono + frames[:, channel]
+        if frames.shape[1] > 1:
+            mono /= frames.shape[1]
+        return self._resampler.resample_chunk(mono) if self._resampler else mono
+
+    def flush(self) -> Floats:
+        """What the resampler still holds. More audio may follow."""
+        rest: Floats = np.empty(0, np.float32)
+        if self._resampler:
+            rest = self._resampler.resample_chunk(rest, last=True)
+            self._resampler.clear()
+        return rest
+
+
+def check_floats(frames: Floats) -> Floats:
+    peak = np.abs(frames).max(initial=0)
+    if not np.isfinite(peak):
+        raise InvalidRequestError("The audio holds NaN or infinite samples. Is it really float32?")
+    if peak > _LOUDEST:
+        raise InvalidRequestError(
+            f"Float samples reach {peak:.3g} but must lie in [-1, 1]. Divide them by 32768, or"
+            " declare the right encoding."
+        )
+    return frames

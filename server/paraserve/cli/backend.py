@@ -1,0 +1,41 @@
+"""Where a command sends its audio: to a server, or to models in this process."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from contextlib import asynccontextmanager
+from typing import IO, Protocol
+
+from paraserve.config import Config, Finalise, LiveOptions
+from paraserve.errors import SetupError
+from paraserve.options import EngineOptions
+from paraserve.results import ModelInfo, Transcript, Update
+
+
+class Backend(Protocol):
+    async def models(self) -> list[ModelInfo]: ...
+
+    async def recognize(self, audio: bytes | IO[bytes], config: Config) -> Transcript: ...
+
+    def stream(
+        self, packets: AsyncIterable[bytes | Finalise], config: Config, options: LiveOptions
+    ) -> AsyncGenerator[Update]: ...
+
+
+@asynccontextmanager
+async def open_backend(
+    server: str | None, models: list[str], options: EngineOptions
+) -> AsyncIterator[tuple[Backend, str]]:
+    """Also gives the model name that requests should carry."""
+    if server:
+        if len(models) > 1:
+            raise SetupError("With --server, --model names one of that server's models.")
+        from paraserve.client import AsyncClient
+
+        async with AsyncClient(server) as client:
+            yield client, models[0] if models else ""
+    elif models:
+        from paraserve.local import open_recognizer
+
+        with open_recognizer(models, options) as recognizer:
+            yield recognizer, ""
+    else:
+        raise SetupError("Give --model DIR (or demo, a toy) to work here, or --server HOST:PORT.")

@@ -1,0 +1,38 @@
+"""Opens the audio that a command was given. `-` is standard input."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from paraserve.config import Encoding, RawFormat
+
+DECODED = RawFormat(Encoding.FLOAT32)
+
+
+@contextmanager
+def open_recording(name: str) -> Iterator[IO[bytes]]:
+    """A seekable file, even if the name is a pipe's."""
+    with _open(name) as file:
+        if file.seekable():
+            yield file
+            return
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(file, copy)
+            copy.seek(0)
+            yield copy
+
+
+def live_blocks(name: str, raw: RawFormat | None) -> Iterator[bytes]:
+    """Audio of any format as `DECODED` samples, as soon as it can be read."""
+    from paraserve.audio.files import decode_file
+
+    with _open(name) as file:
+        yield from (samples.tobytes() for samples in decode_file(file, raw) if len(samples))
+
+
+def _open(name: str) -> IO[bytes]:
+    # Unbuffered, a read from a pipe returns what has arrived instead of waiting for more.
+    return open(sys.stdin.fileno() if name == "-" else name, "rb", buffering=0, closefd=name != "-")

@@ -1,0 +1,226 @@
+"""The Python client, blocking (`Client`) and asyncio (`AsyncClient`)."""
+
+import asyncio
+import io
+import os
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Generator,
+    Iterable,
+    Iterator,
+)
+from contextlib import contextmanager
+from typing import IO, Self, TypeVar
+
+import grpc
+
+from paraserve import errors, wire
+from paraserve.config import Config, Encoding, Finalise, LiveOptions, RawFormat
+from paraserve.errors import ParaserveError
+from paraserve.results import ModelInfo, Segment, Transcript, Update, Word
+from paraserve.sources import in_thread
+from paraserve.v1 import speech_pb2 as pb
+from paraserve.v1.speech_pb2_grpc import SpeechStub
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "Config",
+    "Encoding",
+    "Finalise",
+    "LiveOptions",
+    "ModelInfo",
+    "ParaserveError",
+    "RawFormat",
+    "Segment",
+    "Transcript",
+    "Update",
+    "Word",
+]
+
+Audio = bytes | str | os.PathLike[str] | IO[bytes]
+"""A file's contents, its path, or the open file."""
+
+_T = TypeVar("_T")
+
+DEFAULT_ADDRESS = "127.0.0.1:50051"
+_PART_BYTES = 2 << 20
+_CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    # Each client gets a connection of its own, which a proxy can send to another server.
+    ("grpc.use_local_subchannel_pool", 1),
+)
+_ERRORS = {error.status: error for error in ParaserveError.__subclasses__()}
+
+
+class Client:
+    def __init__(self, address: str = DEFAULT_ADDRESS) -> None:
+        self._address = address
+        self._channel = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+        self._stub = SpeechStub(self._channel)
+
+    def recognize(
+        self, audio: Audio, config: Config = Config(), *, timeout: float | None = None
+    ) -> Transcript:
+        """Transcribes a recording of any size. `timeout` is in seconds."""
+        with _opened(audio) as file, _translated(self._address) as source_errors:
+            first = _first_part(file, config)
+            if len(first.audio) < _PART_BYTES:
+                return wire.read_transcript(self._stub.Recognize(first, timeout=timeout))
+            parts = _watched(_parts(first, file), source_errors)
+            return wire.read_transcript(self._stub.UploadAndRecognize(parts, timeout=timeout))
+
+    def stream(
+        self,
+        packets: Iterable[bytes | Finalise],
+        config: Config = Config(),
+        options: LiveOptions = LiveOptions(),
+    ) -> Generator[Update]:
+        """Transcribes live audio. `packets` is read on another thread."""
+
+        def requests() -> Iterator[pb.StreamingRecognizeRequest]:
+            yield _opening(config, options)
+            yield from map(_packet, packets)
+
+        with _translated(self._address) as source_errors:
+            call = self._stub.StreamingRecognize(_watched(requests(), source_errors))
+            try:
+                yield from map(wire.read_update, call)
+            finally:
+                call.cancel()
+
+    def models(self) -> list[ModelInfo]:
+        with _translated(self._address):
+            return wire.read_models(self._stub.ListModels(pb.ListModelsRequest()))
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient:
+    """`Client`'s methods as coroutines."""
+
+    def __init__(self, address: str = DEFAULT_ADDRESS) -> None:
+        self._address = address
+        self._channel = grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+        self._stub = SpeechStub(self._channel)
+
+    async def recognize(
+        self, audio: Audio, config: Config = Config(), *, timeout: float | None = None
+    ) -> Transcript:
+        with _opened(audio) as file, _translated(self._address) as source_errors:
+            if isinstance(audio, bytes):
+                first = _first_part(file, config)
+            else:
+                first = await asyncio.to_thread(_first_part, file, config)
+            if len(first.audio) < _PART_BYTES:
+                return wire.read_transcript(await self._stub.Recognize(first, timeout=timeout))
+            parts = _watched_async(in_thread(_parts(first, file)), source_errors)
+            return wire.read_transcript(await self._stub.UploadAndRecognize(parts, timeout=timeout))
+
+    async def stream(
+        self,
+        packets: AsyncIterable[bytes | Finalise],
+        config: Config = Config(),
+        options: LiveOptions = LiveOptions(),
+    ) -> AsyncGenerator[Update]:
+        async def requests() -> AsyncIterator[pb.StreamingRecognizeRequest]:
+            yield _opening(config, options)
+            async for packet in packets:
+                yield _packet(packet)
+
+        with _translated(self._address) as source_errors:
+            call = self._stub.StreamingRecognize(_watched_async(requests(), source_errors))
+            try:
+                async for response in call:
+                    yield wire.read_update(response)
+            finally:
+                call.cancel()
+
+    async def models(self) -> list[ModelInfo]:
+        with _translated(self._address):
+            return wire.read_models(await self._stub.ListModels(pb.ListModelsRequest()))
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+@contextmanager
+def _opened(audio: Audio) -> Iterator[IO[bytes]]:
+    if isinstance(audio, str | os.PathLike):
+        with open(audio, "rb") as file:
+            yield file
+    else:
+        yield io.BytesIO(audio) if isinstance(audio, bytes) else audio
+
+
+def _first_part(file: IO[bytes], config: Config) -> pb.RecognizeRequest:
+    return pb.RecognizeRequest(config=wire.write_config(config), audio=file.read(_PART_BYTES))
+
+
+def _parts(first: pb.RecognizeRequest, file: IO[bytes]) -> Iterator[pb.RecognizeRequest]:
+    yield first
+    while part := file.read(_PART_BYTES):
+        yield pb.RecognizeRequest(audio=part)
+
+
+def _opening(config: Config, options: LiveOptions) -> pb.StreamingRecognizeRequest:
+    return pb.StreamingRecognizeRequest(config=wire.write_streaming_config(config, options))
+
+
+def _packet(packet: bytes | Finalise) -> pb.StreamingRecognizeRequest:
+    if isinstance(packet, Finalise):
+        return pb.StreamingRecognizeRequest(finalize=pb.StreamingRecognizeRequest.Finalize())
+    return pb.StreamingRecognizeRequest(audio=packet)
+
+
+@contextmanager
+def _translated(address: str) -> Iterator[list[Exception]]:
+    """Turns statuses into exceptions. The list is for the audio source's own, which gRPC hides."""
+    source_errors: list[Exception] = []
+    try:
+        yield source_errors
+    except (grpc.RpcError, asyncio.CancelledError) as failure:
+        if source_errors:
+            raise source_errors[0] from None
+        if isinstance(failure, asyncio.CancelledError):
+            raise
+        status, details = failure.code().name, failure.details()
+        error = _ERRORS.get(status, ParaserveError)(details)
+        if isinstance(error, errors.UnavailableError):
+            error = errors.UnavailableError(f"No server is ready at {address}: {details}")
+        error.status = status
+        raise error from None
+
+
+def _watched(requests: Iterator[_T], source_errors: list[Exception]) -> Iterator[_T]:
+    try:
+        yield from requests
+    except Exception as error:
+        source_errors.append(error)
+        raise
+
+
+async def _watched_async(
+    requests: AsyncIterator[_T], source_errors: list[Exception]
+) -> AsyncIterator[_T]:
+    try:
+        async for request in requests:
+            yield request
+    except Exception as error:
+        source_errors.append(error)
+        raise

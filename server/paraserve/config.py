@@ -1,0 +1,42 @@
+"""What a caller can ask for."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Encoding(StrEnum):
+    """Sample formats of audio with no header. All are little-endian."""
+
+    PCM16 = "pcm16"
+    FLOAT32 = "float32"
+    MULAW = "mulaw"
+    ALAW = "alaw"
+
+
+@dataclass(frozen=True)
+class RawFormat:
+    encoding: Encoding = Encoding.PCM16
+    sample_rate: int = 16_000
+    channels: int = 1
+
+
+@dataclass(frozen=True)
+class Config:
+    model: str = ""
+    """Empty for the server's default."""
+    raw: RawFormat | None = None
+    """None when the audio starts with a header that describes it."""
+    word_times: bool = False
+
+
+@dataclass(frozen=True)
+class LiveOptions:
+    interim_results: bool = True
+    end_silence_ms: int = 600
+    """The pause that ends a sentence."""
+    max_sentence_ms: int = 20_000
+
+
+@dataclass(frozen=True)
+class Finalise:
+    """Placed among a live stream's packets, ends the sentence at that point of the audio."""

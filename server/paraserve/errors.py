@@ -1,0 +1,33 @@
+"""Failures that a user can act on. Each message names the cause and the way out."""
+
+
+class ParaserveError(Exception):
+    """Base class. `status` is the name of the gRPC status code that stands for the failure."""
+
+    status = "INTERNAL"
+
+
+class SetupError(ParaserveError):
+    """A model, a device or an option cannot be used as given."""
+
+    status = "FAILED_PRECONDITION"
+
+
+class InvalidRequestError(ParaserveError):
+    status = "INVALID_ARGUMENT"
+
+
+class UnknownModelError(ParaserveError):
+    status = "NOT_FOUND"
+
+
+class OverloadedError(ParaserveError):
+    status = "RESOURCE_EXHAUSTED"
+
+
+class UnavailableError(ParaserveError):
+    status = "UNAVAILABLE"
+
+
+class InferenceError(ParaserveError):
+    """The model could not be run."""

@@ -1,0 +1,113 @@
+"""The messages between recognition and the engine. All are plain data that can be pickled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Protocol, Self
+
+import numpy as np
+
+from paraserve.arrays import Doubles, Floats, Ints
+from paraserve.errors import ParaserveError
+from paraserve.features import Stacking
+from paraserve.results import ModelInfo
+
+CANDIDATES = 4
+MARKS_A_TOKEN = 3
+
+
+class Priority(IntEnum):
+    FINAL = 0
+    """Work that a live stream's final depends on."""
+    INTERIM = 1
+    FILE = 2
+    SPARE = 3
+    """Work that is refused whenever other work is waiting."""
+
+
+@dataclass(frozen=True)
+class Utterance:
+    samples: Floats
+    word_times: bool = False
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """One window of a stream. A stream sends its chunks in order, one at a time."""
+
+    stream: int
+    first_row: int
+    samples: Floats
+    last: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    model: str
+    work: Utterance | Chunk
+    priority: Priority
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """What a model heard."""
+
+    ids: Ints
+    """[tokens, CANDIDATES], best first."""
+    scores: Floats
+    """The candidates' log-probabilities."""
+    marks: Doubles
+    """The start, middle and end of each token in turn, in seconds; empty if the model cannot tell.
+
+    A chunk reports the marks that fall inside it, so some may precede their token.
+    """
+    weight: float = 0
+    """The amount of CIF weight behind the tokens."""
+
+    def split(self, count: int) -> tuple[Self, Self]:
+        """The first `count` tokens, and the rest."""
+        cls, marks = type(self), count * MARKS_A_TOKEN
+        return (
+            cls(self.ids[:count], self.scores[:count], self.marks[:marks]),
+            cls(self.ids[count:], self.scores[count:], self.marks[marks:]),
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            np.concatenate([np.empty((0, CANDIDATES), np.int64), *(part.ids for part in parts)]),
+            np.concatenate([np.empty((0, CANDIDATES), np.float32), *(p.scores for p in parts)]),
+            np.concatenate([np.empty(0), *(part.marks for part in parts)]),
+            sum(part.weight for part in parts),
+        )
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """What recognition needs to know about a model."""
+
+    info: ModelInfo
+    vocabulary: list[str]
+    stacking: Stacking
+    timing_head: bool = False
+    parallelism: int = 1
+    """How many utterances it takes to keep the device busy."""
+
+
+Outcome = Tokens | ParaserveError
+
+
+class EnginePort(Protocol):
+    """All that recognition may ask of the engine."""
+
+    @property
+    def cards(self) -> Sequence[ModelCard]: ...
+
+    def submit(self, job: Job, reply: Callable[[Outcome], None]) -> None:
+        """`reply` is called once, from any thread, unless the job is cancelled first."""
+
+    def cancel(self, job_id: int) -> None: ...
+
+    def end_stream(self, stream: int) -> None:
+        """Frees the state that the stream's chunks built up."""

@@ -1,0 +1,68 @@
+"""Prometheus metrics. No label ever holds text that a client chose."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from paraserve.jobs import Priority
+from paraserve.results import ModelInfo
+from paraserve.scheduling.scheduler import BatchReport
+
+prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.3, 0.6, 1, 2.5, 5, 10, 30, 120)
+_SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
+_SHARES = (0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75)
+
+Depths = Callable[[], Mapping[tuple[str, Priority], int]]
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(namespace="paraserve", registry=self.registry)
+        counter, gauge, histogram = (
+            partial(Counter, namespace="paraserve", registry=self.registry),
+            partial(Gauge, namespace="paraserve", registry=self.registry),
+            partial(Histogram, namespace="paraserve", registry=self.registry),
+        )
+        self.requests = counter("requests", "Finished calls.", ["method", "status"])
+        self.audio_seconds = counter("audio_seconds", "Audio received.", ["model"])
+        self.active = gauge("active", "Requests and streams in progress.", ["kind"])
+        self.request_seconds = histogram(
+            "request_seconds", "Time to answer a recording.", ["method"], buckets=_SECONDS
+        )
+        self.stage_seconds = histogram(
+            "stage_seconds", "Time in each stage.", ["stage"], buckets=_SECONDS
+        )
+        self._batch_size = histogram("batch_size", "Items in a batch.", ["model"], buckets=_SIZES)
+        self._padding = histogram(
+            "batch_padding_ratio", "Share of a batch that is padding.", ["model"], buckets=_SHARES
+        )
+        self._depth = gauge("queue_depth", "Items waiting for the device.", ["model", "priority"])
+        self._model = gauge(
+            "model_info", "How each model runs.", ["model", "device", "precision", "rebuilt"]
+        )
+
+    def watch(self, models: Sequence[ModelInfo], depths: Depths) -> None:
+        def depth(model: str, priority: Priority) -> int:
+            return depths().get((model, priority), 0)
+
+        for model in models:
+            self._model.labels(
+                model.name, model.device, model.precision, str(model.rebuilt).lower()
+            ).set(1)
+            self.audio_seconds.labels(model.name)
+            for priority in Priority:
+                gauge = self._depth.labels(model.name, priority.name.lower())
+                gauge.set_function(partial(depth, model.name, priority))
+
+    def record_batch(self, report: BatchReport) -> None:
+        self._batch_size.labels(report.model).observe(len(report.waits_seconds))
+        self._padding.labels(report.model).observe(1 - report.rows / report.padded_rows)
+        self.stage_seconds.labels("inference").observe(report.run_seconds)
+        queue = self.stage_seconds.labels("queue")
+        for seconds in report.waits_seconds:
+            queue.observe(seconds)

@@ -1,0 +1,62 @@
+"""What every model family provides."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+from paraserve.features import Stacking
+from paraserve.jobs import Chunk, Tokens, Utterance
+from paraserve.models.folder import ModelFolder
+from paraserve.runtime.device import Device
+from paraserve.runtime.layers import Network
+from paraserve.runtime.session import Session
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What running a model takes besides its graphs."""
+
+    stacking: Stacking
+    tail: float = 0
+    timing_steps_a_row: int = 0
+    state_shape: tuple[int, ...] = ()
+
+
+class OfflineModel(Protocol):
+    traits: Traits
+
+    def run(self, batch: Sequence[Utterance]) -> list[Tokens]: ...
+
+
+@runtime_checkable
+class StreamingModel(Protocol):
+    traits: Traits
+
+    def new_pool(self, slots: int) -> Any:
+        """Room for the state of that many streams."""
+
+    def run(self, batch: Sequence[Chunk], pool: Any, slots: Sequence[int]) -> list[Tokens]:
+        """Reads and advances each stream's slot. A first chunk ignores what its slot holds."""
+
+
+Model = OfflineModel | StreamingModel
+
+
+class Source(Protocol):
+    """A model's published files, parsed."""
+
+    def __init__(self, folder: ModelFolder) -> None: ...
+
+    def original(self, *, dequantised: bool) -> Model:
+        """Runs the published graphs on the CPU, one item at a time."""
+
+    def traits(self) -> Traits:
+        """Like `graphs` and `vocabulary_size`, raises MismatchError if it cannot be rebuilt."""
+
+    def vocabulary_size(self) -> int: ...
+
+    def graphs(self, new_network: Callable[[], Network]) -> Iterator[tuple[str, Network]]: ...
+
+    @staticmethod
+    def open(sessions: Mapping[str, Session], traits: Traits, device: Device) -> Model:
+        """Runs rebuilt graphs."""

@@ -1,0 +1,1 @@
+"""Paraformer, offline and streaming."""

@@ -1,0 +1,52 @@
+"""Continuous integrate-and-fire (CIF): rows become tokens as their weights add up to 1, 2, 3...
+
+The host adds the weights up and counts the tokens, once. The graph only shares rows out.
+"""
+
+import numpy as np
+
+from paraserve.arrays import Doubles, Floats
+from paraserve.errors import InferenceError
+from paraserve.jobs import MARKS_A_TOKEN
+from paraserve.runtime.graph import Graph, Value
+from paraserve.windows import CENTRE_ROWS, LEFT_ROWS
+
+# The shares of a token's weight at which it starts, is half done, and ends.
+_MARK_LEVELS = np.linspace(0.15, 0.85, MARKS_A_TOKEN)
+
+
+def running_totals(weights: Floats, carried: Doubles | float = 0) -> Doubles:
+    """The total before each row and after the last: [batch, rows + 1]."""
+    if not np.isfinite(weights).all():
+        raise InferenceError("the model's output is not finite; try --precision fp32")
+    totals = np.empty((len(weights), weights.shape[1] + 1))
+    totals[:, 0] = carried
+    totals[:, 1:] = weights
+    return totals.cumsum(axis=1)
+
+
+def marks(totals: Doubles, final_total: float, first_row: float = 0) -> Doubles:
+    """The rows at which one item's total passes each mark. `final_total` includes any tail."""
+    levels = (np.arange(int(final_total) + 1)[:, None] + _MARK_LEVELS).ravel()
+    levels = levels[(levels > totals[0]) & (levels <= final_total)]
+    return np.asarray(np.interp(levels, totals, np.arange(len(totals)) + first_row))
+
+
+def add_embeddings(graph: Graph, hidden: Value) -> tuple[Value, Value]:
+    """Adds the inputs `totals` and `token_numbers`; returns the embeddings and the numbers.
+
+    Token u takes from each row the part of that row's weight that lies between u and u + 1.
+    """
+    totals = graph.input("totals", np.float32, "batch", 1, "edges")
+    numbers = graph.input("token_numbers", np.float32, "batch", "numbers", 1)
+    filled = graph.op("Clip", graph.op("Sub", totals, numbers), np.float32(0), np.float32(1))
+    shares = graph.op("Sub", graph.slice(filled, 2, 1), graph.slice(filled, 2, 0, -1))
+    return graph.op("MatMul", shares, hidden), numbers
+
+
+def centre_totals(weights: Floats, carried: Doubles) -> Doubles:
+    """`running_totals` over windows of a stream, in which only the centre rows count."""
+    centre = np.zeros_like(weights)
+    rows = slice(LEFT_ROWS, LEFT_ROWS + CENTRE_ROWS)
+    centre[:, rows] = weights[:, rows]
+    return running_totals(centre, carried)

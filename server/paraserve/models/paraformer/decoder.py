@@ -1,0 +1,117 @@
+"""The decoder, which turns all token embeddings into candidates at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from paraserve.jobs import CANDIDATES
+from paraserve.models.export import Export
+from paraserve.models.sanm import Memory
+from paraserve.runtime.graph import Value
+from paraserve.runtime.layers import Linear, Network, Norm, Rows
+
+
+@dataclass(frozen=True)
+class FeedForward:
+    norm: Norm
+    expand: Linear
+    inner_norm: Norm
+    contract: Linear
+
+    @classmethod
+    def read(cls, export: Export, scope: str) -> Self:
+        return cls(
+            export.norm(f"{scope}/norm1"),
+            export.linear(f"{scope}/feed_forward/w_1"),
+            export.norm(f"{scope}/feed_forward/norm"),
+            export.linear(f"{scope}/feed_forward/w_2"),
+        )
+
+    def add(self, net: Network, x: Value) -> Value:
+        expanded = net.op("Relu", net.normed_linear(x, self.norm, self.expand))
+        return net.normed_linear(expanded, self.inner_norm, self.contract)
+
+
+@dataclass(frozen=True)
+class CrossAttention:
+    norm: Norm
+    query: Linear
+    key_value: Linear
+    head_width: int
+    out: Linear
+
+    @classmethod
+    def read(cls, export: Export, scope: str) -> Self:
+        return cls(
+            export.norm(f"{scope}/norm3"),
+            export.linear(f"{scope}/src_attn/linear_q"),
+            export.linear(f"{scope}/src_attn/linear_k_v"),
+            export.head_width(f"{scope}/src_attn"),
+            export.linear(f"{scope}/src_attn/linear_out"),
+        )
+
+    def add(self, net: Network, x: Value, hidden: Value, rows: Rows) -> Value:
+        query = net.normed_linear(x, self.norm, self.query)
+        key, value = net.split(net.linear(hidden, self.key_value), 2)
+        heads = len(self.norm.scale) // self.head_width
+        context = net.attention(query, key, value, rows, heads, self.head_width**-0.5)
+        return net.linear(context, self.out)
+
+
+@dataclass(frozen=True)
+class DecoderLayer:
+    feed_forward: FeedForward
+    memory_norm: Norm
+    memory: Memory
+    attention: CrossAttention | None
+
+    @classmethod
+    def read(cls, export: Export, scope: str, *, causal: bool) -> Self:
+        return cls(
+            FeedForward.read(export, scope),
+            export.norm(f"{scope}/norm2"),
+            Memory.read(export, scope, causal=causal),
+            CrossAttention.read(export, scope) if export.has(f"{scope}/src_attn") else None,
+        )
+
+
+@dataclass(frozen=True)
+class Decoder:
+    layers: list[DecoderLayer]
+    last_feed_forward: FeedForward
+    final_norm: Norm
+    output: Linear
+
+    @classmethod
+    def read(cls, export: Export, *, causal: bool) -> Self:
+        scopes = export.layers("decoder/decoders") + export.layers("decoder/decoders2")
+        return cls(
+            [DecoderLayer.read(export, scope, causal=causal) for scope in scopes],
+            FeedForward.read(export, "decoder/decoders3.0"),
+            export.norm("decoder/after_norm"),
+            export.linear("decoder/output_layer"),
+        )
+
+    def add(
+        self,
+        net: Network,
+        embeddings: Value,
+        hidden: Value,
+        rows: Rows,
+        remember: Callable[[Memory, Value], Value],
+    ) -> None:
+        """Adds the outputs `ids` and `scores`. `remember` applies each layer's memory filter."""
+        x = embeddings
+        hidden = net.cast(hidden, net.working_type)
+        for layer in self.layers:
+            normed = net.norm(layer.feed_forward.add(net, x), layer.memory_norm)
+            x = net.add(x, remember(layer.memory, normed))
+            if layer.attention:
+                x = net.add(x, layer.attention.add(net, x, hidden, rows))
+        logits = net.normed_linear(self.last_feed_forward.add(net, x), self.final_norm, self.output)
+        log_probabilities = net.op("LogSoftmax", net.widen(logits))
+        scores, ids = net.ops("TopK", [log_probabilities, [CANDIDATES]], [np.float32, np.int64])
+        net.output("ids", ids)
+        net.output("scores", scores)

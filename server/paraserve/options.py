@@ -1,0 +1,46 @@
+"""The choices that a user makes about how the server runs."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+import platformdirs
+
+
+class DeviceChoice(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+class Precision(StrEnum):
+    AUTO = "auto"
+    FP32 = "fp32"
+    FP16 = "fp16"
+    INT8 = "int8"
+
+
+def default_cache_dir() -> Path:
+    return platformdirs.user_cache_path("paraserve")
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    device: DeviceChoice = DeviceChoice.AUTO
+    precision: Precision = Precision.AUTO
+    threads: int | None = None
+    """Batches that run side by side; by default one a core, or three on a GPU."""
+    batch_size: int | None = None
+    """The most utterances in a batch; by default 1 on a CPU and 128 on a GPU."""
+    max_streams: int = 4096
+    cache_dir: Path = field(default_factory=default_cache_dir)
+    probe_audio: Path | None = None
+    """A folder of speech to verify models with, in place of the bundled clips."""
+
+
+@dataclass(frozen=True)
+class ServerOptions:
+    host: str = "127.0.0.1"
+    port: int = 50051
+    http_port: int = 8080
+    max_requests: int = 1024

@@ -1,0 +1,1 @@
+"""The one recognition core behind every door: recordings and live streams."""

@@ -1,0 +1,64 @@
+"""One model of the engine, as coroutines."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Iterator
+
+from paraserve.arrays import Floats
+from paraserve.jobs import Chunk, EnginePort, Job, ModelCard, Outcome, Priority, Tokens, Utterance
+from paraserve.text.words import Speller, Spelling
+from paraserve.windows import Windows
+
+_ids = itertools.count()
+
+
+class ModelLink:
+    def __init__(self, engine: EnginePort, card: ModelCard) -> None:
+        self.card = card
+        self.info = card.info
+        self._engine = engine
+        self._speller = Speller(card.vocabulary)
+
+    async def run(self, work: Utterance | Chunk, priority: Priority) -> Tokens:
+        loop = asyncio.get_running_loop()
+        result: asyncio.Future[Outcome] = loop.create_future()
+
+        def deliver(outcome: Outcome) -> None:
+            if not result.done():
+                result.set_result(outcome)
+
+        def reply(outcome: Outcome) -> None:
+            with contextlib.suppress(RuntimeError):  # The caller's loop may have closed.
+                loop.call_soon_threadsafe(deliver, outcome)
+
+        job = Job(next(_ids), self.info.name, work, priority)
+        self._engine.submit(job, reply)
+        try:
+            outcome = await result
+        except asyncio.CancelledError:
+            self._engine.cancel(job.id)
+            raise
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    async def hear(self, samples: Floats, priority: Priority, *, word_times: bool) -> Tokens:
+        """Decodes a finished piece of audio with either kind of model."""
+        if not self.info.streaming:
+            return await self.run(Utterance(samples, word_times), priority)
+        with self.stream() as windows:
+            windows.push(samples)
+            return Tokens.join([await self.run(chunk, priority) for chunk in windows.flush()])
+
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[Windows]:
+        stream = next(_ids)
+        try:
+            yield Windows(stream, self.card.stacking)
+        finally:
+            self._engine.end_stream(stream)
+
+    def spell(self, tokens: Tokens) -> list[Spelling]:
+        # A streaming model cannot see the end, so an end token from it closes nothing.
+        return self._speller.words(tokens.ids[:, 0].tolist(), stop_at_end=not self.info.streaming)

@@ -1,0 +1,91 @@
+"""Turns a piece's tokens into text, with times on the audio's clock."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from paraserve.arrays import SAMPLE_RATE, Doubles
+from paraserve.audio.activity import FRAME_SECONDS, Flags, find_speech
+from paraserve.jobs import MARKS_A_TOKEN, Tokens
+from paraserve.recognition.link import ModelLink
+from paraserve.recognition.segmenter import Piece
+from paraserve.results import Segment, Word
+from paraserve.text.words import Spelling, join
+
+# How far a word may reach beyond the middles of its first and last tokens.
+_REACH_SECONDS = 0.4
+# Shorter gaps are the closures of consonants.
+_PAUSE_FRAMES = 5
+
+
+@dataclass(frozen=True)
+class Speech:
+    piece: Piece
+    activity: Flags
+
+
+def examine(piece: Piece) -> Speech | None:
+    """None if the piece holds no speech. This computes, so it belongs off the event loop."""
+    activity = find_speech(piece.samples)
+    return Speech(piece, activity) if activity.any() else None
+
+
+def make_segment(speech: Speech, tokens: Tokens, model: ModelLink, *, word_times: bool) -> Segment:
+    spellings = model.spell(tokens)
+    offset = speech.piece.start / SAMPLE_RATE
+    active = np.flatnonzero(speech.activity)
+    start, end = active[0] * FRAME_SECONDS, (active[-1] + 1) * FRAME_SECONDS
+    words = []
+    if word_times and spellings:
+        marks = tokens.marks[: len(tokens.ids) * MARKS_A_TOKEN].reshape(-1, MARKS_A_TOKEN)
+        marks = marks.clip(0, len(speech.piece.samples) / SAMPLE_RATE)
+        first = marks[[word.first_token for word in spellings]]
+        last = marks[[word.last_token for word in spellings]]
+        if model.card.timing_head:
+            starts, ends = first[:, 0], last[:, 2]
+        else:
+            starts, ends = _fit_to_sound(first, last, speech.activity)
+        start, end = min(start, starts[0]), max(end, ends[-1])
+        probabilities = np.exp(tokens.scores[:, 0]).tolist()
+        words = [
+            Word(
+                word.text,
+                _clock(offset + begin),
+                _clock(offset + finish),
+                _sure(word, probabilities),
+            )
+            for word, begin, finish in zip(spellings, starts, ends, strict=True)
+        ]
+    text = join(word.text for word in spellings)
+    return Segment(text, _clock(offset + start), _clock(offset + end), words)
+
+
+def _fit_to_sound(first: Doubles, last: Doubles, activity: Flags) -> tuple[Doubles, Doubles]:
+    """CIF finds each word's middle well and its edges badly, so pauses supply the edges.
+
+    `first` and `last` hold the marks of each word's first and last token.
+    """
+    active = np.flatnonzero(activity)
+    pauses = np.flatnonzero(np.diff(active) > _PAUSE_FRAMES)
+    onsets = active[np.append(0, pauses + 1)] * FRAME_SECONDS
+    offsets = (active[np.append(pauses, -1)] + 1) * FRAME_SECONDS
+
+    def nearest_run(times: Doubles) -> Doubles:
+        return np.searchsorted((offsets[:-1] + onsets[1:]) / 2, times)  # type: ignore[return-value]
+
+    heads, tails = first[:, 1], last[:, 1]
+    opening, closing = nearest_run(heads), nearest_run(tails)
+    starts = np.minimum(np.maximum(onsets[opening], heads - _REACH_SECONDS), heads)
+    ends = np.maximum(np.minimum(offsets[closing], tails + _REACH_SECONDS), tails)
+    joined = ends[:-1] > starts[1:]
+    borders = ((tails[:-1] + heads[1:]) / 2)[joined]
+    ends[:-1][joined] = starts[1:][joined] = borders
+    return starts, ends
+
+
+def _sure(word: Spelling, probabilities: list[float]) -> float:
+    return round(min(probabilities[word.first_token : word.last_token + 1]), 3)
+
+
+def _clock(seconds: float) -> float:
+    return round(float(seconds), 3)

@@ -1,0 +1,53 @@
+"""What a caller gets back. Times are seconds from the start of the audio."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Word:
+    """A word, or one Chinese character."""
+
+    text: str
+    start_seconds: float
+    end_seconds: float
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of speech between pauses."""
+
+    text: str
+    start_seconds: float
+    end_seconds: float
+    words: Sequence[Word] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    segments: Sequence[Segment]
+    audio_seconds: float
+    model: str
+
+
+@dataclass(frozen=True)
+class Update:
+    """One result of a live stream. It replaces the interim before it; a final is never revised."""
+
+    segment: Segment
+    is_final: bool
+    processed_seconds: float
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    streaming: bool
+    device: str
+    precision: str
+    rebuilt: bool
+    """False when the export runs unmodified: on the CPU, one item at a time."""
+    word_times: bool
+    note: str = ""

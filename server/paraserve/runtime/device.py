@@ -1,0 +1,114 @@
+"""Chooses the device, and says what suits it."""
+
+import ctypes
+import logging
+import platform
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+import onnxruntime as ort
+
+from paraserve.errors import SetupError
+from paraserve.options import DeviceChoice, Precision
+
+log = logging.getLogger(__name__)
+
+CUDA_PROVIDER = "CUDAExecutionProvider"
+RUNTIME_VERSION: str = ort.__version__
+
+
+class Convolution(StrEnum):
+    """Ways to write a depthwise convolution."""
+
+    PLANAR = "planar"
+    """A 2-D Conv, the fastest on a CPU. On CUDA, cuDNN would plan again for each new shape."""
+    CAUSAL = "causal"
+    """One CUDA kernel, in ONNX Runtime 1.32 and later."""
+    SHIFTED = "shifted"
+    """A sum of shifted products, which runs anywhere."""
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str
+    """`cpu` or `cuda`."""
+    name: str
+    convolution: Convolution
+    bucketed: bool
+    """Whether items are padded to a bucket, so that their shapes never depend on neighbours."""
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.kind == "cuda"
+
+    def fastest(self, requested: Precision) -> Precision:
+        if requested is not Precision.AUTO:
+            return requested
+        return Precision.FP16 if self.is_cuda else Precision.INT8
+
+
+def cpu() -> Device:
+    # The instruction sets decide which kernels run, so a verdict holds only for the same ones.
+    features = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
+    name = " ".join([platform.machine(), *features])
+    return Device("cpu", name, Convolution.PLANAR, bucketed=False)
+
+
+def choose_device(choice: DeviceChoice, precision: Precision) -> Device:
+    if choice is DeviceChoice.CPU:
+        return cpu()
+    try:
+        if precision is Precision.INT8:
+            raise SetupError("int8 has no CUDA kernels (leave --precision out to get fp16)")
+        device = _cuda()
+    except SetupError as missing:
+        if choice is DeviceChoice.CUDA:
+            raise SetupError(f"--device cuda cannot be used: {missing}.") from None
+        log.info("Using the CPU, because %s.", missing)
+        return cpu()
+    log.info("Using CUDA, because %s is present and its libraries load.", device.name)
+    return device
+
+
+def _cuda() -> Device:
+    if CUDA_PROVIDER not in ort.get_available_providers():
+        raise SetupError(
+            "this onnxruntime has no CUDA provider (uninstall onnxruntime, then install"
+            " onnxruntime-gpu)"
+        )
+    major = int(ort.cuda_version.split(".")[0])
+    name = _gpu_name(major)
+    ort.preload_dlls()
+    if platform.system() == "Linux":
+        for library in ("cudart", "cublasLt", "cublas"):
+            _load(f"lib{library}.so.{major}", "install Paraserve with its cuda extra")
+    version = tuple(int(part) for part in RUNTIME_VERSION.split(".")[:2])
+    convolution = Convolution.CAUSAL if version >= (1, 32) else Convolution.SHIFTED
+    return Device("cuda", name, convolution, bucketed=True)
+
+
+def _gpu_name(cuda_major: int) -> str:
+    library = "nvcuda.dll" if platform.system() == "Windows" else "libcuda.so.1"
+    driver = _load(library, "install the NVIDIA driver, or start the container with --gpus all")
+    device, version, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
+    if status := driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0):
+        raise SetupError(
+            f"the NVIDIA driver finds no usable GPU (CUDA error {status}; check nvidia-smi and"
+            " CUDA_VISIBLE_DEVICES)"
+        )
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    if version.value // 1000 < cuda_major:
+        raise SetupError(
+            f"the driver supports CUDA {version.value // 1000} and this onnxruntime-gpu needs"
+            f" {cuda_major} (update the driver, or install onnxruntime-gpu[cuda,cudnn]==1.26.0)"
+        )
+    driver.cuDeviceGetName(name, len(name), device)
+    return name.value.decode()
+
+
+def _load(library: str, remedy: str) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(library)
+    except OSError:
+        raise SetupError(f"{library} is missing ({remedy})") from None

@@ -1,0 +1,194 @@
+"""Neural layers on [batch, rows, channels] tensors, in each precision and for each device.
+
+No layer lets one item of a batch, or a row of padding, affect another item.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from paraserve.arrays import Floats
+from paraserve.options import Precision
+from paraserve.runtime.device import Convolution
+from paraserve.runtime.graph import MICROSOFT, Graph, Value
+from paraserve.runtime.quantise import quantise
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: Floats
+    """[inputs, outputs]"""
+    bias: Floats | None
+
+    def bound(self, input_bound: Floats) -> Floats:
+        """The largest magnitude of each output, given that of each input."""
+        return input_bound @ np.abs(self.weight) + (0 if self.bias is None else np.abs(self.bias))
+
+    def for_smaller_input(self, divisor: float) -> Self:
+        """The layer that gives outputs `divisor` times smaller from inputs that much smaller."""
+        return type(self)(self.weight, None if self.bias is None else self.bias / divisor)
+
+    def divided_by(self, divisors: Floats) -> Self:
+        return type(self)(
+            self.weight / divisors, None if self.bias is None else self.bias / divisors
+        )
+
+    def absorb_outliers(self, input_sizes: Floats) -> tuple[Floats, Self]:
+        """Divisors for the input channels, and the layer that makes up for them.
+
+        A row has one int8 scale, so a huge channel would leave no levels for the rest. This
+        shares each channel's size evenly between the input and the weights that read it.
+        """
+        weight_sizes = np.linalg.norm(self.weight, axis=1)
+        divisors = np.sqrt(_relative(input_sizes) / _relative(weight_sizes))
+        return divisors, type(self)(self.weight * divisors[:, None], self.bias)
+
+
+@dataclass(frozen=True)
+class Norm:
+    scale: Floats
+    bias: Floats
+    epsilon: float
+
+    def bound_after(self, linear: Linear) -> Floats:
+        """The largest magnitude of each output of `linear` on this norm's output."""
+        # A normalised row has length sqrt(channels), whatever went in.
+        spread = np.linalg.norm(self.scale[:, None] * linear.weight, axis=0)
+        centre = self.bias @ linear.weight + (0 if linear.bias is None else linear.bias)
+        bound: Floats = len(self.scale) ** 0.5 * spread + np.abs(centre)
+        return bound
+
+    def divided_by(self, divisor: Floats | float) -> Self:
+        return type(self)(self.scale / divisor, self.bias / divisor, self.epsilon)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Which rows of a padded batch are real."""
+
+    mask: Value
+    lengths: Value
+
+
+class Network(Graph):
+    def __init__(self, precision: Precision, convolution: Convolution) -> None:
+        super().__init__()
+        self.precision = precision
+        self.working_type = np.dtype(np.float16 if precision is Precision.FP16 else np.float32)
+        self._convolution = convolution
+        self._quantised: dict[tuple[Value, bool], tuple[Value, Value]] = {}
+
+    def rows_input(self, name: str) -> Rows:
+        return Rows(
+            self.input(f"{name}_mask", np.bool_, "batch", name, 1),
+            self.input(f"{name}_lengths", np.int64, "batch"),
+        )
+
+    def norm(self, x: Value, norm: Norm) -> Value:
+        scale, bias = norm.scale.astype(x.dtype), norm.bias.astype(x.dtype)
+        return self.op("LayerNormalization", x, scale, bias, epsilon=norm.epsilon)
+
+    def add(self, stream: Value, branch: Value, gain: float = 1) -> Value:
+        """Adds to the residual stream, which is fp32 in every precision."""
+        return self.op("Add", stream, self.widen(branch, gain))
+
+    def widen(self, x: Value, gain: float = 1) -> Value:
+        x = self.cast(x, np.float32)
+        return x if gain == 1 else self.math("Mul", x, gain)
+
+    def linear(self, x: Value, linear: Linear, *, relu_first: bool = False) -> Value:
+        if self.precision is Precision.INT8:
+            return self._add_bias(self._integer_product(x, linear.weight, relu_first), linear)
+        x = self.cast(x, self.working_type)
+        return self.float_linear(self.op("Relu", x) if relu_first else x, linear)
+
+    def normed_linear(self, x: Value, norm: Norm, linear: Linear) -> Value:
+        if self.precision is Precision.INT8:
+            divisors, linear = linear.absorb_outliers(np.hypot(norm.scale, norm.bias))
+            norm = norm.divided_by(divisors)
+        return self.linear(self.norm(x, norm), linear)
+
+    def feed_forward(self, x: Value, norm: Norm, expand: Linear, contract: Linear) -> Value:
+        """Two linear layers with a ReLU between them."""
+        if self.precision is Precision.INT8:
+            divisors, contract = contract.absorb_outliers(norm.bound_after(expand))
+            expand = expand.divided_by(divisors)
+        return self.linear(self.normed_linear(x, norm, expand), contract, relu_first=True)
+
+    def float_linear(self, x: Value, linear: Linear) -> Value:
+        """A linear layer in the type of `x`, whatever the network's precision."""
+        return self._add_bias(self.math("MatMul", x, linear.weight), linear)
+
+    def attention(
+        self, query: Value, key: Value, value: Value, keys: Rows, heads: int, scale: float
+    ) -> Value:
+        no_mask_or_cache = (None, None, None)
+        return self.op(
+            "Attention",
+            query,
+            key,
+            value,
+            *no_mask_or_cache,
+            keys.lengths,
+            q_num_heads=heads,
+            kv_num_heads=heads,
+            scale=scale,
+        )
+
+    def pad_rows(self, x: Value, before: int, after: int) -> Value:
+        return self.op("Pad", x, [0, before, 0, 0, after, 0]) if before or after else x
+
+    def shifted_rows(self, x: Value, count: int) -> list[Value]:
+        """The `count` views of `x` that a window of that many rows sees."""
+        return [self.slice(x, 1, tap, tap + 1 - count or None) for tap in range(count)]
+
+    def depthwise(self, x: Value, kernel: Floats, before: int, after: int) -> Value:
+        """Filters each channel along the rows with its row of `kernel`, after adding zero rows."""
+        channels, taps = kernel.shape
+        kernel = kernel.astype(x.dtype)
+        if self._convolution is Convolution.PLANAR:
+            planes = self.op("Transpose", self.op("Unsqueeze", x, [1]), perm=[0, 3, 1, 2])
+            weight, pads = kernel[:, None, None], [0, before, 0, after]
+            planes = self.op("Conv", planes, weight, group=channels, pads=pads)
+            return self.op("Squeeze", self.op("Transpose", planes, perm=[0, 2, 3, 1]), [1])
+        if self._convolution is Convolution.CAUSAL:
+            operands = (self.pad_rows(x, 0, after), kernel[:, None])
+            kind = f"{MICROSOFT}.CausalConvWithState"
+            filtered, _ = self.ops(kind, operands, [x.dtype] * 2, channels_last=1)
+            return self.slice(filtered, 1, taps - 1 - before)
+        views = self.shifted_rows(self.pad_rows(x, before, after), taps)
+        return self.op(
+            "Sum", *(self.op("Mul", *pair) for pair in zip(views, kernel.T, strict=True))
+        )
+
+    def _add_bias(self, x: Value, linear: Linear) -> Value:
+        return x if linear.bias is None else self.math("Add", x, linear.bias)
+
+    def _integer_product(self, x: Value, weight: Floats, relu_first: bool) -> Value:
+        if (x, relu_first) not in self._quantised:
+            self._quantised[x, relu_first] = self._quantise_rows(x, weight.shape[0], relu_first)
+        integers, row_scales = self._quantised[x, relu_first]
+        weights, column_scales = quantise(weight)
+        zero = np.uint8(0 if relu_first else 128)
+        operands = (integers, weights, np.float32(1), column_scales, zero)
+        (product,) = self.ops(f"{MICROSOFT}.MatMulIntegerToFloat", operands, [np.float32])
+        return self.op("Mul", product, row_scales)
+
+    def _quantise_rows(self, x: Value, channels: int, relu: bool) -> tuple[Value, Value]:
+        """One scale a row, so that no row's rounding depends on another row."""
+        largest = self.op("ReduceMax", x if relu else self.op("Abs", x), [-1])
+        scales = self.math("Max", self.math("Div", largest, 255 if relu else 127), 1e-30)
+        # With a zero point of 0, saturation is the ReLU.
+        zero = None
+        if not relu:
+            (shape,) = self.ops("Shape", [scales], [np.int64])
+            (zero,) = self.ops("Expand", [np.uint8(128), shape], [np.uint8])
+        operands = (x, scales, zero)
+        (integers,) = self.ops("QuantizeLinear", operands, [np.uint8], axis=-1, block_size=channels)
+        return integers, scales
+
+
+def _relative(sizes: Floats) -> Floats:
+    relative: Floats = sizes / max(float(np.median(sizes)), 1e-20)
+    return relative.clip(1e-3, 1e3)

@@ -1,0 +1,37 @@
+"""Lays items of different lengths out as one rectangular batch."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+
+import numpy as np
+
+from paraserve.arrays import Array, Floats, Ints
+from paraserve.runtime.device import Device
+
+FILL = 0.0
+"""What padding holds. No result depends on it."""
+
+ROW_BUCKETS = (32, 64, 96, 128, 192, 256, 384, 512)
+# A product with a single row takes another kernel, which rounds differently.
+_FEWEST_ROWS = 2
+
+
+def bucket(rows: int, device: Device) -> int:
+    """The number of rows that an item of this length takes when it runs alone."""
+    if not device.bucketed or rows > ROW_BUCKETS[-1]:
+        return max(rows, _FEWEST_ROWS)
+    return ROW_BUCKETS[bisect_left(ROW_BUCKETS, rows)]
+
+
+def pad(items: Sequence[Floats], length: int) -> Floats:
+    batch = np.empty((len(items), length), np.float32)
+    for row, item in zip(batch, items, strict=True):
+        row[: len(item)] = item
+        row[len(item) :] = FILL
+    return batch
+
+
+def describe_rows(name: str, lengths: Ints, padded_length: int) -> dict[str, Array]:
+    """The feeds for `Network.rows_input`."""
+    mask = np.arange(padded_length)[:, None] < lengths[:, None, None]
+    return {f"{name}_mask": mask, f"{name}_lengths": lengths}

@@ -1,0 +1,1 @@
+"""Queues, batches and admission. This layer knows lengths, not models."""

@@ -1,0 +1,100 @@
+"""Threads that run batches. An idle one starts at once; batches form while all are busy."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from paraserve.errors import InferenceError, OverloadedError, ParaserveError
+from paraserve.jobs import Outcome, Priority
+from paraserve.scheduling.queues import Queues, Task
+
+log = logging.getLogger(__name__)
+
+_RECHECK_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class BatchReport:
+    model: str
+    waits_seconds: list[float]
+    run_seconds: float
+    rows: int
+    padded_rows: int
+
+
+class Scheduler:
+    def __init__(self, workers: int, report: Callable[[BatchReport], None]) -> None:
+        self._queues = Queues(workers)
+        self._report = report
+        self._changed = threading.Condition()
+        self._closed = False
+        self._threads = [
+            threading.Thread(target=self._work, name=f"engine-{index}", daemon=True)
+            for index in range(workers)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, task: Task) -> None:
+        with self._changed:
+            if task.priority is not Priority.SPARE or not self._queues:
+                self._queues.add(task)
+                self._changed.notify()
+                return
+        task.done(OverloadedError("The server has no time for optional work."))
+
+    def cancel(self, task_id: int) -> None:
+        with self._changed:
+            task = self._queues.remove(task_id)
+        if task:
+            task.done(None)
+
+    def depths(self) -> Counter[tuple[str, Priority]]:
+        with self._changed:
+            return self._queues.depths()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join()
+
+    def _work(self) -> None:
+        while batch := self._next_batch():
+            started = time.monotonic()
+            outcomes = _run(batch)
+            now = time.monotonic()
+            with self._changed:
+                self._queues.finished(batch, started, now)
+                if self._queues:
+                    self._changed.notify()
+            lane, rows = batch[0].lane, [task.rows for task in batch]
+            waits = [started - task.arrived for task in batch]
+            padded_rows = lane.padded_rows(max(rows)) * len(batch)
+            self._report(BatchReport(lane.name, waits, now - started, sum(rows), padded_rows))
+            for task, outcome in zip(batch, outcomes, strict=True):
+                task.done(outcome)
+
+    def _next_batch(self) -> list[Task]:
+        with self._changed:
+            while not self._closed:
+                if batch := self._queues.take(time.monotonic()):
+                    return batch
+                # Files held back for streams may start once the streams have gone.
+                self._changed.wait(_RECHECK_SECONDS if self._queues else None)
+        return []
+
+
+def _run(batch: list[Task]) -> Sequence[Outcome]:
+    """A failed batch is retried item by item, so that one item cannot fail its neighbours."""
+    try:
+        return batch[0].lane.run([task.item for task in batch])
+    except Exception as error:  # A worker must outlive any fault.
+        log.exception("A batch of %d failed on %s.", len(batch), batch[0].lane.name)
+        if len(batch) > 1:
+            return [_run([task])[0] for task in batch]
+        return [error if isinstance(error, ParaserveError) else InferenceError(repr(error))]

@@ -1,0 +1,1 @@
+"""Code generated from proto/paraserve/v1 by `make proto`."""

@@ -1,0 +1,91 @@
+"""Converts between the gRPC messages and the plain types that the rest of the code uses."""
+
+from dataclasses import asdict, fields
+
+from paraserve.config import Config, Encoding, LiveOptions, RawFormat
+from paraserve.errors import InvalidRequestError
+from paraserve.results import ModelInfo, Segment, Transcript, Update, Word
+from paraserve.v1 import speech_pb2 as pb
+
+MAX_MESSAGE_BYTES = 64 << 20
+
+_CODES = {each: getattr(pb.RawFormat, f"ENCODING_{each.name}") for each in Encoding}
+_ENCODINGS = {code: encoding for encoding, code in _CODES.items()}
+
+
+def write_config(config: Config) -> pb.RecognitionConfig:
+    message = pb.RecognitionConfig(model=config.model, word_times=config.word_times)
+    if raw := config.raw:
+        message.raw.encoding = _CODES[raw.encoding]
+        message.raw.sample_rate_hertz, message.raw.channels = raw.sample_rate, raw.channels
+    return message
+
+
+def read_config(message: pb.RecognitionConfig) -> Config:
+    raw = None
+    if message.HasField("raw"):
+        if message.raw.encoding not in _ENCODINGS:
+            raise InvalidRequestError(
+                "Set raw.encoding, or leave raw out if the audio has a header."
+            )
+        encoding = _ENCODINGS[message.raw.encoding]
+        raw = RawFormat(encoding, message.raw.sample_rate_hertz, message.raw.channels or 1)
+    return Config(message.model, raw, message.word_times)
+
+
+def write_streaming_config(config: Config, options: LiveOptions) -> pb.StreamingConfig:
+    return pb.StreamingConfig(config=write_config(config), **asdict(options))
+
+
+def read_live_options(message: pb.StreamingConfig) -> LiveOptions:
+    given = {field.name: value for field, value in message.ListFields() if field.name != "config"}
+    return LiveOptions(**given)
+
+
+def write_transcript(transcript: Transcript) -> pb.RecognizeResponse:
+    return pb.RecognizeResponse(
+        text=transcript.text,
+        segments=map(_write_segment, transcript.segments),
+        audio_seconds=transcript.audio_seconds,
+        model=transcript.model,
+    )
+
+
+def read_transcript(message: pb.RecognizeResponse) -> Transcript:
+    segments = [_read_segment(segment) for segment in message.segments]
+    return Transcript(message.text, segments, message.audio_seconds, message.model)
+
+
+def write_update(update: Update) -> pb.StreamingRecognizeResponse:
+    return pb.StreamingRecognizeResponse(
+        segment=_write_segment(update.segment),
+        is_final=update.is_final,
+        processed_seconds=update.processed_seconds,
+    )
+
+
+def read_update(message: pb.StreamingRecognizeResponse) -> Update:
+    return Update(_read_segment(message.segment), message.is_final, message.processed_seconds)
+
+
+def write_models(models: list[ModelInfo]) -> pb.ListModelsResponse:
+    return pb.ListModelsResponse(models=[pb.Model(**asdict(model)) for model in models])
+
+
+def read_models(message: pb.ListModelsResponse) -> list[ModelInfo]:
+    names = [field.name for field in fields(ModelInfo)]
+    return [ModelInfo(*(getattr(model, name) for name in names)) for model in message.models]
+
+
+def _write_segment(segment: Segment) -> pb.Segment:
+    return pb.Segment(
+        text=segment.text,
+        start_seconds=segment.start_seconds,
+        end_seconds=segment.end_seconds,
+        words=[pb.Word(**vars(word)) for word in segment.words],
+    )
+
+
+def _read_segment(message: pb.Segment) -> Segment:
+    words = [Word(w.text, w.start_seconds, w.end_seconds, w.confidence) for w in message.words]
+    return Segment(message.text, message.start_seconds, message.end_seconds, words)
