@@ -7,7 +7,7 @@ from pathlib import Path
 import jiwer
 
 from paraserve.audio.files import read_samples
-from paraserve.models.folder import find_model
+from paraserve.models.finding import find_model
 from paraserve.models.loading import load_model
 from paraserve.models.verify import hear
 from paraserve.options import EngineOptions

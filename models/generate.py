@@ -1,4 +1,4 @@
-"""Makes Paraformer exports with seeded random weights: the tests' small ones, and full size."""
+"""Makes exports with seeded random weights: the tests' small ones, and full size."""
 
 import argparse
 import dataclasses
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import sense_voice
 import soundfile
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
@@ -39,6 +40,11 @@ def _tiny(**changes: object) -> Shape:
 RECIPES = {
     "large": Recipe(Shape(), 8404, int8=True),
     "large-streaming": Recipe(Shape(kind="streaming"), 8404, int8=True),
+    "large-sense-voice": Recipe(Shape(kind="sense-voice"), 25055, int8=True),
+    "sense-voice": Recipe(_tiny(kind="sense-voice", width=48, second_encoder_layers=2)),
+    "sense-voice-funasr": Recipe(
+        _tiny(kind="sense-voice", width=48, heads=4, second_encoder_layers=1), sherpa_layout=False, fp32=False, int8=True
+    ),
     "funasr-layout": Recipe(
         _tiny(width=48, heads=3, kernel=7, encoder_shift=2, decoder_layers=3, tail=0.4),
         sherpa_layout=False,
@@ -69,7 +75,7 @@ def randomise(model: torch.nn.Module, shape: Shape) -> None:
             parameter.uniform_(0.7, 1.3)
         else:
             parameter.normal_(0, parameter[0].numel() ** -0.5)
-        encoding = name.startswith("encoder.encoders.")
+        encoding = name.startswith(("encoder.encoders.", "encoder.tp_encoders."))
         decoding = name.startswith(("decoder.decoders.", "decoder.decoders2."))
         if encoding and any(part in name for part in ("linear_out", "w_2", "q_k_v")):
             parameter *= shape.encoder_layers**-0.5
@@ -104,7 +110,8 @@ def generate(recipe: Recipe, folder: Path, seed: int, speech: Path) -> None:
     torch.manual_seed(seed)
     paths = sorted(speech.glob("*.flac"))[:12]
     clips = [network.stack(log_mel(soundfile.read(path, dtype="float32")[0])) for path in paths]
-    cmvn, tokens = network.Cmvn.measure(np.vstack(clips)), vocabulary(recipe.vocabulary_size)
+    cmvn, is_ctc = network.Cmvn.measure(np.vstack(clips)), recipe.shape.kind == "sense-voice"
+    tokens = (sense_voice.vocabulary if is_ctc else vocabulary)(recipe.vocabulary_size)
     model = network.build(recipe.shape, len(tokens)).eval()
     with torch.no_grad():
         randomise(model, recipe.shape)
@@ -113,7 +120,7 @@ def generate(recipe: Recipe, folder: Path, seed: int, speech: Path) -> None:
             for source, twin in zip(first.parameters(), second.parameters(), strict=True):
                 if twin.ndim != 2:
                     twin.copy_(source)
-        calibrate(model, [cmvn(rows) for rows in clips])
+        (sense_voice.calibrate if is_ctc else calibrate)(model, [cmvn(rows) for rows in clips])
     network.export_funasr_layout(model, recipe.shape, tokens, cmvn, folder, int8=recipe.int8)
     if recipe.per_tensor:
         quantize_dynamic(

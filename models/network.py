@@ -1,4 +1,4 @@
-"""Builds a Paraformer from the funasr package's classes and exports it as the publishers do."""
+"""Builds a model from the funasr package's classes and exports it as the publishers do."""
 
 import copy
 import functools
@@ -21,11 +21,12 @@ from funasr.utils import export_utils
 LFR_WINDOW, LFR_SHIFT = 7, 6
 FEATURE_WIDTH = 560
 
-Kind = Literal["offline", "timing", "streaming"]
+Kind = Literal["offline", "timing", "streaming", "sense-voice"]
 _MODEL_CLASSES = {
     "offline": "Paraformer",
     "timing": "BiCifParaformer",
     "streaming": "ParaformerStreaming",
+    "sense-voice": "SenseVoiceSmall",
 }
 
 
@@ -43,6 +44,8 @@ class Shape:
     kernel: int = 11
     encoder_shift: int = 0
     tail: float = 0.45
+    second_encoder_layers: int = 20
+    """SenseVoice only."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ def config(shape: Shape) -> dict[str, Any]:
             "use_cif1_cnn": False,
             "upsample_type": "cnn_blstm",
         }
-    return {
+    settings = {
         "model": _MODEL_CLASSES[shape.kind],
         "model_conf": {"ctc_weight": 0.0, "predictor_bias": 1},
         "encoder": "SANMEncoderChunkOpt" if streaming else "SANMEncoder",
@@ -120,6 +123,10 @@ def config(shape: Shape) -> dict[str, Any]:
             "dither": 0.0,
         },
     }
+    if shape.kind == "sense-voice":
+        settings["encoder"] = "SenseVoiceEncoderSmall"
+        settings["encoder_conf"]["tp_blocks"] = shape.second_encoder_layers
+    return settings
 
 
 def build(shape: Shape, vocabulary_size: int) -> torch.nn.Module:
@@ -194,6 +201,10 @@ def convert_to_sherpa_layout(shape: Shape, tokens: list[str], cmvn: Cmvn, folder
             "decoder_num_blocks": shape.decoder_layers,
             "decoder_kernel_size": shape.kernel,
         }
+    if shape.kind == "sense-voice":
+        languages = {"auto": 0, "zh": 3, "en": 4, "yue": 7, "ja": 11, "ko": 12, "nospeech": 13}
+        metadata |= {f"lang_{name}": row for name, row in languages.items()}
+        metadata |= {"model_type": "sense_voice_ctc", "normalize_samples": 0, "with_itn": 14, "without_itn": 15}
     for path in list(folder.glob("*.onnx")):
         graph = onnx.load(path)
         name = path.name.replace("_quant", ".int8")
@@ -201,6 +212,8 @@ def convert_to_sherpa_layout(shape: Shape, tokens: list[str], cmvn: Cmvn, folder
             onnx.helper.set_model_props(graph, {key: str(value) for key, value in metadata.items()})
         if shape.kind == "streaming":
             name = name.replace("model", "encoder")
+        if shape.kind == "sense-voice":
+            del graph.graph.output[1]
         path.unlink()
         onnx.save(graph, folder / name)
     lines = "".join(f"{token} {index}\n" for index, token in enumerate(tokens))

@@ -1,5 +1,6 @@
 """What a caller can ask for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -27,6 +28,10 @@ class Config:
     raw: RawFormat | None = None
     """None when the audio starts with a header that describes it."""
     word_times: bool = False
+    languages: Sequence[str] = ()
+    """Those that may be spoken, such as `zh` or `en-US`. With no model named, they choose one."""
+    written_numbers: bool = False
+    """Digits and punctuation, from a model that can write them."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from paraserve.cores import usable_cores
 from paraserve.errors import OverloadedError, SetupError
 from paraserve.jobs import Chunk, Job, ModelCard, Outcome, Priority, Tokens
 from paraserve.models.family import StreamingModel
-from paraserve.models.folder import find_model
+from paraserve.models.finding import find_model
 from paraserve.models.loading import LoadedModel, load_model
 from paraserve.options import EngineOptions
 from paraserve.runtime import padding
@@ -38,7 +38,7 @@ class Engine:
         report: Callable[[BatchReport], None] = lambda _: None,
         device: Device | None = None,
     ) -> None:
-        folders = [find_model(model) for model in dict.fromkeys(models)]
+        folders = [find_model(model, options.hub) for model in dict.fromkeys(models)]
         if len({folder.name for folder in folders}) < len(folders):
             raise SetupError("Two model folders have the same name; rename one.")
         device = device or choose_device(options.device, options.precision)

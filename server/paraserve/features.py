@@ -11,7 +11,9 @@ import numpy as np
 from paraserve import fbank
 from paraserve.arrays import SAMPLE_RATE, Array, Floats, Ints
 from paraserve.runtime import padding
+from paraserve.runtime.device import cpu
 from paraserve.runtime.graph import Graph, Value
+from paraserve.runtime.session import Session
 
 _HOPS_A_FRAME = -(-fbank.FRAME_SAMPLES // fbank.HOP_SAMPLES)
 
@@ -87,7 +89,7 @@ def add_features(graph: Graph, front_end: FrontEnd) -> Value:
     """
     stacking = front_end.stacking
     hops = graph.input("samples", np.float32, "batch", "hops", fbank.HOP_SAMPLES)
-    frame_index = graph.input("frames", np.int64, "batch", "rows", stacking.window)
+    frame_index = graph.input("frames", np.int64, "batch", "stacks", stacking.window)
     rest = graph.slice(hops, 2, 0, fbank.FRAME_SAMPLES % fbank.HOP_SAMPLES)
     parts = graph.slice(hops, 1, 0, -2), graph.slice(hops, 1, 1, -1), graph.slice(rest, 1, 2)
     frames = graph.op("Reshape", graph.op("Concat", *parts, axis=2), [-1, fbank.FRAME_SAMPLES])
@@ -109,3 +111,13 @@ def add_positions(graph: Graph, rows: Value, input_width: int, model_width: int)
     encoding = graph.op("Concat", graph.op("Sin", angles), graph.op("Cos", angles), axis=2)
     rows = graph.op("Add", graph.math("Mul", rows, model_width**0.5), encoding)
     return graph.keep(rows, graph.ops("Greater", [positions, np.float32(0)], [np.bool_])[0])
+
+
+def feature_session(front_end: FrontEnd, positions_for_width: int = 0) -> Session:
+    """The front end alone, for graphs that run as published. Its output is `features`."""
+    graph = Graph()
+    features = add_features(graph, front_end)
+    if positions_for_width:
+        features = add_positions(graph, features, front_end.stacking.width, positions_for_width)
+    graph.output("features", features)
+    return Session(graph.serialise(), cpu())

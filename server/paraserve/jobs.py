@@ -29,6 +29,8 @@ class Priority(IntEnum):
 class Utterance:
     samples: Floats
     word_times: bool = False
+    languages: Sequence[str] = ()
+    written_numbers: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,13 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Labels:
+    language: str = ""
+    emotion: str = ""
+    event: str = ""
+
+
+@dataclass(frozen=True)
 class Tokens:
     """What a model heard."""
 
@@ -64,6 +73,7 @@ class Tokens:
     """
     weight: float = 0
     """The amount of CIF weight behind the tokens."""
+    labels: Labels = Labels()
 
     def split(self, count: int) -> tuple[Self, Self]:
         """The first `count` tokens, and the rest."""
@@ -90,7 +100,7 @@ class ModelCard:
     info: ModelInfo
     vocabulary: list[str]
     stacking: Stacking
-    timing_head: bool = False
+    exact_times: bool = False
     parallelism: int = 1
     """How many utterances it takes to keep the device busy."""
 

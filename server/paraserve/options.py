@@ -20,11 +20,16 @@ class Precision(StrEnum):
     INT8 = "int8"
 
 
+class Hub(StrEnum):
+    HUGGINGFACE = "huggingface"
+    MODELSCOPE = "modelscope"
+
+
 def default_cache_dir() -> Path:
     return platformdirs.user_cache_path("paraserve")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EngineOptions:
     device: DeviceChoice = DeviceChoice.AUTO
     precision: Precision = Precision.AUTO
@@ -36,6 +41,7 @@ class EngineOptions:
     cache_dir: Path = field(default_factory=default_cache_dir)
     probe_audio: Path | None = None
     """A folder of speech to verify models with, in place of the bundled clips."""
+    hub: Hub = Hub.HUGGINGFACE
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,10 @@ class Segment:
     start_seconds: float
     end_seconds: float
     words: Sequence[Word] = field(default_factory=list)
+    language: str = ""
+    """Like `emotion` and `event`, given only by a model that detects it."""
+    emotion: str = ""
+    event: str = ""
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,12 @@ class Update:
 @dataclass(frozen=True)
 class ModelInfo:
     name: str
+    languages: Sequence[str]
     streaming: bool
     device: str
     precision: str
     rebuilt: bool
     """False when the export runs unmodified: on the CPU, one item at a time."""
     word_times: bool
+    written_numbers: bool
     note: str = ""

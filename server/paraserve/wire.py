@@ -1,6 +1,7 @@
 """Converts between the gRPC messages and the plain types that the rest of the code uses."""
 
 from dataclasses import asdict, fields
+from typing import Any
 
 from paraserve.config import Config, Encoding, LiveOptions, RawFormat
 from paraserve.errors import InvalidRequestError
@@ -14,7 +15,12 @@ _ENCODINGS = {code: encoding for encoding, code in _CODES.items()}
 
 
 def write_config(config: Config) -> pb.RecognitionConfig:
-    message = pb.RecognitionConfig(model=config.model, word_times=config.word_times)
+    message = pb.RecognitionConfig(
+        model=config.model,
+        word_times=config.word_times,
+        languages=config.languages,
+        written_numbers=config.written_numbers,
+    )
     if raw := config.raw:
         message.raw.encoding = _CODES[raw.encoding]
         message.raw.sample_rate_hertz, message.raw.channels = raw.sample_rate, raw.channels
@@ -30,7 +36,9 @@ def read_config(message: pb.RecognitionConfig) -> Config:
             )
         encoding = _ENCODINGS[message.raw.encoding]
         raw = RawFormat(encoding, message.raw.sample_rate_hertz, message.raw.channels or 1)
-    return Config(message.model, raw, message.word_times)
+    return Config(
+        message.model, raw, message.word_times, tuple(message.languages), message.written_numbers
+    )
 
 
 def write_streaming_config(config: Config, options: LiveOptions) -> pb.StreamingConfig:
@@ -73,19 +81,26 @@ def write_models(models: list[ModelInfo]) -> pb.ListModelsResponse:
 
 
 def read_models(message: pb.ListModelsResponse) -> list[ModelInfo]:
-    names = [field.name for field in fields(ModelInfo)]
-    return [ModelInfo(*(getattr(model, name) for name in names)) for model in message.models]
+    names = {field.name for field in fields(ModelInfo)} - {"languages"}
+    return [
+        ModelInfo(languages=list(model.languages), **{name: getattr(model, name) for name in names})
+        for model in message.models
+    ]
 
 
 def _write_segment(segment: Segment) -> pb.Segment:
-    return pb.Segment(
-        text=segment.text,
-        start_seconds=segment.start_seconds,
-        end_seconds=segment.end_seconds,
-        words=[pb.Word(**vars(word)) for word in segment.words],
-    )
+    values: dict[str, Any] = vars(segment) | {"words": [vars(word) for word in segment.words]}
+    return pb.Segment(**values)
 
 
 def _read_segment(message: pb.Segment) -> Segment:
     words = [Word(w.text, w.start_seconds, w.end_seconds, w.confidence) for w in message.words]
-    return Segment(message.text, message.start_seconds, message.end_seconds, words)
+    return Segment(
+        message.text,
+        message.start_seconds,
+        message.end_seconds,
+        words,
+        message.language,
+        message.emotion,
+        message.event,
+    )

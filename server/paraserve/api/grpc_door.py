@@ -46,7 +46,7 @@ class SpeechDoor(speech_pb2_grpc.SpeechServicer):
         async with self._call("UploadAndRecognize", context, timed=True) as core:
             request: pb.RecognizeRequest | None = await anext(request_iterator, None)
             config = wire.read_config(request.config if request else pb.RecognitionConfig())
-            core.choose(config)  # Refuse a bad config before the upload, not after.
+            core.route(config)  # Refuse a bad config before the upload, not after.
             # Some containers keep their index at the end, so the whole file comes first.
             with tempfile.SpooledTemporaryFile(_UPLOAD_BYTES_IN_MEMORY) as file:
                 while request:

@@ -95,7 +95,7 @@ def _smooth(energies: Floats) -> Floats:
 
 def _extend(values: Floats, count: int) -> Floats:
     """Repeats the first and last entries."""
-    return values[np.arange(-count, len(values) + count).clip(0, len(values) - 1)]
+    return values.take(np.arange(-count, len(values) + count), axis=0, mode="clip")
 
 
 def _sliding(combine: np.ufunc, values: NDArray[np.generic], window: int) -> Floats:

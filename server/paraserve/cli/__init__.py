@@ -8,7 +8,9 @@ import typer
 
 import paraserve
 from paraserve.cli.console import report
+from paraserve.cli.evaluate import evaluate
 from paraserve.cli.load import load
+from paraserve.cli.models import models, pull
 from paraserve.cli.serve import serve
 from paraserve.cli.transcribe import transcribe
 from paraserve.errors import ParaserveError
@@ -17,6 +19,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(serve)
 app.command()(transcribe)
 app.command()(load)
+app.command("eval")(evaluate)
+app.command()(models)
+app.command()(pull)
 
 
 def _show_version(wanted: bool) -> None:

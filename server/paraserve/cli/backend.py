@@ -6,6 +6,7 @@ from typing import IO, Protocol
 
 from paraserve.config import Config, Finalise, LiveOptions
 from paraserve.errors import SetupError
+from paraserve.models.catalogue import DEFAULT_MODEL
 from paraserve.options import EngineOptions
 from paraserve.results import ModelInfo, Transcript, Update
 
@@ -32,10 +33,8 @@ async def open_backend(
 
         async with AsyncClient(server) as client:
             yield client, models[0] if models else ""
-    elif models:
+    else:
         from paraserve.local import open_recognizer
 
-        with open_recognizer(models, options) as recognizer:
+        with open_recognizer(models or [DEFAULT_MODEL], options) as recognizer:
             yield recognizer, ""
-    else:
-        raise SetupError("Give --model DIR (or demo, a toy) to work here, or --server HOST:PORT.")

@@ -1,17 +1,29 @@
-"""The log and error reports, on standard error."""
+"""The log, error reports and tables."""
 
 import logging
 import sys
 
+from rich.console import Console
+from rich.table import Table
 
-def start_log(layout: str) -> None:
+_UNWRAPPED = 500
+
+
+def start_log(layout: str = "paraserve: %(message)s") -> None:
     logging.basicConfig(format=layout, level=logging.WARNING)
     logging.getLogger("paraserve").setLevel(logging.INFO)
 
 
-def report(message: str) -> None:
+def printable(text: str) -> str:
     """Control characters, which a file's name may hold, are shown and not obeyed."""
-    shown = "".join(
-        each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in message
+    return "".join(
+        each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text
     )
-    print(f"paraserve: {shown}", file=sys.stderr, flush=True)
+
+
+def report(message: str) -> None:
+    print(f"paraserve: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def print_table(table: Table) -> None:
+    Console(width=None if sys.stdout.isatty() else _UNWRAPPED).print(table)

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
-from paraserve.cli.console import report as say
+from paraserve.cli import console
 from paraserve.cli.printing import Format
 from paraserve.cli.shared_options import option
 from paraserve.errors import SetupError
@@ -56,16 +55,16 @@ def load(
     concurrency = concurrency if concurrency or rate or streams else _DEFAULT_CALLERS
     plan = Plan(server, model, concurrency, rate, streams, seconds, packet_ms)
     clips = read_clips(audio)
-    say(f"Decoding {len(clips)} clips alone, to compare with.")
+    console.report(f"Decoding {len(clips)} clips alone, to compare with.")
     run = partial(runner.measure, clips=decode_alone(plan, clips), processes=processes)
     reports = []
     for report in runner.ramp(plan, bound_ms, run) if ramp else [run(plan)]:
         reports.append(report)
         if ramp:
             verdict = "within" if report.within(bound_ms) else "beyond"
-            say(f"{report.streams} streams: {verdict} the bound.")
+            console.report(f"{report.streams} streams: {verdict} the bound.")
         if report.tester_was_the_limit:
-            say(
+            console.report(
                 f"At {display.describe(report)}, the load tester itself could not keep up in"
                 f" {report.processes} process(es), so the server may do better. Give it more cores."
             )
@@ -75,7 +74,7 @@ def load(
         found = {"most_streams": most, "bound_ms": bound_ms} if ramp else {}
         print(json.dumps({**found, "runs": [asdict(report) for report in reports]}))
     else:
-        Console().print(display.table(reports))
+        console.print_table(display.table(reports))
         if ramp:
             print(f"Most streams with p99 latency within {bound_ms:g} ms: {most}")
     if plot:

@@ -12,6 +12,7 @@ from rich.live import Live
 from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
 
+from paraserve.cli.batch import Outcome
 from paraserve.cli.console import report
 from paraserve.results import Segment
 from paraserve.text.words import join
@@ -28,6 +29,7 @@ class Printer:
     def __init__(self, output_format: Format, files: int, *, live: bool) -> None:
         self.failures = 0
         self._format = output_format
+        self._live = live
         console = Console(stderr=True)
         self._progress = Progress(
             *Progress.get_default_columns(), MofNCompleteColumn(), console=console
@@ -41,10 +43,10 @@ class Printer:
             redirect_stderr=False,
             refresh_per_second=15,
         )
-        self._on_terminal = sys.stderr.isatty()
+        self.on_terminal = sys.stderr.isatty()
 
     def __enter__(self) -> Self:
-        if self._on_terminal:
+        if self.on_terminal:
             self._display.start()
         return self
 
@@ -59,19 +61,30 @@ class Printer:
         text.stylize("dim", max(0, len(text) - len(interim)))
         self._display.update(text)
 
-    def result(self, name: str, segments: Sequence[Segment], error: str = "") -> None:
+    def result(self, outcome: Outcome) -> None:
         """A failed file keeps its line, with any finals it had, so that line n is always file n."""
+        self._display.update("" if self._live else self._progress)
         self._display.stop()
-        line = join(segment.text for segment in segments)
-        if error:
+        line = outcome.text
+        if outcome.error:
             self.failures += 1
-            report(f"{name}: {error}")
+            report(f"{outcome.name}: {outcome.error}")
         if self._format is Format.JSON:
-            fields: dict[str, object] = {"file": name}
-            if segments or not error:
-                fields |= {"text": line, "segments": [asdict(each) for each in segments]}
-            line = json.dumps(fields | ({"error": error} if error else {}), ensure_ascii=False)
-        # UTF-8 whatever the locale; bytes of a file name that are not text become JSON escapes.
-        sys.stdout.buffer.write(f"{line}\n".encode(errors="backslashreplace"))
-        sys.stdout.buffer.flush()
+            fields: dict[str, object] = {"file": outcome.name}
+            if outcome.segments or not outcome.error:
+                fields |= {"text": line, "segments": [*map(_segment_fields, outcome.segments)]}
+            if outcome.error:
+                fields["error"] = outcome.error
+            line = json.dumps(fields, ensure_ascii=False)
+        print_line(line)
         self.__enter__()
+
+
+def print_line(line: str) -> None:
+    """UTF-8 whatever the locale. Bytes of a file name that are not text become JSON escapes."""
+    sys.stdout.buffer.write(f"{line}\n".encode(errors="backslashreplace"))
+    sys.stdout.buffer.flush()
+
+
+def _segment_fields(segment: Segment) -> dict[str, object]:
+    return {name: value for name, value in asdict(segment).items() if value != ""}

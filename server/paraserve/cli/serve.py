@@ -7,8 +7,16 @@ from typing import Annotated
 
 from paraserve import loops
 from paraserve.cli import console
-from paraserve.cli.shared_options import CacheDir, Device, Models, PrecisionChoice, Threads, option
-from paraserve.errors import SetupError
+from paraserve.cli.shared_options import (
+    CacheDir,
+    Device,
+    HubChoice,
+    Models,
+    PrecisionChoice,
+    Threads,
+    option,
+)
+from paraserve.models.catalogue import DEFAULT_MODEL, DEFAULT_STREAMING_MODEL
 from paraserve.options import EngineOptions, ServerOptions
 
 _ENGINE, _SERVER = EngineOptions(), ServerOptions()
@@ -34,6 +42,7 @@ def serve(
     max_streams: Annotated[
         int, option("max-streams", "Live streams open before more are refused.", min=1)
     ] = _ENGINE.max_streams,
+    hub: HubChoice = _ENGINE.hub,
     cache_dir: CacheDir = _ENGINE.cache_dir,
     probe_audio: Annotated[
         Path | None,
@@ -43,13 +52,19 @@ def serve(
     ] = None,
 ) -> None:
     """Run the server."""
-    if not model:
-        raise SetupError("Name a model: --model DIR, or --model demo to try the bundled toy.")
     console.start_log("%(asctime)s %(levelname)s %(message)s")
     engine = EngineOptions(
-        device, precision, threads, batch_size, max_streams, cache_dir, probe_audio
+        device=device,
+        precision=precision,
+        threads=threads,
+        batch_size=batch_size,
+        max_streams=max_streams,
+        cache_dir=cache_dir,
+        probe_audio=probe_audio,
+        hub=hub,
     )
-    loops.run(_serve(model, engine, ServerOptions(host, port, http_port, max_requests)))
+    models = model or [DEFAULT_MODEL, DEFAULT_STREAMING_MODEL]
+    loops.run(_serve(models, engine, ServerOptions(host, port, http_port, max_requests)))
 
 
 async def _serve(models: list[str], engine: EngineOptions, options: ServerOptions) -> None:

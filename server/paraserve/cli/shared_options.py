@@ -5,7 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from paraserve.options import DeviceChoice, Precision
+from paraserve.options import DeviceChoice, EngineOptions, Hub, Precision
+
+ENGINE = EngineOptions()
+JOBS = 32
 
 
 def option(name: str, help_text: str, **settings: Any) -> Any:
@@ -13,14 +16,26 @@ def option(name: str, help_text: str, **settings: Any) -> Any:
     return typer.Option(f"--{name}", envvar=variable, help=help_text, **settings)
 
 
+def split(values: list[str] | None) -> tuple[str, ...]:
+    """Takes both `--language zh --language en` and `--language zh,en`."""
+    return tuple(part for value in values or [] for part in value.split(","))
+
+
 Models = Annotated[
     list[str] | None,
     option(
         "model",
-        "A model folder, or demo or demo-streaming (toys that know about 130 words of synthetic"
-        " speech). Repeat it for several.",
+        "A name from `paraserve models`, a folder, or a hub id. demo is a toy that needs no"
+        " download. Repeat it for several.",
     ),
 ]
+Server = Annotated[str | None, option("server", "Send the audio to HOST:PORT.")]
+Languages = Annotated[
+    list[str] | None, typer.Option("--language", help="What may be spoken, such as zh,en.")
+]
+Stream = Annotated[bool, typer.Option("--stream", help="Send each file as a live stream.")]
+Jobs = Annotated[int, typer.Option(help="Files in progress at once.", min=1, max=512)]
+HubChoice = Annotated[Hub, option("hub", "Where models are downloaded from.")]
 Device = Annotated[DeviceChoice, option("device", "cuda fails rather than fall back to the CPU.")]
 PrecisionChoice = Annotated[Precision, option("precision", "auto is int8 on a CPU, fp16 on CUDA.")]
 Threads = Annotated[

@@ -8,13 +8,13 @@ import numpy as np
 
 from paraserve.arrays import SAMPLE_RATE
 from paraserve.audio.files import read_samples
+from paraserve.audio.suffixes import AUDIO_SUFFIXES
 from paraserve.client import Client
 from paraserve.config import Config, LiveOptions, RawFormat
 from paraserve.errors import InvalidRequestError, SetupError
 
 BYTES_A_SECOND = 2 * SAMPLE_RATE
 
-_AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".webm"}
 _REFERENCE_PACKET_BYTES = 1 << 20
 
 
@@ -58,7 +58,7 @@ def read_clips(paths: Sequence[Path]) -> list[Clip]:
     """A folder stands for the audio files in it."""
     clips = []
     for path in paths:
-        inside = (each for each in sorted(path.glob("*")) if each.suffix.lower() in _AUDIO_SUFFIXES)
+        inside = (each for each in sorted(path.glob("*")) if each.suffix.lower() in AUDIO_SUFFIXES)
         for file in inside if path.is_dir() else [path]:
             try:
                 samples = read_samples(file)

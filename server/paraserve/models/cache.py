@@ -25,6 +25,7 @@ _BUILDERS = ("models/**/*.py", "runtime/*.py", "fbank.py", "features.py", "jobs.
 class Verdict:
     report: str
     """What was measured, or why the model could not be rebuilt."""
+    family: str
     precision: Precision = Precision.FP32
     traits: Traits | None = None
     """None if the model could not be rebuilt."""
@@ -64,7 +65,7 @@ def _read(entry: Path) -> Verdict | None:
         fields = record["verdict"]
         if traits := fields["traits"]:
             traits = Traits(**traits | {"stacking": Stacking(**traits["stacking"])})
-        return Verdict(fields["report"], Precision(fields["precision"]), traits)
+        return Verdict(fields["report"], fields["family"], Precision(fields["precision"]), traits)
     except (OSError, ValueError, KeyError, TypeError):
         return None
 

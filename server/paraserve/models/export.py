@@ -33,7 +33,8 @@ class Export:
         graph = self._model.graph
         if not graph.node:
             raise SetupError(f"{path} is not a whole ONNX file; download it again.")
-        self.quantised = any(node.op_type == "MatMulInteger" for node in graph.node)
+        self._path = path
+        self._quantised = any(node.op_type == "MatMulInteger" for node in graph.node)
         self.metadata = {entry.key: entry.value for entry in self._model.metadata_props}
         self.input_names = [each.name for each in graph.input]
         self.output_names = [each.name for each in graph.output]
@@ -47,9 +48,9 @@ class Export:
         for node in graph.node:
             self._scopes[_scope_of(node.name)].append(node)
 
-    def serialise(self) -> bytes:
-        """The export in fp32, otherwise as it came."""
-        return self._model.SerializeToString()
+    def runnable(self, *, dequantised: bool) -> Path | bytes:
+        """The export as it came, or with its weights in fp32."""
+        return self._model.SerializeToString() if dequantised and self._quantised else self._path
 
     def has(self, scope: str) -> bool:
         return scope in self._scopes

@@ -6,10 +6,9 @@ from typing import Any, Protocol, runtime_checkable
 
 from paraserve.features import Stacking
 from paraserve.jobs import Chunk, Tokens, Utterance
-from paraserve.models.folder import ModelFolder
 from paraserve.runtime.device import Device
 from paraserve.runtime.layers import Network
-from paraserve.runtime.session import Session
+from paraserve.runtime.session import Runner
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,20 @@ class Traits:
     stacking: Stacking
     tail: float = 0
     timing_steps_a_row: int = 0
-    state_shape: tuple[int, ...] = ()
+    state_shape: Sequence[int] = ()
+    exact_times: bool = False
+    """Whether the marks are the edges of tokens, and not just near them."""
+    languages: Sequence[str] = ()
+    """Those that the model can be told to expect."""
+    written_numbers: bool = False
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    sessions: Mapping[str, Runner]
+    traits: Traits
+    device: Device
+    vocabulary: Sequence[str]
 
 
 class OfflineModel(Protocol):
@@ -45,10 +57,10 @@ Model = OfflineModel | StreamingModel
 class Source(Protocol):
     """A model's published files, parsed."""
 
-    def __init__(self, folder: ModelFolder) -> None: ...
+    family: str
 
-    def original(self, *, dequantised: bool) -> Model:
-        """Runs the published graphs on the CPU, one item at a time."""
+    def original(self, *, dequantised: bool) -> Model | None:
+        """Runs the published graphs on the CPU, one item at a time; None if there are none."""
 
     def traits(self) -> Traits:
         """Like `graphs` and `vocabulary_size`, raises MismatchError if it cannot be rebuilt."""
@@ -56,7 +68,3 @@ class Source(Protocol):
     def vocabulary_size(self) -> int: ...
 
     def graphs(self, new_network: Callable[[], Network]) -> Iterator[tuple[str, Network]]: ...
-
-    @staticmethod
-    def open(sessions: Mapping[str, Session], traits: Traits, device: Device) -> Model:
-        """Runs rebuilt graphs."""

@@ -13,14 +13,14 @@ from paraserve.errors import InvalidRequestError, SetupError
 from paraserve.jobs import ModelCard
 from paraserve.models import cache, rebuild
 from paraserve.models.export import MismatchError
-from paraserve.models.family import Model, Source
+from paraserve.models.families import MODELS, read_source
+from paraserve.models.family import Model, Rebuilt
 from paraserve.models.folder import BUNDLED, ModelFolder
-from paraserve.models.paraformer.offline import OfflineSource
-from paraserve.models.paraformer.streaming import StreamingSource
-from paraserve.models.side_files import read_vocabulary
+from paraserve.models.side_files import languages_of, read_vocabulary
 from paraserve.options import DeviceChoice, EngineOptions
 from paraserve.results import ModelInfo
 from paraserve.runtime.device import RUNTIME_VERSION, Device, cpu
+from paraserve.runtime.session import Session
 
 log = logging.getLogger(__name__)
 
@@ -36,53 +36,80 @@ class LoadedModel:
 
 
 def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> LoadedModel:
-    family: type[Source] = StreamingSource if folder.streaming else OfflineSource
     vocabulary = read_vocabulary(folder.path)
-    probes = _probe_files(options.probe_audio or BUNDLED / "clips")
+    entry, verdict = _prepare(folder, vocabulary, device, options)
+    notes, precision = [folder.note] if folder.note else [], str(verdict.precision)
+    if verdict.traits:
+        sessions = {path.stem: Session(path, device) for path in entry.glob("*.onnx")}
+        model = MODELS[verdict.family](Rebuilt(sessions, verdict.traits, device, vocabulary))
+        stepped_up = verdict.precision is not device.fastest(options.precision)
+        level = logging.WARNING if stepped_up else logging.INFO
+        log.log(level, "%s: %s on %s; %s.", folder.name, precision, device.kind, verdict.report)
+    else:
+        model = _unmodified(folder, vocabulary, verdict.report, options)
+        device, precision = cpu(), "as published"
+        notes.append(f"served unmodified, one item at a time on the CPU: {verdict.report}")
+        log.warning("%s: %s.", folder.name, notes[-1])
+    if folder.note:
+        log.warning("%s is %s.", folder.name, folder.note)
+    _return_freed_memory()
+    traits, rebuilt = model.traits, verdict.traits is not None
+    info = ModelInfo(
+        name=folder.name,
+        languages=[*(folder.languages or traits.languages or languages_of(vocabulary))],
+        streaming=folder.streaming,
+        device=device.kind,
+        precision=precision,
+        rebuilt=rebuilt,
+        word_times=rebuilt,
+        written_numbers=traits.written_numbers,
+        note="; ".join(notes),
+    )
+    return LoadedModel(
+        ModelCard(info, vocabulary, traits.stacking, traits.exact_times), model, device
+    )
 
-    def prepare(entry: Path) -> cache.Verdict:
+
+def _prepare(
+    folder: ModelFolder, vocabulary: list[str], device: Device, options: EngineOptions
+) -> tuple[Path, cache.Verdict]:
+    # On a language that it does not know, a model guesses, and any rounding changes its guesses.
+    mandarin = "zh" in (folder.languages or languages_of(vocabulary))
+    probes = _probe_files(options.probe_audio or BUNDLED / ("clips" if mandarin else "english"))
+    fastest = device.fastest(options.precision)
+
+    def fill(entry: Path) -> cache.Verdict:
         log.info("%s: rebuilding and verifying the graphs; later starts skip this.", folder.name)
-        source = family(folder)
+        source = read_source(folder, vocabulary)
         try:
             if (size := source.vocabulary_size()) != len(vocabulary):
                 raise SetupError(
                     f"The model in {folder.path} has {size} tokens but its token list has"
                     f" {len(vocabulary)}; use the list that was published with it."
                 )
-            return rebuild.rebuild(source, device, options.precision, _read_probes(probes), entry)
+            return rebuild.Rebuild(source, vocabulary, device, _read_probes(probes), entry).run(
+                fastest
+            )
         except MismatchError as mismatch:
             rebuild.clear(entry)
-            return cache.Verdict(str(mismatch))
+            return cache.Verdict(str(mismatch), source.family)
 
-    fastest = device.fastest(options.precision)
-    key = cache.entry_key([*folder.files, *probes], repr(device), fastest, RUNTIME_VERSION)
+    key = cache.entry_key([*folder.files, *probes], device.description, fastest, RUNTIME_VERSION)
     entry = options.cache_dir / "graphs" / key
-    verdict = cache.fetch(entry, prepare)
-    notes = [folder.note] if folder.note else []
-    if verdict.traits:
-        model = rebuild.open_rebuilt(family, entry, verdict.traits, device)
-        precision = str(verdict.precision)
-        level = logging.INFO if verdict.precision is fastest else logging.WARNING
-        log.log(level, "%s: %s on %s; %s.", folder.name, precision, device.kind, verdict.report)
-    elif options.device is DeviceChoice.CUDA:
+    return entry, cache.fetch(entry, fill)
+
+
+def _unmodified(
+    folder: ModelFolder, vocabulary: list[str], why: str, options: EngineOptions
+) -> Model:
+    if options.device is DeviceChoice.CUDA:
         raise SetupError(
-            f"{folder.name} cannot be rebuilt ({verdict.report}), and unmodified exports are not"
-            " safe on CUDA. Use --device cpu."
+            f"{folder.name} cannot be rebuilt ({why}), and unmodified exports are not safe on CUDA."
+            " Use --device cpu."
         )
-    else:
-        model, device = family(folder).original(dequantised=False), cpu()
-        precision = "as published"
-        notes.append(f"served unmodified, one item at a time on the CPU: {verdict.report}")
-        log.warning("%s: %s.", folder.name, notes[-1])
-    if folder.note:
-        log.warning("%s is %s.", folder.name, folder.note)
-    _return_freed_memory()
-    rebuilt = verdict.traits is not None
-    info = ModelInfo(
-        folder.name, folder.streaming, device.kind, precision, rebuilt, rebuilt, "; ".join(notes)
-    )
-    card = ModelCard(info, vocabulary, model.traits.stacking, model.traits.timing_steps_a_row > 0)
-    return LoadedModel(card, model, device)
+    if model := read_source(folder, vocabulary).original(dequantised=False):
+        return model
+    raise SetupError(f"{folder.name} cannot be loaded: {why}.")
 
 
 def _probe_files(folder: Path) -> list[Path]:

@@ -1,60 +1,70 @@
 """Builds a model's graphs in the fastest precision that passes verification."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from paraserve.arrays import Floats
 from paraserve.errors import InferenceError, SetupError
+from paraserve.jobs import Tokens
 from paraserve.models import verify
 from paraserve.models.cache import Verdict
+from paraserve.models.ctc import CtcModel
 from paraserve.models.export import MismatchError
-from paraserve.models.family import Model, Source, Traits
+from paraserve.models.families import MODELS
+from paraserve.models.family import Rebuilt, Source
 from paraserve.options import Precision
 from paraserve.runtime.device import Device
 from paraserve.runtime.layers import Network
 from paraserve.runtime.session import Session
 
 
-def rebuild(
-    source: Source, device: Device, precision: Precision, probes: Sequence[Floats], entry: Path
-) -> Verdict:
-    """Leaves the chosen graphs in `entry`. Raises MismatchError if there can be none."""
+@dataclass(frozen=True)
+class Rebuild:
+    source: Source
+    vocabulary: Sequence[str]
+    device: Device
+    probes: Sequence[Floats]
+    entry: Path
 
-    def build(precision: Precision) -> Model:
-        clear(entry)
-        for name, net in source.graphs(lambda: Network(precision, device.convolution)):
-            net.save(entry / f"{name}.onnx")
-        return open_rebuilt(type(source), entry, traits, device)
+    def run(self, fastest: Precision) -> Verdict:
+        """Leaves the chosen graphs in the entry. Raises MismatchError if there can be none."""
+        try:
+            exact, by_row = self._build_and_probe(Precision.FP32)
+        except (ValueError, LookupError, InferenceError) as error:
+            raise MismatchError(f"its weights do not fit together ({error!r})") from error
+        report = "it has no published graph to compare with"
+        if original := self.source.original(dequantised=True):
+            nats = verify.structure_error(original, self.probes, exact)
+            report = f"fp32 log-probabilities are within {nats:.1e} of the original's"
+        del original
+        if fastest is Precision.FP32:
+            return self._verdict(report, fastest)
+        try:
+            changes = verify.disagreement(exact, self._build_and_probe(fastest)[0], by_row=by_row)
+        except (InferenceError, SetupError) as error:
+            report += f"; {fastest} fails ({error})"
+        else:
+            report += f"; {fastest} changes {changes.changed} of {changes.tokens} probe tokens"
+            if changes.acceptable:
+                return self._verdict(report, fastest)
+        self._build(Precision.FP32)
+        return self._verdict(f"{report}, so fp32 is used", Precision.FP32)
 
-    try:
-        traits = source.traits()
-        model = build(Precision.FP32)
-        exact = [verify.hear(model, clip) for clip in probes]
-    except (ValueError, LookupError, InferenceError) as error:
-        raise MismatchError(f"its weights do not fit together ({error})") from error
-    del model
-    error_nats = verify.structure_error(source.original(dequantised=True), probes, exact)
-    report = f"fp32 log-probabilities are within {error_nats:.1e} of the original's"
+    def _verdict(self, report: str, precision: Precision) -> Verdict:
+        return Verdict(report, self.source.family, precision, self.source.traits())
 
-    fastest = device.fastest(precision)
-    if fastest is Precision.FP32:
-        return Verdict(report, fastest, traits)
-    try:
-        model = build(fastest)
-        changes = verify.disagreement(exact, [verify.hear(model, clip) for clip in probes])
-    except (InferenceError, SetupError) as error:
-        report += f"; {fastest} fails ({error})"
-    else:
-        report += f"; {fastest} changes {changes.changed} of {changes.tokens} probe tokens"
-        if changes.acceptable:
-            return Verdict(report, fastest, traits)
-    build(Precision.FP32)
-    return Verdict(f"{report}, so fp32 is used", Precision.FP32, traits)
+    def _build(self, precision: Precision) -> None:
+        clear(self.entry)
+        for name, net in self.source.graphs(lambda: Network(precision, self.device.convolution)):
+            net.save(self.entry / f"{name}.onnx")
 
-
-def open_rebuilt(family: type[Source], entry: Path, traits: Traits, device: Device) -> Model:
-    sessions = {path.stem: Session(path, device) for path in entry.glob("*.onnx")}
-    return family.open(sessions, traits, device)
+    def _build_and_probe(self, precision: Precision) -> tuple[list[Tokens], bool]:
+        self._build(precision)
+        sessions = {path.stem: Session(path, self.device) for path in self.entry.glob("*.onnx")}
+        parts = Rebuilt(sessions, self.source.traits(), self.device, self.vocabulary)
+        model = MODELS[self.source.family](parts)
+        return [verify.probe(model, clip) for clip in self.probes], isinstance(model, CtcModel)
 
 
 def clear(entry: Path) -> None:

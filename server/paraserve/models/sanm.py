@@ -1,6 +1,7 @@
 """The SAN-M encoder: self-attention with a memory filter (FSMN) beside it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -104,12 +105,18 @@ class Encoder:
     final_norm: Norm
 
     @classmethod
-    def read(cls, export: Export, scope: str = "encoder") -> Self:
-        scopes = export.layers(f"{scope}/encoders0") + export.layers(f"{scope}/encoders")
+    def read(
+        cls,
+        export: Export,
+        stacks: Sequence[str] = ("encoders0", "encoders"),
+        norm: str = "after_norm",
+    ) -> Self:
+        scopes = [scope for stack in stacks for scope in export.layers(f"encoder/{stack}")]
         if not scopes:
-            raise MismatchError(f"no node at /{scope}/encoders0/encoders0.0/norm1")
-        layers = [EncoderLayer.read(export, each) for each in scopes]
-        return cls(layers, export.norm(f"{scope}/after_norm"))
+            raise MismatchError(f"no node at /encoder/{stacks[0]}.0/norm1")
+        return cls(
+            [EncoderLayer.read(export, each) for each in scopes], export.norm(f"encoder/{norm}")
+        )
 
     @property
     def width(self) -> int:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import yaml
 
 from paraserve.errors import SetupError
 from paraserve.features import FrontEnd, Stacking
+from paraserve.text.words import WORD_START
 
 _FIXED_SETTINGS = {
     "fs": 16000,
@@ -32,6 +33,21 @@ def read_config(folder: Path) -> dict[str, Any]:
         return dict(yaml.load(text, yaml.BaseLoader))
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    with _reading(path) as text:
+        return dict(json.loads(text))
+
+
+def languages_of(vocabulary: Sequence[str]) -> list[str]:
+    """A guess, for a model that is not in the catalogue: the scripts in it, commonest first."""
+    initials = [token.lstrip(WORD_START)[:1] for token in vocabulary]
+    counts = {
+        "zh": sum("\u4e00" <= initial <= "\u9fff" for initial in initials),
+        "en": sum(initial.isascii() and initial.isalpha() for initial in initials),
+    }
+    return sorted(filter(counts.get, counts), key=counts.__getitem__, reverse=True)
+
+
 def read_vocabulary(folder: Path) -> list[str]:
     if (folder / "tokens.txt").exists():
         with _reading(folder / "tokens.txt") as text:
@@ -39,6 +55,9 @@ def read_vocabulary(folder: Path) -> list[str]:
     if (folder / "tokens.json").exists():
         with _reading(folder / "tokens.json") as text:
             return [str(token) for token in json.loads(text)]
+    if (folder / "vocab.json").exists():
+        ids = read_json(folder / "vocab.json")
+        return [WORD_START if token == "|" else token for token in sorted(ids, key=ids.__getitem__)]
     if isinstance(tokens := read_config(folder).get("token_list"), list):
         return [str(token) for token in tokens]
     raise SetupError(f"{folder} has no vocabulary: it needs tokens.txt or tokens.json.")

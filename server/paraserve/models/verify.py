@@ -1,14 +1,15 @@
 """Checks a rebuild against the original, and a lower precision against fp32, on probe speech."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from difflib import SequenceMatcher
+from dataclasses import dataclass, replace
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
-from paraserve.arrays import Floats
+from paraserve.arrays import Array, Floats
 from paraserve.errors import InferenceError
 from paraserve.jobs import Tokens, Utterance
+from paraserve.models.ctc import CtcModel, collapse
 from paraserve.models.export import MismatchError
 from paraserve.models.family import Model, StreamingModel
 from paraserve.windows import Windows
@@ -43,14 +44,19 @@ def hear(model: Model, clip: Floats) -> Tokens:
     return Tokens.join([model.run([chunk], pool, [0])[0] for chunk in windows.flush()])
 
 
+def probe(model: Model, clip: Floats) -> Tokens:
+    """As `hear`, but a CTC model is compared row by row, where near-ties with a blank show."""
+    return model.rows([Utterance(clip)])[0] if isinstance(model, CtcModel) else hear(model, clip)
+
+
 def structure_error(original: Model, clips: Sequence[Floats], rebuilt: Sequence[Tokens]) -> float:
     """The largest difference in log-probability. Raises MismatchError if it is beyond rounding."""
     errors: list[float] = []
     for clip, ours in zip(clips, rebuilt, strict=True):
-        if abs(ours.weight - round(ours.weight)) < 1e-3 or not len(ours.ids):
+        if 0 < abs(ours.weight - round(ours.weight)) < 1e-3 or not len(ours.ids):
             continue  # The original's two token counts may disagree here, or it may throw.
         try:
-            theirs = hear(original, clip)
+            theirs = probe(original, clip)
         except InferenceError as error:
             raise MismatchError(f"the original cannot be compared with ({error})") from error
         errors.append(_difference(ours, theirs))
@@ -61,9 +67,15 @@ def structure_error(original: Model, clips: Sequence[Floats], rebuilt: Sequence[
     return max(errors)
 
 
-def disagreement(exact: Sequence[Tokens], rounded: Sequence[Tokens]) -> Disagreement:
-    changed = sum(map(_count_changes, exact, rounded))
-    return Disagreement(changed, sum(len(tokens.ids) for tokens in exact))
+def disagreement(exact: Sequence[Tokens], rounded: Sequence[Tokens], *, by_row: bool) -> Disagreement:
+    """`by_row` says that the results are a CTC model's rows."""
+    count = _count_ctc_changes if by_row else _count_changes
+    changed = sum(
+        count(one, other) if np.isfinite(other.scores).all() else len(one.ids)
+        for one, other in zip(exact, rounded, strict=True)
+    )
+    spoken = (collapse(each, 1) if by_row else each for each in exact)
+    return Disagreement(changed, sum(len(each.ids) for each in spoken))
 
 
 def _difference(ours: Tokens, theirs: Tokens) -> float:
@@ -81,12 +93,23 @@ def _difference(ours: Tokens, theirs: Tokens) -> float:
     return error
 
 
-def _count_changes(exact: Tokens, rounded: Tokens) -> int:
-    if not np.isfinite(rounded.scores).all():
-        return max(len(exact.ids), len(rounded.ids))
+def _ties(exact: Tokens) -> tuple[Array, Array]:
+    """Which candidates tie with the best, and where all do, so that unreported ones may too."""
     tied = exact.scores >= exact.scores[:, :1] - _NEAR_TIE
-    # Where even the last candidate is tied, others that were not reported may be too.
-    undecided = tied[:, -1]
+    return tied, tied[:, -1]
+
+
+def _count_ctc_changes(exact: Tokens, rounded: Tokens) -> int:
+    """Counts changes to the text: a token that moves by a row is none."""
+    tied, undecided = _ties(exact)
+    forgiven = undecided | (tied & (exact.ids == rounded.ids[:, :1])).any(axis=1)
+    settled = replace(rounded, ids=np.where(forgiven[:, None], exact.ids, rounded.ids))
+    best, *others = (collapse(each, 1).ids[:, 0].tolist() for each in (exact, rounded, settled))
+    return min(int(Levenshtein.distance(best, heard)) for heard in others)
+
+
+def _count_changes(exact: Tokens, rounded: Tokens) -> int:
+    tied, undecided = _ties(exact)
     best, heard = exact.ids[:, 0].tolist(), rounded.ids[:, 0].tolist()
 
     def substitutions(start: int, replacements: list[int]) -> int:
@@ -98,7 +121,7 @@ def _count_changes(exact: Tokens, rounded: Tokens) -> int:
     at_boundary = abs(exact.weight - round(exact.weight)) < _NEAR_BOUNDARY
     surplus = abs(len(best) - len(heard))
     in_place = substitutions(0, heard) + max(0, surplus - at_boundary)
-    edits = SequenceMatcher(None, best, heard, autojunk=False).get_opcodes()
+    edits = Levenshtein.opcodes(best, heard).as_list()
     aligned = sum(
         substitutions(start, heard[first:last][: end - start]) + abs(end - start - last + first)
         for _, start, end, first, last in edits

@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from paraserve.arrays import SAMPLE_RATE, Floats
+from paraserve.config import Config
 from paraserve.errors import OverloadedError, ParaserveError
 from paraserve.jobs import MARKS_A_TOKEN, Priority, Tokens
 from paraserve.recognition.link import ModelLink
@@ -97,9 +98,10 @@ class ChunkFollower:
 class RepeatFollower:
     """Runs an offline model on the sentence so far, when the engine has time to spare."""
 
-    def __init__(self, model: ModelLink, origin: int, show: Show) -> None:
-        self.position = self._origin = origin
+    def __init__(self, model: ModelLink, origin: int, config: Config, show: Show) -> None:
+        self.position = origin
         self._model = model
+        self._config = replace(config, word_times=False)
         self._show = show
         self._packets: list[Floats] = []
         self._due = origin + 2 * _LEAST_GROWTH
@@ -117,7 +119,7 @@ class RepeatFollower:
         self._packets = [samples]
         self._due = end + max(_LEAST_GROWTH, len(samples) // _GROWTH_SHARE)
         with contextlib.suppress(OverloadedError):
-            tokens = await self._model.hear(samples, Priority.SPARE, word_times=False)
+            tokens = await self._model.hear(samples, Priority.SPARE, self._config)
             self._show(self._model, tokens, end)
 
     def close(self) -> None:

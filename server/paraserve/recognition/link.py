@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from paraserve.arrays import Floats
+from paraserve.config import Config
 from paraserve.jobs import Chunk, EnginePort, Job, ModelCard, Outcome, Priority, Tokens, Utterance
 from paraserve.text.words import Speller, Spelling
 from paraserve.windows import Windows
@@ -43,10 +44,11 @@ class ModelLink:
             raise outcome
         return outcome
 
-    async def hear(self, samples: Floats, priority: Priority, *, word_times: bool) -> Tokens:
+    async def hear(self, samples: Floats, priority: Priority, config: Config) -> Tokens:
         """Decodes a finished piece of audio with either kind of model."""
         if not self.info.streaming:
-            return await self.run(Utterance(samples, word_times), priority)
+            work = Utterance(samples, config.word_times, config.languages, config.written_numbers)
+            return await self.run(work, priority)
         with self.stream() as windows:
             windows.push(samples)
             return Tokens.join([await self.run(chunk, priority) for chunk in windows.flush()])

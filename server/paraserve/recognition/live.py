@@ -3,22 +3,22 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
 from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.audio.pcm import PcmDecoder
-from paraserve.config import Config, Finalise, LiveOptions
+from paraserve.config import Finalise, LiveOptions
 from paraserve.jobs import Priority, Tokens
 from paraserve.recognition.following import ChunkFollower, Follower, InBackground, RepeatFollower
 from paraserve.recognition.link import ModelLink
 from paraserve.recognition.outbox import Outbox
+from paraserve.recognition.routing import Route
 from paraserve.recognition.segmenter import Piece, Segmenter
 from paraserve.recognition.segments import Speech, examine, make_segment
 from paraserve.results import Segment, Update
-from paraserve.text.words import join
+from paraserve.text.words import sentence
 
 T = TypeVar("T")
 
@@ -27,27 +27,19 @@ _INLINE_BYTES = 16_000
 _SLICE_BYTES = 256_000
 
 
-@dataclass(frozen=True)
-class Passes:
-    finals: ModelLink
-    interims: ModelLink
-
-
 class LiveStream:
     def __init__(
         self,
-        config: Config,
+        route: Route,
         options: LiveOptions,
-        passes: Passes,
         executor: Executor,
         count_seconds: Callable[[float], None],
     ) -> None:
-        self._count_seconds = count_seconds
-        self._config = config
+        self._route = route
         self._options = options
-        self._passes = passes
         self._executor = executor
-        self._decoder = PcmDecoder(config.raw)
+        self._count_seconds = count_seconds
+        self._decoder = PcmDecoder(route.config.raw)
         self._segmenter = Segmenter(options)
         self._outbox = Outbox()
         self._follower: Follower | None = None
@@ -103,7 +95,7 @@ class LiveStream:
 
     async def _close(self, piece: Piece, *, always_answer: bool = False) -> None:
         tokens = None
-        follower = self._follow(piece.start) if self._passes.finals.info.streaming else None
+        follower = self._follow(piece.start) if self._route.finals.info.streaming else None
         if isinstance(follower, ChunkFollower):
             follower.push(piece.heard[follower.position - piece.start :])
             tokens = await follower.finish(piece)
@@ -118,12 +110,10 @@ class LiveStream:
     async def _final(
         self, piece: Piece, tokens: Tokens | None, *, inherits: bool, always_answer: bool
     ) -> Segment | None:
-        model, word_times = self._passes.finals, self._config.word_times
+        model, word_times = self._route.finals, self._route.config.word_times
         speech = await self._off_loop(examine, piece)
         if speech := speech or (Speech(piece, np.ones(1, np.bool_)) if inherits else None):
-            tokens = tokens or await model.hear(
-                piece.samples, Priority.FINAL, word_times=word_times
-            )
+            tokens = tokens or await model.hear(piece.samples, Priority.FINAL, self._route.config)
             if (segment := make_segment(speech, tokens, model, word_times=word_times)).text:
                 return segment
         seconds = piece.end / SAMPLE_RATE
@@ -133,14 +123,14 @@ class LiveStream:
         if self._follower:
             return self._follower
         self._sentence_start = start
-        finals, interims = self._passes.finals, self._passes.interims
+        finals, interims = self._route.finals, self._route.interims
         if finals.info.streaming:
             self._follower = ChunkFollower(finals, start, Priority.FINAL, self._show)
         elif self._options.interim_results:
             self._follower = InBackground(
                 ChunkFollower(interims, start, Priority.INTERIM, self._show)
                 if interims.info.streaming
-                else RepeatFollower(interims, start, self._show)
+                else RepeatFollower(interims, start, self._route.config, self._show)
             )
         return self._follower
 
@@ -152,7 +142,7 @@ class LiveStream:
     def _show(self, model: ModelLink, tokens: Tokens, position: int) -> None:
         if self._options.interim_results and (words := model.spell(tokens)):
             start, end = self._sentence_start / SAMPLE_RATE, position / SAMPLE_RATE
-            self._outbox.show(Update(Segment(join(w.text for w in words), start, end), False, end))
+            self._outbox.show(Update(Segment(sentence(words), start, end), False, end))
 
     async def _off_loop(self, function: Callable[..., T], *arguments: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(

@@ -9,12 +9,13 @@ from typing import IO
 
 from paraserve.config import Config, Finalise, LiveOptions
 from paraserve.cores import usable_cores
-from paraserve.errors import InvalidRequestError, SetupError, UnknownModelError
+from paraserve.errors import InvalidRequestError
 from paraserve.jobs import EnginePort
 from paraserve.metrics import Metrics
 from paraserve.recognition.link import ModelLink
-from paraserve.recognition.live import LiveStream, Passes
+from paraserve.recognition.live import LiveStream
 from paraserve.recognition.recording import Recording
+from paraserve.recognition.routing import Route, route
 from paraserve.results import ModelInfo, Transcript, Update
 from paraserve.scheduling.admission import Admission
 
@@ -29,7 +30,7 @@ class Limits:
 
 class Recognizer:
     def __init__(self, engine: EnginePort, limits: Limits, metrics: Metrics) -> None:
-        self._links = {card.info.name: ModelLink(engine, card) for card in engine.cards}
+        self._links = [ModelLink(engine, card) for card in engine.cards]
         self._metrics = metrics
         self._requests = Admission(limits.max_requests, "requests")
         self._streams = Admission(limits.max_streams, "streams")
@@ -38,17 +39,15 @@ class Recognizer:
         metrics.active.labels("streams").set_function(lambda: self._streams.active)
 
     async def models(self) -> list[ModelInfo]:
-        return [link.info for link in self._links.values()]
+        return [link.info for link in self._links]
 
     async def recognize(self, audio: bytes | IO[bytes], config: Config) -> Transcript:
-        model = self.choose(config)
+        chosen, file = self.route(config), io.BytesIO(audio) if isinstance(audio, bytes) else audio
         with self._requests.admit():
-            recording = Recording(
-                io.BytesIO(audio) if isinstance(audio, bytes) else audio, config, model
-            )
+            recording = Recording(file, chosen.config, chosen.finals)
             transcript = await recording.transcribe(self._executor)
         self._metrics.stage_seconds.labels("audio").observe(recording.decode_seconds)
-        self._metrics.audio_seconds.labels(model.info.name).inc(transcript.audio_seconds)
+        self._metrics.audio_seconds.labels(transcript.model).inc(transcript.audio_seconds)
         return transcript
 
     async def stream(
@@ -57,34 +56,16 @@ class Recognizer:
         for name, (lowest, highest) in _LIVE_RANGES.items():
             if not lowest <= getattr(options, name) <= highest:
                 raise InvalidRequestError(f"{name} must be {lowest} to {highest}.")
-        finals = self.choose(config)
-        interims = finals if finals.info.streaming else self._first(streaming=True) or finals
-        heard = self._metrics.audio_seconds.labels(finals.info.name).inc
-        live = LiveStream(config, options, Passes(finals, interims), self._executor, heard)
+        chosen = self.route(config)
+        count_seconds = self._metrics.audio_seconds.labels(chosen.finals.info.name).inc
+        live = LiveStream(chosen, options, self._executor, count_seconds)
         with self._streams.admit():
             async with aclosing(live.updates(packets)) as updates:
                 async for update in updates:
                     yield update
 
-    def choose(self, config: Config) -> ModelLink:
-        """The model that gives the final text."""
-        default = self._first(streaming=False) or self._first(streaming=True)
-        model = self._links.get(config.model) if config.model else default
-        if not model:
-            raise UnknownModelError(
-                f"No model is named {config.model[:100]!r}."
-                f" This server has: {', '.join(self._links)}."
-            )
-        if config.word_times and not model.info.word_times:
-            raise SetupError(
-                f"{model.info.name} runs unmodified and gives no word times; leave them off."
-            )
-        return model
+    def route(self, config: Config) -> Route:
+        return route(config, self._links)
 
     def close(self) -> None:
         self._executor.shutdown(cancel_futures=True)
-
-    def _first(self, *, streaming: bool) -> ModelLink | None:
-        return next(
-            (link for link in self._links.values() if link.info.streaming == streaming), None
-        )

@@ -55,9 +55,8 @@ class Recording:
         return Transcript(text, segments, self._samples / SAMPLE_RATE, self._model.info.name)
 
     async def _hear(self, speech: Speech) -> Segment:
-        word_times = self._config.word_times
-        tokens = await self._model.hear(speech.piece.samples, Priority.FILE, word_times=word_times)
-        return make_segment(speech, tokens, self._model, word_times=word_times)
+        tokens = await self._model.hear(speech.piece.samples, Priority.FILE, self._config)
+        return make_segment(speech, tokens, self._model, word_times=self._config.word_times)
 
     def _read(self, batches: Iterator[list[Piece]]) -> list[Speech]:
         started = time.monotonic()

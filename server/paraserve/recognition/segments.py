@@ -10,7 +10,7 @@ from paraserve.jobs import MARKS_A_TOKEN, Tokens
 from paraserve.recognition.link import ModelLink
 from paraserve.recognition.segmenter import Piece
 from paraserve.results import Segment, Word
-from paraserve.text.words import Spelling, join
+from paraserve.text.words import Spelling, sentence
 
 # How far a word may reach beyond the middles of its first and last tokens.
 _REACH_SECONDS = 0.4
@@ -41,7 +41,7 @@ def make_segment(speech: Speech, tokens: Tokens, model: ModelLink, *, word_times
         marks = marks.clip(0, len(speech.piece.samples) / SAMPLE_RATE)
         first = marks[[word.first_token for word in spellings]]
         last = marks[[word.last_token for word in spellings]]
-        if model.card.timing_head:
+        if model.card.exact_times:
             starts, ends = first[:, 0], last[:, 2]
         else:
             starts, ends = _fit_to_sound(first, last, speech.activity)
@@ -56,12 +56,12 @@ def make_segment(speech: Speech, tokens: Tokens, model: ModelLink, *, word_times
             )
             for word, begin, finish in zip(spellings, starts, ends, strict=True)
         ]
-    text = join(word.text for word in spellings)
-    return Segment(text, _clock(offset + start), _clock(offset + end), words)
+    times = _clock(offset + start), _clock(offset + end)
+    return Segment(sentence(spellings), *times, words, **vars(tokens.labels))
 
 
 def _fit_to_sound(first: Doubles, last: Doubles, activity: Flags) -> tuple[Doubles, Doubles]:
-    """CIF finds each word's middle well and its edges badly, so pauses supply the edges.
+    """CIF and CTC find each word's middle well and its edges badly, so pauses supply those.
 
     `first` and `last` hold the marks of each word's first and last token.
     """

@@ -42,6 +42,11 @@ class Device:
     def is_cuda(self) -> bool:
         return self.kind == "cuda"
 
+    @property
+    def description(self) -> str:
+        """All about the device that a model's graphs and their verdict depend on."""
+        return f"{self.kind} {self.name} {self.convolution}"
+
     def fastest(self, requested: Precision) -> Precision:
         if requested is not Precision.AUTO:
             return requested

@@ -82,8 +82,10 @@ class Graph:
             return x
         return self.ops("Cast", [x], [dtype], to=_onnx_type(dtype))[0]
 
-    def slice(self, x: Value, axis: int, start: int, end: int | None = None) -> Value:
-        return self.op("Slice", x, [start], [_END if end is None else end], [axis])
+    def slice(
+        self, x: Value, axis: int, start: int, end: int | None = None, step: int = 1
+    ) -> Value:
+        return self.op("Slice", x, [start], [_END if end is None else end], [axis], [step])
 
     def split(self, x: Value, parts: int) -> list[Value]:
         return self.ops("Split", [x], [x.dtype] * parts, axis=-1, num_outputs=parts)

@@ -21,6 +21,11 @@ class Linear:
     """[inputs, outputs]"""
     bias: Floats | None
 
+    @classmethod
+    def from_convolution(cls, weight: Floats, bias: Floats | None) -> Self:
+        """The same product, for an input that has each window's rows side by side."""
+        return cls(weight.transpose(2, 1, 0).reshape(-1, len(weight)), bias)
+
     def bound(self, input_bound: Floats) -> Floats:
         """The largest magnitude of each output, given that of each input."""
         return input_bound @ np.abs(self.weight) + (0 if self.bias is None else np.abs(self.bias))
@@ -139,19 +144,16 @@ class Network(Graph):
     def pad_rows(self, x: Value, before: int, after: int) -> Value:
         return self.op("Pad", x, [0, before, 0, 0, after, 0]) if before or after else x
 
-    def shifted_rows(self, x: Value, count: int) -> list[Value]:
+    def shifted_rows(self, x: Value, count: int, stride: int = 1) -> list[Value]:
         """The `count` views of `x` that a window of that many rows sees."""
-        return [self.slice(x, 1, tap, tap + 1 - count or None) for tap in range(count)]
+        return [self.slice(x, 1, tap, tap + 1 - count or None, stride) for tap in range(count)]
 
     def depthwise(self, x: Value, kernel: Floats, before: int, after: int) -> Value:
         """Filters each channel along the rows with its row of `kernel`, after adding zero rows."""
-        channels, taps = kernel.shape
+        taps = kernel.shape[1]
         kernel = kernel.astype(x.dtype)
         if self._convolution is Convolution.PLANAR:
-            planes = self.op("Transpose", self.op("Unsqueeze", x, [1]), perm=[0, 3, 1, 2])
-            weight, pads = kernel[:, None, None], [0, before, 0, after]
-            planes = self.op("Conv", planes, weight, group=channels, pads=pads)
-            return self.op("Squeeze", self.op("Transpose", planes, perm=[0, 2, 3, 1]), [1])
+            return self.grouped(x, kernel[:, None], before, after)
         if self._convolution is Convolution.CAUSAL:
             operands = (self.pad_rows(x, 0, after), kernel[:, None])
             kind = f"{MICROSOFT}.CausalConvWithState"
@@ -161,6 +163,15 @@ class Network(Graph):
         return self.op(
             "Sum", *(self.op("Mul", *pair) for pair in zip(views, kernel.T, strict=True))
         )
+
+    def grouped(self, x: Value, weight: Floats, before: int, after: int) -> Value:
+        """A convolution along the rows. `weight` is [channels, channels in a group, taps]."""
+        planes = self.op("Transpose", self.op("Unsqueeze", x, [1]), perm=[0, 3, 1, 2])
+        groups, pads = len(weight) // weight.shape[1], [0, before, 0, after]
+        planes = self.op(
+            "Conv", planes, weight[:, :, None].astype(x.dtype), group=groups, pads=pads
+        )
+        return self.op("Squeeze", self.op("Transpose", planes, perm=[0, 2, 3, 1]), [1])
 
     def _add_bias(self, x: Value, linear: Linear) -> Value:
         return x if linear.bias is None else self.math("Add", x, linear.bias)

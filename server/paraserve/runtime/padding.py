@@ -11,7 +11,7 @@ from paraserve.runtime.device import Device
 FILL = 0.0
 """What padding holds. No result depends on it."""
 
-ROW_BUCKETS = (32, 64, 96, 128, 192, 256, 384, 512)
+ROW_BUCKETS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1280, 1536)
 # A product with a single row takes another kernel, which rounds differently.
 _FEWEST_ROWS = 2
 
@@ -24,7 +24,7 @@ def bucket(rows: int, device: Device) -> int:
 
 
 def pad(items: Sequence[Floats], length: int) -> Floats:
-    batch = np.empty((len(items), length), np.float32)
+    batch = np.empty((len(items), length, *items[0].shape[1:]), np.float32)
     for row, item in zip(batch, items, strict=True):
         row[: len(item)] = item
         row[len(item) :] = FILL

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import onnxruntime as ort
 
@@ -33,6 +33,12 @@ class Resident:
 
 
 Feeds = Mapping[str, Array | Resident]
+
+
+class Runner(Protocol):
+    def run(
+        self, feeds: Feeds, keep: tuple[str, ...] = (), into: Mapping[str, Resident] | None = None
+    ) -> tuple[dict[str, Array], dict[str, Resident]]: ...
 
 
 class Session:
@@ -89,6 +95,11 @@ class Session:
             {name: outputs[name].numpy() for name in on_host},
             {name: Resident(outputs[name]) for name in keep},
         )
+
+    def run_in_order(self, *inputs: Array) -> list[Array]:
+        """Binds by position, for published graphs, whose tensors' names vary."""
+        outputs, _ = self.run(dict(zip(self.input_names, inputs, strict=True)))
+        return [outputs[name] for name in self.output_names]
 
     def _require_cuda(self) -> None:
         if self._session.get_providers()[0] != CUDA_PROVIDER:

@@ -1,20 +1,25 @@
 """Joins tokens into words, and words into text."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 END_TOKEN = "</s>"
-_UNSPOKEN = frozenset({"<blank>", "<s>", END_TOKEN, "<unk>", "<OOV>", " "})
-_CONTINUES, _STARTS = "@@", "▁"
+WORD_START = "▁"
+
+_UNSPOKEN = frozenset({"<blank>", "<pad>", "<s>", END_TOKEN, "<unk>", "<OOV>", " "})
+_TAG = "<|"
+_CONTINUES = "@@"
 # Chinese and Japanese, with their punctuation, are written without spaces.
 _FIRST_UNSPACED, _HANGUL = "\u2e80", range(0xAC00, 0xD7B0)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Spelling:
     text: str
     first_token: int
     last_token: int
+    space_before: bool
     complete: bool = True
     """False if a later token may still add to the word."""
 
@@ -24,40 +29,54 @@ class Speller:
 
     def __init__(self, vocabulary: Sequence[str]) -> None:
         self._vocabulary = vocabulary
-        self._marks_starts = any(token.startswith(_STARTS) for token in vocabulary)
+        self._marks_starts = any(token.startswith(WORD_START) for token in vocabulary)
 
     def words(self, ids: Iterable[int], *, stop_at_end: bool) -> list[Spelling]:
         words: list[Spelling] = []
-        attaches = False
+        marked = False
         for index, token_id in enumerate(ids):
             token = self._vocabulary[token_id]
             if token == END_TOKEN and stop_at_end:
                 break
-            if token in _UNSPOKEN:
+            if token in _UNSPOKEN or token.startswith(_TAG):
                 continue
-            text = token.removesuffix(_CONTINUES).removeprefix(_STARTS)
-            if not text:
-                attaches = False
-                continue
-            spaced = not _unspaced(text[0])
-            attaches = attaches and spaced and not token.startswith(_STARTS)
-            first = index
-            if attaches:
-                text, first = words[-1].text + text, words.pop().first_token
-            attaches = spaced and (self._marks_starts or token.endswith(_CONTINUES))
-            words.append(Spelling(text, first, index, complete=not attaches))
+            marked = marked or token.startswith(WORD_START)
+            if text := token.removesuffix(_CONTINUES).removeprefix(WORD_START):
+                self._add(words, text, index, marked=marked, continues=token.endswith(_CONTINUES))
+                marked = False
         return words
+
+    def _add(
+        self, words: list[Spelling], text: str, index: int, *, marked: bool, continues: bool
+    ) -> None:
+        spaced = not is_unspaced(text[0])
+        complete = not (spaced and (continues or self._marks_starts))
+        last = words[-1] if words and not marked else None
+        if last and not last.complete and spaced:
+            last.text, last.last_token, last.complete = last.text + text, index, complete
+        elif last and self._marks_starts and unicodedata.category(text[0]).startswith("P"):
+            last.text, last.complete = last.text + text, True
+        else:
+            by_script = bool(words) and _needs_space(words[-1].text, text)
+            space = bool(words) and marked if self._marks_starts else by_script
+            words.append(Spelling(text, index, index, space, complete))
+
+
+def sentence(words: Iterable[Spelling]) -> str:
+    return "".join(" " * word.space_before + word.text for word in words)
 
 
 def join(parts: Iterable[str]) -> str:
-    """Joins words or sentences, with a space unless both sides are Chinese or Japanese."""
+    """Joins sentences, with a space unless both sides are Chinese or Japanese."""
     pieces: list[str] = []
     for part in filter(None, parts):
-        if pieces and not (_unspaced(pieces[-1][-1]) and _unspaced(part[0])):
-            pieces.append(" ")
-        pieces.append(part)
+        pieces += [" ", part] if pieces and _needs_space(pieces[-1], part) else [part]
     return "".join(pieces)
 
 
-def _unspaced(character: str) -> bool:
+def is_unspaced(character: str) -> bool:
     return character >= _FIRST_UNSPACED and ord(character) not in _HANGUL
+
+
+def _needs_space(before: str, after: str) -> bool:
+    return not (is_unspaced(before[-1]) and is_unspaced(after[0]))

@@ -8,14 +8,18 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class RecognitionConfig(_message.Message):
-    __slots__ = ("model", "raw", "word_times")
+    __slots__ = ("model", "raw", "word_times", "languages", "written_numbers")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     RAW_FIELD_NUMBER: _ClassVar[int]
     WORD_TIMES_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGES_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_NUMBERS_FIELD_NUMBER: _ClassVar[int]
     model: str
     raw: RawFormat
     word_times: bool
-    def __init__(self, model: _Optional[str] = ..., raw: _Optional[_Union[RawFormat, _Mapping]] = ..., word_times: bool = ...) -> None: ...
+    languages: _containers.RepeatedScalarFieldContainer[str]
+    written_numbers: bool
+    def __init__(self, model: _Optional[str] = ..., raw: _Optional[_Union[RawFormat, _Mapping]] = ..., word_times: bool = ..., languages: _Optional[_Iterable[str]] = ..., written_numbers: bool = ...) -> None: ...
 
 class RawFormat(_message.Message):
     __slots__ = ("encoding", "sample_rate_hertz", "channels")
@@ -60,16 +64,22 @@ class RecognizeResponse(_message.Message):
     def __init__(self, text: _Optional[str] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., audio_seconds: _Optional[float] = ..., model: _Optional[str] = ...) -> None: ...
 
 class Segment(_message.Message):
-    __slots__ = ("text", "start_seconds", "end_seconds", "words")
+    __slots__ = ("text", "start_seconds", "end_seconds", "words", "language", "emotion", "event")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     START_SECONDS_FIELD_NUMBER: _ClassVar[int]
     END_SECONDS_FIELD_NUMBER: _ClassVar[int]
     WORDS_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGE_FIELD_NUMBER: _ClassVar[int]
+    EMOTION_FIELD_NUMBER: _ClassVar[int]
+    EVENT_FIELD_NUMBER: _ClassVar[int]
     text: str
     start_seconds: float
     end_seconds: float
     words: _containers.RepeatedCompositeFieldContainer[Word]
-    def __init__(self, text: _Optional[str] = ..., start_seconds: _Optional[float] = ..., end_seconds: _Optional[float] = ..., words: _Optional[_Iterable[_Union[Word, _Mapping]]] = ...) -> None: ...
+    language: str
+    emotion: str
+    event: str
+    def __init__(self, text: _Optional[str] = ..., start_seconds: _Optional[float] = ..., end_seconds: _Optional[float] = ..., words: _Optional[_Iterable[_Union[Word, _Mapping]]] = ..., language: _Optional[str] = ..., emotion: _Optional[str] = ..., event: _Optional[str] = ...) -> None: ...
 
 class Word(_message.Message):
     __slots__ = ("text", "start_seconds", "end_seconds", "confidence")
@@ -129,7 +139,7 @@ class ListModelsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[Model, _Mapping]]] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("name", "streaming", "device", "precision", "rebuilt", "word_times", "note")
+    __slots__ = ("name", "streaming", "device", "precision", "rebuilt", "word_times", "note", "languages", "written_numbers")
     NAME_FIELD_NUMBER: _ClassVar[int]
     STREAMING_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
@@ -137,6 +147,8 @@ class Model(_message.Message):
     REBUILT_FIELD_NUMBER: _ClassVar[int]
     WORD_TIMES_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGES_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_NUMBERS_FIELD_NUMBER: _ClassVar[int]
     name: str
     streaming: bool
     device: str
@@ -144,4 +156,6 @@ class Model(_message.Message):
     rebuilt: bool
     word_times: bool
     note: str
-    def __init__(self, name: _Optional[str] = ..., streaming: bool = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., rebuilt: bool = ..., word_times: bool = ..., note: _Optional[str] = ...) -> None: ...
+    languages: _containers.RepeatedScalarFieldContainer[str]
+    written_numbers: bool
+    def __init__(self, name: _Optional[str] = ..., streaming: bool = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., rebuilt: bool = ..., word_times: bool = ..., note: _Optional[str] = ..., languages: _Optional[_Iterable[str]] = ..., written_numbers: bool = ...) -> None: ...

@@ -30,7 +30,7 @@ class SpeechStub(object):
 
     A failure is always a status, never an empty transcript:
     INVALID_ARGUMENT     the audio or the config is wrong; the message says how
-    NOT_FOUND            no such model; the message lists those on offer
+    NOT_FOUND            no such model or language; the message lists those on offer
     FAILED_PRECONDITION  the model cannot honour an option
     RESOURCE_EXHAUSTED   the server is full, or a message is too large
     UNAVAILABLE          the server is starting or stopping; retry
@@ -70,7 +70,7 @@ class SpeechServicer(object):
 
     A failure is always a status, never an empty transcript:
     INVALID_ARGUMENT     the audio or the config is wrong; the message says how
-    NOT_FOUND            no such model; the message lists those on offer
+    NOT_FOUND            no such model or language; the message lists those on offer
     FAILED_PRECONDITION  the model cannot honour an option
     RESOURCE_EXHAUSTED   the server is full, or a message is too large
     UNAVAILABLE          the server is starting or stopping; retry
@@ -140,7 +140,7 @@ class Speech(object):
 
     A failure is always a status, never an empty transcript:
     INVALID_ARGUMENT     the audio or the config is wrong; the message says how
-    NOT_FOUND            no such model; the message lists those on offer
+    NOT_FOUND            no such model or language; the message lists those on offer
     FAILED_PRECONDITION  the model cannot honour an option
     RESOURCE_EXHAUSTED   the server is full, or a message is too large
     UNAVAILABLE          the server is starting or stopping; retry

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
-from paraserve.jobs import CANDIDATES
+from paraserve.models.candidates import add_candidates
 from paraserve.models.export import Export
 from paraserve.models.sanm import Memory
 from paraserve.runtime.graph import Value
@@ -111,7 +109,4 @@ class Decoder:
             if layer.attention:
                 x = net.add(x, layer.attention.add(net, x, hidden, rows))
         logits = net.normed_linear(self.last_feed_forward.add(net, x), self.final_norm, self.output)
-        log_probabilities = net.op("LogSoftmax", net.widen(logits))
-        scores, ids = net.ops("TopK", [log_probabilities, [CANDIDATES]], [np.float32, np.int64])
-        net.output("ids", ids)
-        net.output("scores", scores)
+        add_candidates(net, logits)

@@ -9,7 +9,7 @@ from paraserve.models.paraformer.predictor import Predictor
 from paraserve.models.sanm import Encoder
 from paraserve.runtime import padding
 from paraserve.runtime.layers import Network
-from paraserve.runtime.session import Resident, Session
+from paraserve.runtime.session import Resident, Runner
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def build_encoder(
 
 
 def encode(
-    session: Session,
+    session: Runner,
     stacking: Stacking,
     excerpts: Sequence[Floats],
     first_rows: Sequence[int],

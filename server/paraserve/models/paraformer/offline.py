@@ -1,6 +1,6 @@
 """Offline Paraformer, which hears a whole utterance at once."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ from paraserve.arrays import Array, Doubles, Ints
 from paraserve.errors import SetupError
 from paraserve.jobs import Tokens, Utterance
 from paraserve.models.export import Export
-from paraserve.models.family import Traits
+from paraserve.models.family import Rebuilt, Traits
 from paraserve.models.folder import ModelFolder
 from paraserve.models.paraformer import cif, timing
 from paraserve.models.paraformer.decoder import Decoder
@@ -19,16 +19,14 @@ from paraserve.models.paraformer.predictor import Predictor, TimingHead, read_ta
 from paraserve.models.sanm import Encoder
 from paraserve.models.side_files import read_front_end
 from paraserve.runtime import padding
-from paraserve.runtime.device import Device
 from paraserve.runtime.layers import Network
-from paraserve.runtime.session import Session
 
 
 class OfflineParaformer:
-    def __init__(self, sessions: Mapping[str, Session], traits: Traits, device: Device) -> None:
-        self.traits = traits
-        self._sessions = sessions
-        self._device = device
+    def __init__(self, parts: Rebuilt) -> None:
+        self.traits = parts.traits
+        self._sessions = parts.sessions
+        self._device = parts.device
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
         stacking, clips = self.traits.stacking, [each.samples for each in batch]
@@ -87,28 +85,29 @@ class OfflineParaformer:
 
 
 class OfflineSource:
-    @staticmethod
-    def open(sessions: Mapping[str, Session], traits: Traits, device: Device) -> OfflineParaformer:
-        return OfflineParaformer(sessions, traits, device)
+    family = "paraformer"
 
-    def __init__(self, folder: ModelFolder) -> None:
-        (self._path,) = folder.graphs
-        self._export = Export(self._path)
+    def __init__(self, folder: ModelFolder, export: Export) -> None:
+        self._export = export
         if len(self._export.input_names) != 2 or len(self._export.output_names) not in {2, 4}:
             raise SetupError(
-                f"{self._path} is not an offline Paraformer: it takes"
+                f"{folder.graphs[0]} is not an offline Paraformer: it takes"
                 f" {', '.join(self._export.input_names)} and gives"
                 f" {', '.join(self._export.output_names)}."
             )
         self._front_end = read_front_end(folder.path, self._export.metadata)
 
     def original(self, *, dequantised: bool) -> OriginalOffline:
-        graph = self._export.serialise() if dequantised and self._export.quantised else self._path
-        return OriginalOffline(graph, self._front_end)
+        return OriginalOffline(self._export.runnable(dequantised=dequantised), self._front_end)
 
     def traits(self) -> Traits:
         steps_a_row = self._parts[3].steps_a_row if self._parts[3] else 0
-        return Traits(self._front_end.stacking, read_tail(self._export), steps_a_row)
+        return Traits(
+            self._front_end.stacking,
+            read_tail(self._export),
+            steps_a_row,
+            exact_times=steps_a_row > 0,
+        )
 
     def vocabulary_size(self) -> int:
         return int(self._parts[2].output.weight.shape[1])

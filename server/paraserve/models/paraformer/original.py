@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from paraserve.arrays import Array, Floats
-from paraserve.features import FrontEnd, add_features, add_positions
-from paraserve.jobs import CANDIDATES, Chunk, Tokens, Utterance
+from paraserve.features import FrontEnd, feature_session
+from paraserve.jobs import Chunk, Tokens, Utterance
+from paraserve.models.candidates import candidates_of
 from paraserve.models.family import Traits
 from paraserve.models.paraformer import cif, timing
 from paraserve.runtime.device import cpu
-from paraserve.runtime.graph import Graph
 from paraserve.runtime.session import Session
 from paraserve.windows import FIRST_ROW, WINDOW_ROWS
 
@@ -24,7 +24,7 @@ class OriginalOffline:
     def __init__(self, graph: Path | bytes, front_end: FrontEnd) -> None:
         self.traits = Traits(front_end.stacking)
         self._session = Session(graph, cpu())
-        self._features = _feature_session(front_end)
+        self._features = feature_session(front_end)
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
         return [self._run_one(utterance) for utterance in batch]
@@ -34,12 +34,14 @@ class OriginalOffline:
         rows = stacking.count_rows(len(utterance.samples))
         feeds, lengths = stacking.batch([utterance.samples], [0], rows)
         features = self._features.run(feeds)[0]["features"]
-        logits, (count,), *timing_outputs = _run(self._session, features, lengths.astype(np.int32))
+        logits, (count,), *timing_outputs = self._session.run_in_order(
+            features, lengths.astype(np.int32)
+        )
         marks = np.empty(0)
         if timing_outputs and utterance.word_times:
             steps = timing_outputs[0][0]
             marks = timing.marks(steps, count) * rows / len(steps) * stacking.row_seconds
-        return Tokens(*_candidates(logits[0, :count]), marks)
+        return Tokens(*candidates_of(logits[0, :count]), marks)
 
 
 @dataclass
@@ -57,7 +59,7 @@ class OriginalStreaming:
         self._encoder, self._decoder = Session(encoder, cpu()), Session(decoder, cpu())
         self._cache_shapes = [(1, *shape[1:]) for shape in self._decoder.input_shapes[4:]]
         self._width = self._cache_shapes[0][1]
-        self._features = _feature_session(front_end, self._width)
+        self._features = feature_session(front_end, self._width)
 
     def new_pool(self, slots: int) -> dict[int, _StreamState]:
         return {}
@@ -76,7 +78,7 @@ class OriginalStreaming:
     def _run_one(self, chunk: Chunk, state: _StreamState) -> Tokens:
         feeds, lengths = self.traits.stacking.batch([chunk.samples], [chunk.first_row], WINDOW_ROWS)
         features = self._features.run(feeds)[0]["features"][:, : lengths[0]]
-        hidden, lengths, weights = _run(self._encoder, features, lengths.astype(np.int32))
+        hidden, lengths, weights = self._encoder.run_in_order(features, lengths.astype(np.int32))
         (totals,) = cif.centre_totals(weights, np.array([state.weight]))
         weight = totals[-1] + self.traits.tail * chunk.last
         count = int(weight)
@@ -86,29 +88,8 @@ class OriginalStreaming:
         tokens = Tokens.join([])
         if count:
             inputs = hidden, lengths, embeddings[None, :count], np.array([count], np.int32)
-            logits, _, *caches = _run(self._decoder, *inputs, *state.caches)
+            logits, _, *caches = self._decoder.run_in_order(*inputs, *state.caches)
             state.caches = [cache[..., -self._cache_shapes[0][2] :].copy() for cache in caches]
-            tokens = Tokens(*_candidates(logits[0]), np.empty(0))
+            tokens = Tokens(*candidates_of(logits[0]), np.empty(0))
         state.weight, state.begun = weight - count, embeddings[count]
         return tokens
-
-
-def _feature_session(front_end: FrontEnd, positions_for_width: int = 0) -> Session:
-    graph = Graph()
-    features = add_features(graph, front_end)
-    if positions_for_width:
-        features = add_positions(graph, features, front_end.stacking.width, positions_for_width)
-    graph.output("features", features)
-    return Session(graph.serialise(), cpu())
-
-
-def _run(session: Session, *inputs: Array) -> list[Array]:
-    """Binds by position, because exports name their tensors differently."""
-    outputs, _ = session.run(dict(zip(session.input_names, inputs, strict=True)))
-    return [outputs[name] for name in session.output_names]
-
-
-def _candidates(logits: Floats) -> tuple[Array, Floats]:
-    ids = np.argsort(-logits, axis=1, kind="stable")[:, :CANDIDATES]
-    normaliser = np.logaddexp.reduce(logits.astype(np.float64), axis=1, keepdims=True)
-    return ids, (np.take_along_axis(logits, ids, axis=1) - normaliser).astype(np.float32)

@@ -46,7 +46,7 @@ class Predictor:
         outputs, inputs, taps = weight.shape
         if inputs != outputs:
             raise MismatchError(f"/{prefix}cif_conv1d/Conv is not a full convolution")
-        context = Linear(weight.transpose(2, 1, 0).reshape(taps * inputs, outputs), bias)
+        context = Linear.from_convolution(weight, bias)
         return cls(context, taps, rows_before, Weigher.read(export, f"{prefix}cif_output"))
 
     def add(self, net: Network, hidden: Value, rows: Rows) -> Value:

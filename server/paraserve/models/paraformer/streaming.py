@@ -4,7 +4,7 @@ Its encoder has no state. What a stream carries is the token that CIF has begun,
 of each decoder layer's memory filter.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from paraserve.arrays import Doubles
 from paraserve.errors import SetupError
 from paraserve.jobs import Chunk, Tokens
 from paraserve.models.export import Export
-from paraserve.models.family import Traits
+from paraserve.models.family import Rebuilt, Traits
 from paraserve.models.folder import ModelFolder
 from paraserve.models.paraformer import cif
 from paraserve.models.paraformer.decoder import Decoder
@@ -24,10 +24,9 @@ from paraserve.models.paraformer.predictor import Predictor
 from paraserve.models.sanm import Encoder, Memory
 from paraserve.models.side_files import read_config, read_front_end
 from paraserve.runtime import padding
-from paraserve.runtime.device import Device
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Network
-from paraserve.runtime.session import Resident, Session
+from paraserve.runtime.session import Resident
 from paraserve.windows import CENTRE_ROWS, FIRST_ROW, LEFT_ROWS, WINDOW_ROWS
 
 _PUBLISHED_TAIL = 0.45
@@ -41,11 +40,11 @@ class Pool:
 
 
 class StreamingParaformer:
-    def __init__(self, sessions: Mapping[str, Session], traits: Traits, device: Device) -> None:
-        self.traits = traits
-        self._sessions = sessions
-        self._device = device
-        layers, self._history_rows, self._width = traits.state_shape
+    def __init__(self, parts: Rebuilt) -> None:
+        self.traits = parts.traits
+        self._sessions = parts.sessions
+        self._device = parts.device
+        layers, self._history_rows, self._width = parts.traits.state_shape
         self._slot_rows = 1 + layers * self._history_rows
 
     def new_pool(self, slots: int) -> Pool:
@@ -95,14 +94,9 @@ class StreamingParaformer:
 
 
 class StreamingSource:
-    @staticmethod
-    def open(
-        sessions: Mapping[str, Session], traits: Traits, device: Device
-    ) -> StreamingParaformer:
-        return StreamingParaformer(sessions, traits, device)
+    family = "streaming-paraformer"
 
     def __init__(self, folder: ModelFolder) -> None:
-        self._paths = folder.graphs
         self._encoder, self._decoder = map(Export, folder.graphs)
         if len(self._encoder.output_names) != 3 or len(self._decoder.input_names) < 5:
             raise SetupError(f"The encoder and decoder in {folder.path} are not a Paraformer's.")
@@ -112,8 +106,7 @@ class StreamingSource:
 
     def original(self, *, dequantised: bool) -> OriginalStreaming:
         encoder, decoder = (
-            export.serialise() if dequantised and export.quantised else path
-            for export, path in zip((self._encoder, self._decoder), self._paths, strict=True)
+            each.runnable(dequantised=dequantised) for each in (self._encoder, self._decoder)
         )
         return OriginalStreaming(encoder, decoder, self._front_end, self._tail)
 

@@ -1,0 +1,24 @@
+"""The few likeliest tokens at each position, which is all that leaves a graph."""
+
+import numpy as np
+
+from paraserve.arrays import Floats, Ints
+from paraserve.jobs import CANDIDATES
+from paraserve.runtime.graph import Value
+from paraserve.runtime.layers import Network
+
+
+def add_candidates(net: Network, logits: Value) -> None:
+    """Adds the outputs `ids` and `scores`."""
+    log_probabilities = net.op("LogSoftmax", net.widen(logits))
+    scores, ids = net.ops("TopK", [log_probabilities, [CANDIDATES]], [np.float32, np.int64])
+    net.output("ids", ids)
+    net.output("scores", scores)
+
+
+def candidates_of(logits: Floats) -> tuple[Ints, Floats]:
+    """The same on the host, for graphs that run as published."""
+    ids = np.argpartition(-logits, range(CANDIDATES), axis=1)[:, :CANDIDATES]
+    best = np.take_along_axis(logits, ids, axis=1)
+    normaliser = np.log(np.exp(logits - best[:, :1]).sum(axis=1, keepdims=True)) + best[:, :1]
+    return ids, best - normaliser

@@ -1,0 +1,95 @@
+"""The models that can be had by name."""
+
+from dataclasses import dataclass
+
+_SHERPA = "csukuangfj/sherpa-onnx-"
+_LARGE = "iic/speech_paraformer-large"
+_TOY = "a toy that knows about 130 words of synthetic speech"
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    languages: tuple[str, ...]
+    """The main one first."""
+    megabytes: int
+    licence: str
+    about: str
+    huggingface: str = ""
+    """Empty for a bundled model."""
+    modelscope: str = ""
+    """Empty if the publisher has no ONNX export of these weights there."""
+
+
+CATALOGUE = {
+    entry.name: entry
+    for entry in (
+        Entry(
+            "paraformer-zh",
+            ("zh", "en"),
+            823,
+            "Apache-2.0",
+            "the default",
+            f"{_SHERPA}paraformer-zh-2024-03-09",
+        ),
+        Entry(
+            "paraformer-zh-8404",
+            ("zh", "en"),
+            864,
+            "Apache-2.0",
+            "Paraformer-large",
+            f"{_SHERPA}paraformer-zh-2023-03-28",
+            f"{_LARGE}_asr_nat-zh-cn-16k-common-vocab8404-onnx",
+        ),
+        Entry(
+            "paraformer-zh-timestamps",
+            ("zh", "en"),
+            243,
+            "Apache-2.0",
+            "has a timing head",
+            f"{_SHERPA}paraformer-zh-2023-09-14",
+            f"{_LARGE}-vad-punc_asr_nat-zh-cn-16k-common-vocab8404-onnx",
+        ),
+        Entry(
+            "paraformer-zh-small",
+            ("zh", "en"),
+            83,
+            "Apache-2.0",
+            "a third of the size",
+            f"{_SHERPA}paraformer-zh-small-2024-03-09",
+            "crazyant/speech_paraformer_asr_nat-zh-cn-16k-common-vocab8358-onnx",
+        ),
+        Entry(
+            "paraformer-zh-streaming",
+            ("zh", "en"),
+            865,
+            "Apache-2.0",
+            "for live streams",
+            f"{_SHERPA}streaming-paraformer-bilingual-zh-en",
+            f"{_LARGE}_asr_nat-zh-cn-16k-common-vocab8404-online-onnx",
+        ),
+        Entry(
+            "paraformer-en",
+            ("en",),
+            857,
+            "see its model card",
+            "English",
+            f"{_SHERPA}paraformer-en-2024-03-09",
+        ),
+        Entry(
+            "sense-voice",
+            ("zh", "en", "yue", "ja", "ko"),
+            938,
+            "FunASR model licence",
+            "adds emotion and event",
+            f"{_SHERPA}sense-voice-zh-en-ja-ko-yue-2024-07-17",
+            "iic/SenseVoiceSmall-onnx",
+        ),
+        Entry(
+            "wav2vec2-en", ("en",), 378, "Apache-2.0", "read English", "facebook/wav2vec2-base-960h"
+        ),
+        Entry("demo", ("zh", "en"), 3, "as Paraserve", _TOY),
+        Entry("demo-streaming", ("zh", "en"), 3, "as Paraserve", _TOY),
+    )
+}
+DEFAULT_MODEL, DEFAULT_STREAMING_MODEL = "paraformer-zh", "paraformer-zh-streaming"

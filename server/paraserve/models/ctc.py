@@ -1,0 +1,31 @@
+"""CTC decoding: the best token of each row, less repeats and blanks."""
+
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from paraserve.errors import InferenceError
+from paraserve.jobs import Tokens, Utterance
+
+BLANK = 0
+
+
+@runtime_checkable
+class CtcModel(Protocol):
+    def rows(self, batch: Sequence[Utterance]) -> list[Tokens]:
+        """The candidates of every row, blanks included, with no marks."""
+
+
+def collapse(rows: Tokens, row_seconds: float) -> Tokens:
+    if not np.isfinite(rows.scores[:, 0]).all():
+        raise InferenceError("the model's output is not finite; try --precision fp32")
+    best = rows.ids[:, 0]
+    edges = np.flatnonzero(np.diff(best, prepend=-1, append=-1))
+    spoken = best[edges[:-1]] != BLANK
+    starts, ends = edges[:-1][spoken], edges[1:][spoken]
+    marks = np.stack([starts, (starts + ends) / 2, ends], axis=1).ravel() * row_seconds
+    # A token is as sure as the best of its rows; the others straddle its edges.
+    spans = zip(starts, ends, strict=True)
+    peaks = [start + rows.scores[start:end, 0].argmax() for start, end in spans]
+    return Tokens(rows.ids[peaks], rows.scores[peaks], marks, labels=rows.labels)

@@ -1,0 +1,188 @@
+"""SenseVoice-Small: a SAN-M encoder with CTC, prompted with a language and a number style."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from paraserve.arrays import Floats, Ints
+from paraserve.features import FrontEnd, add_features, add_positions, feature_session
+from paraserve.jobs import Labels, Tokens, Utterance
+from paraserve.models import ctc
+from paraserve.models.candidates import add_candidates, candidates_of
+from paraserve.models.export import Export, MismatchError
+from paraserve.models.family import Rebuilt, Traits
+from paraserve.models.folder import ModelFolder
+from paraserve.models.sanm import Encoder
+from paraserve.models.side_files import read_front_end
+from paraserve.runtime import padding
+from paraserve.runtime.device import cpu
+from paraserve.runtime.layers import Linear, Network
+from paraserve.runtime.session import Session
+
+# Rows of the prompt's embedding table.
+_LANGUAGES = {"zh": 3, "en": 4, "yue": 7, "ja": 11, "ko": 12}
+_ANY_LANGUAGE, _EMOTION, _EVENT, _WRITTEN, _SPOKEN = 0, 1, 2, 14, 15
+_PROMPT_ROWS = 4
+_SCRIPTS = {"ja": re.compile("[\u3040-\u30ff]"), "ko": re.compile("[\u1100-\u11ff\uac00-\ud7af]")}
+_UNKNOWN_LABELS = {"emo_unknown", "event_unk", "nospeech"}
+
+Scorer = Callable[[Sequence[Floats], Ints], list[tuple[Ints, Floats]]]
+"""Takes clips and their prompts; gives each one's candidates, the prompt's rows first."""
+
+
+class SenseVoice:
+    def __init__(self, score: Scorer, traits: Traits, vocabulary: Sequence[str]) -> None:
+        self.traits = traits
+        self._score = score
+        self._vocabulary = vocabulary
+        self._in_script = {
+            language: np.array([bool(script.search(token)) for token in vocabulary])
+            for language, script in _SCRIPTS.items()
+        }
+
+    @classmethod
+    def rebuilt(cls, parts: Rebuilt) -> Self:
+        stacking = parts.traits.stacking
+
+        def score(clips: Sequence[Floats], prompts: Ints) -> list[tuple[Ints, Floats]]:
+            rows = padding.bucket(stacking.count_rows(max(map(len, clips))), parts.device)
+            feeds, lengths = stacking.batch(clips, [0] * len(clips), rows)
+            rows, lengths = rows + _PROMPT_ROWS, lengths + _PROMPT_ROWS
+            feeds |= padding.describe_rows("rows", lengths, rows)
+            positions = feeds["rows_mask"] * np.arange(1, rows + 1, dtype=np.float32)[:, None]
+            outputs, _ = parts.sessions["encoder"].run(
+                feeds | {"positions": positions, "prompts": prompts}
+            )
+            items = zip(outputs["ids"], outputs["scores"], lengths, strict=True)
+            return [(ids[:length], scores[:length]) for ids, scores, length in items]
+
+        return cls(score, parts.traits, parts.vocabulary)
+
+    def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
+        return [ctc.collapse(rows, self.traits.stacking.row_seconds) for rows in self.rows(batch)]
+
+    def rows(self, batch: Sequence[Utterance]) -> list[Tokens]:
+        told = [each.languages[0] if len(each.languages) == 1 else "" for each in batch]
+        heard = self._hear(batch, told)
+        corrected = [
+            language or self._correction(each, ids[0])
+            for each, language, (ids, _) in zip(batch, told, heard, strict=True)
+        ]
+        if corrected != told:
+            # The whole batch runs again, so that no item's shapes depend on its neighbours' speech.
+            heard = self._hear(batch, corrected)
+        return [
+            self._tokens(each, language, *candidates)
+            for each, language, candidates in zip(batch, corrected, heard, strict=True)
+        ]
+
+    def _hear(self, batch: Sequence[Utterance], languages: list[str]) -> list[tuple[Ints, Floats]]:
+        prompts = [
+            (
+                _LANGUAGES.get(language, _ANY_LANGUAGE),
+                _EMOTION,
+                _EVENT,
+                _WRITTEN if each.written_numbers else _SPOKEN,
+            )
+            for each, language in zip(batch, languages, strict=True)
+        ]
+        return self._score([each.samples for each in batch], np.array(prompts))
+
+    def _correction(self, utterance: Utterance, language_ids: Ints) -> str:
+        """The likeliest allowed language, if the model chose one that is not allowed."""
+        guesses, allowed = [self._label(index) for index in language_ids], utterance.languages
+        if not allowed or guesses[0] in allowed:
+            return ""
+        return next((guess for guess in guesses if guess in allowed), allowed[0])
+
+    def _tokens(self, utterance: Utterance, language: str, ids: Ints, scores: Floats) -> Tokens:
+        labels = Labels(*(self._label(index) for index in ids[:3, 0]))
+        ids, scores = ids[_PROMPT_ROWS:], scores[_PROMPT_ROWS:]
+        # A prompt only leans towards a language, so scripts that are not allowed are struck out.
+        struck = np.zeros(ids.shape, np.bool_)
+        for name, in_script in self._in_script.items():
+            if utterance.languages and name not in utterance.languages:
+                struck |= in_script[ids]
+        order = struck.argsort(axis=1, kind="stable")
+        ids = np.take_along_axis(np.where(struck, ctc.BLANK, ids), order, axis=1)
+        scores = np.take_along_axis(scores, order, axis=1)
+        return Tokens(
+            ids, scores, np.empty(0), labels=replace(labels, language=language or labels.language)
+        )
+
+    def _label(self, token_id: int) -> str:
+        tag = re.fullmatch(r"<\|(.+)\|>", self._vocabulary[token_id])
+        return tag[1].lower() if tag and tag[1].lower() not in _UNKNOWN_LABELS else ""
+
+
+@dataclass(frozen=True)
+class _Weights:
+    prompts: Floats
+    encoders: tuple[Encoder, Encoder]
+    output: Linear
+
+
+class SenseVoiceSource:
+    family = "sense-voice"
+
+    def __init__(self, folder: ModelFolder, export: Export, vocabulary: Sequence[str]) -> None:
+        self._export = export
+        self._vocabulary = vocabulary
+        self._front_end = read_front_end(folder.path, export.metadata)
+
+    def original(self, *, dequantised: bool) -> SenseVoice:
+        score = _original_scorer(self._export.runnable(dequantised=dequantised), self._front_end)
+        return SenseVoice(score, self.traits(), self._vocabulary)
+
+    def traits(self) -> Traits:
+        return Traits(self._front_end.stacking, languages=list(_LANGUAGES), written_numbers=True)
+
+    def vocabulary_size(self) -> int:
+        return int(self._weights.output.weight.shape[1])
+
+    def graphs(self, new_network: Callable[[], Network]) -> Iterator[tuple[str, Network]]:
+        net, weights = new_network(), self._weights
+        first, second = weights.encoders
+        prompts = net.input("prompts", np.int64, "batch", _PROMPT_ROWS)
+        (prompt_rows,) = net.ops("Gather", [weights.prompts, prompts], [np.float32])
+        x = net.op("Concat", prompt_rows, add_features(net, self._front_end), axis=1)
+        x = add_positions(net, x, self._front_end.stacking.width, first.width)
+        rows = net.rows_input("rows")
+        add_candidates(
+            net, net.linear(second.add(net, first.add(net, x, rows), rows), weights.output)
+        )
+        yield "encoder", net
+
+    @cached_property
+    def _weights(self) -> _Weights:
+        export = self._export
+        tables = [
+            table for node in export.nodes("embed", "Gather") for table in export.constants(node)
+        ]
+        if not tables:
+            raise MismatchError("no Gather node at /embed")
+        encoders = Encoder.read(export), Encoder.read(export, ("tp_encoders",), "tp_norm")
+        return _Weights(
+            tables[0], encoders, export.linear("ctc_lo" if export.has("ctc_lo") else "ctc/ctc_lo")
+        )
+
+
+def _original_scorer(graph: Path | bytes, front_end: FrontEnd) -> Scorer:
+    session, features, stacking = (
+        Session(graph, cpu()),
+        feature_session(front_end),
+        front_end.stacking,
+    )
+
+    def score_one(clip: Floats, prompt: Ints) -> tuple[Ints, Floats]:
+        feeds, lengths = stacking.batch([clip], [0], stacking.count_rows(len(clip)))
+        numbers = (each.astype(np.int32) for each in (lengths, prompt[:1], prompt[3:]))
+        logits, *_ = session.run_in_order(features.run(feeds)[0]["features"], *numbers)
+        return candidates_of(logits[0])
+
+    return lambda clips, prompts: list(map(score_one, clips, prompts))

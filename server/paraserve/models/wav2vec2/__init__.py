@@ -1,0 +1,1 @@
+"""wav2vec2 with a CTC head, straight from safetensors."""

@@ -1,0 +1,78 @@
+"""Runs wav2vec2."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from paraserve.arrays import Floats
+from paraserve.features import Stacking
+from paraserve.jobs import Tokens, Utterance
+from paraserve.models import ctc
+from paraserve.models.family import Rebuilt, Traits
+from paraserve.models.folder import ModelFolder
+from paraserve.models.wav2vec2.checkpoint import Checkpoint
+from paraserve.models.wav2vec2.convolutions import TILE_ROWS, build_convolutions, tiles
+from paraserve.models.wav2vec2.transformer import build_transformer
+from paraserve.runtime import padding
+from paraserve.runtime.layers import Network
+
+# Its rows, 25 ms long and 20 ms apart, fall where every second filter-bank frame does.
+_ROWS = Stacking(window=1, shift=2)
+
+
+class Wav2Vec2:
+    def __init__(self, parts: Rebuilt) -> None:
+        self.traits = parts.traits
+        self._sessions = parts.sessions
+        self._device = parts.device
+
+    def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
+        return [ctc.collapse(rows, _ROWS.row_seconds) for rows in self.rows(batch)]
+
+    def rows(self, batch: Sequence[Utterance]) -> list[Tokens]:
+        lengths = np.array([_ROWS.count_rows(len(each.samples)) for each in batch])
+        rows = padding.bucket(int(lengths.max()), self._device)
+        items = [
+            self._convolve(each.samples, length)
+            for each, length in zip(batch, lengths, strict=True)
+        ]
+        feeds = {
+            "features": padding.pad(items, rows),
+            **padding.describe_rows("rows", lengths, rows),
+        }
+        outputs, _ = self._sessions["transformer"].run(feeds)
+        return [
+            Tokens(ids[:length], scores[:length], np.empty(0))
+            for ids, scores, length in zip(outputs["ids"], outputs["scores"], lengths, strict=True)
+        ]
+
+    def _convolve(self, samples: Floats, rows: int) -> Floats:
+        count = -(-padding.bucket(rows, self._device) // TILE_ROWS)
+        feeds, at_once = tiles(samples, count), count if self._device.bucketed else 1
+        parts = [
+            self._sessions["convolutions"].run(
+                {name: feed[start : start + at_once] for name, feed in feeds.items()}
+            )
+            for start in range(0, count, at_once)
+        ]
+        return np.concatenate([tile for outputs, _ in parts for tile in outputs["rows"]])[:rows]
+
+
+class Wav2Vec2Source:
+    family = "wav2vec2"
+
+    def __init__(self, folder: ModelFolder) -> None:
+        self._checkpoint = Checkpoint(folder)
+
+    def original(self, *, dequantised: bool) -> None:
+        return None
+
+    def traits(self) -> Traits:
+        return Traits(_ROWS, exact_times=True)
+
+    def vocabulary_size(self) -> int:
+        return int(self._checkpoint.config["vocab_size"])
+
+    def graphs(self, new_network: Callable[[], Network]) -> Iterator[tuple[str, Network]]:
+        yield "convolutions", build_convolutions(new_network(), self._checkpoint)
+        yield "transformer", build_transformer(new_network(), self._checkpoint)
