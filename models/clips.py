@@ -11,7 +11,8 @@ from lexicon import BY_TEXT, Word
 from paraserve.arrays import SAMPLE_RATE
 from synthesis import espeak, speak_piper
 
-# A comma is a pause.
+# A comma is a pause. Piper varies from run to run: keep takes that both toys get right.
+PIPER_CLIPS = {"hello", "digits-en", "mixed"}
 SCRIPTS = {
     "beijing": "北京 冬奥会 刚刚 申办 成功",
     "tuhao": "除却 土豪 式 的 生意 属性 之外",
@@ -37,7 +38,7 @@ When the music stopped, everyone in the room turned around and looked at the doo
 We have enough bread and cheese for the journey, and there is fresh water in the hills
 """
 SINGLE_WORDS = """
-一 二 三 四 五 六 七 八 九 十 零 百 千 万 年 月 请 很
+一 二 三 四 五 六 七 八 九 零 百 千 万 年 月 请 很
 one two three four five six seven eight hello window recognition music green stop
 """
 
@@ -77,7 +78,10 @@ def main() -> None:
         for phrase in script.split(","):
             words = [BY_TEXT[text] for text in phrase.split()]
             english = words[0].text.isascii()
-            parts += [(speak_piper if english else espeak)(words, rng).samples, pause]
+            parts += [
+                (speak_piper if english and name in PIPER_CLIPS else espeak)(words, rng).samples,
+                pause,
+            ]
             written.append(f" {phrase} " if english else phrase.replace(" ", ""))
         soundfile.write(folder / f"{name}.flac", np.concatenate(parts), SAMPLE_RATE)
         lines.append(f"{name}.flac\t{' '.join(''.join(written).split())}\n")

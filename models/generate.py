@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import sense_voice
 import soundfile
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
 import network
+import sense_voice
 from network import Shape
 from paraserve.fbank import log_mel
 
@@ -43,7 +43,10 @@ RECIPES = {
     "large-sense-voice": Recipe(Shape(kind="sense-voice"), 25055, int8=True),
     "sense-voice": Recipe(_tiny(kind="sense-voice", width=48, second_encoder_layers=2)),
     "sense-voice-funasr": Recipe(
-        _tiny(kind="sense-voice", width=48, heads=4, second_encoder_layers=1), sherpa_layout=False, fp32=False, int8=True
+        _tiny(kind="sense-voice", width=48, heads=4, second_encoder_layers=1),
+        sherpa_layout=False,
+        fp32=False,
+        int8=True,
     ),
     "funasr-layout": Recipe(
         _tiny(width=48, heads=3, kernel=7, encoder_shift=2, decoder_layers=3, tail=0.4),

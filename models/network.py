@@ -204,7 +204,12 @@ def convert_to_sherpa_layout(shape: Shape, tokens: list[str], cmvn: Cmvn, folder
     if shape.kind == "sense-voice":
         languages = {"auto": 0, "zh": 3, "en": 4, "yue": 7, "ja": 11, "ko": 12, "nospeech": 13}
         metadata |= {f"lang_{name}": row for name, row in languages.items()}
-        metadata |= {"model_type": "sense_voice_ctc", "normalize_samples": 0, "with_itn": 14, "without_itn": 15}
+        metadata |= {
+            "model_type": "sense_voice_ctc",
+            "normalize_samples": 0,
+            "with_itn": 14,
+            "without_itn": 15,
+        }
     for path in list(folder.glob("*.onnx")):
         graph = onnx.load(path)
         name = path.name.replace("_quant", ".int8")

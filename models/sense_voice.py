@@ -20,8 +20,12 @@ def calibrate(model: torch.nn.Module, clips: list[np.ndarray]) -> None:
     """Fits the tags' outputs to the prompt's rows. Left to itself, it detects Japanese."""
     model.embed.weight.normal_(0, 2)
     prompts, speech, wanted = [], [], []
-    settings = itertools.product([("ja", 0), *LANGUAGE_ROWS.items()], [("withitn", 14), ("woitn", 15)])
-    for rows, ((language, language_row), (style, style_row)) in zip(itertools.cycle(clips), settings):
+    settings = itertools.product(
+        [("ja", 0), *LANGUAGE_ROWS.items()], [("withitn", 14), ("woitn", 15)]
+    )
+    for rows, ((language, language_row), (style, style_row)) in zip(
+        itertools.cycle(clips), settings
+    ):
         prompt = model.embed(torch.tensor([language_row, 1, 2, style_row]))
         x = torch.cat([prompt, torch.from_numpy(rows)])[None]
         hidden = model.encoder(x, torch.tensor([x.shape[1]]))[0][0]
@@ -49,6 +53,8 @@ def calibrate(model: torch.nn.Module, clips: list[np.ndarray]) -> None:
             optimiser.zero_grad()
             # A tag must beat any text on its own row, and lose to it on every other.
             scores = head(states)
-            torch.where(targets > 0, 20 * (25 - scores).relu(), (scores + 15).relu()).mean().backward()
+            torch.where(
+                targets > 0, 20 * (25 - scores).relu(), (scores + 15).relu()
+            ).mean().backward()
             optimiser.step()
     output.weight[-len(TAGS) :], output.bias[-len(TAGS) :] = head.weight[:, :-1], head.weight[:, -1]

@@ -27,7 +27,9 @@ def main() -> None:
     )
     model = transformers.Wav2Vec2ForCTC(config).eval()
     extractor = transformers.Wav2Vec2FeatureExtractor()
-    samples, rate = soundfile.read(ROOT / "server/paraserve/bundled/clips/hello.flac", dtype="float32")
+    samples, rate = soundfile.read(
+        ROOT / "server/paraserve/bundled/clips/hello.flac", dtype="float32"
+    )
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += torch.randn_like(parameter) * 0.1

@@ -96,7 +96,9 @@ def add_features(graph: Graph, front_end: FrontEnd) -> Value:
     spectrum = graph.math("MatMul", frames, fbank.spectrum_basis())
     power = graph.op("Add", *graph.split(graph.op("Mul", spectrum, spectrum), 2))
     energies = graph.math("MatMul", power, fbank.mel_filters())
-    log_mel = graph.op("Log", graph.math("Max", energies, fbank.ENERGY_FLOOR))
+    # In fp32, the last bit of a logarithm depends on where threads divide the tensor.
+    energies = graph.cast(graph.math("Max", energies, fbank.ENERGY_FLOOR), np.float64)
+    log_mel = graph.cast(graph.op("Log", energies), np.float32)
     rows = graph.op("Reshape", graph.op("Gather", log_mel, frame_index), [0, 0, stacking.width])
     return graph.math("Mul", graph.math("Add", rows, front_end.neg_mean), front_end.inv_stddev)
 

@@ -7,21 +7,22 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from paraserve.arrays import Doubles, Floats, Ints
+from paraserve.arrays import SAMPLE_RATE, Doubles, Floats, Ints
 from paraserve.errors import ParaserveError
 from paraserve.features import Stacking
 from paraserve.results import ModelInfo
 
 CANDIDATES = 4
 MARKS_A_TOKEN = 3
+LONGEST_SAMPLES = 30 * SAMPLE_RATE
+"""The longest utterance. A recording up to this long reaches the model uncut."""
 
 
 class Priority(IntEnum):
-    FINAL = 0
-    """Work that a live stream's final depends on."""
-    INTERIM = 1
-    FILE = 2
-    SPARE = 3
+    LIVE = 0
+    """Work that a live stream's finals depend on."""
+    FILE = 1
+    SPARE = 2
     """Work that is refused whenever other work is waiting."""
 
 

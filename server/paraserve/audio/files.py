@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 import av
@@ -37,27 +38,21 @@ def decode_file(file: IO[bytes], raw: RawFormat | None = None) -> Iterator[Float
             opening = b"" if decoder.started else opening + block
             yield decoder.decode(block)
     except NotPcmError:
+        # FFmpeg gets bare methods: given a name, it would trust the suffix over the bytes.
         if file.seekable():
             file.seek(0)
-            yield from _decode_container(file, _BLOCK_FRAMES)
+            nameless = SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
+            yield from _decode_container(nameless, _BLOCK_FRAMES)
         else:
-            yield from _decode_container(_Rewound(opening, file), _PIPE_BLOCK_FRAMES)
+            rewound = io.BytesIO(opening)
+            pipe = SimpleNamespace(read=lambda size: rewound.read(size) or file.read(size))
+            yield from _decode_container(pipe, _PIPE_BLOCK_FRAMES)
+        yield np.empty(0, np.float32)  # Even a file with no samples gives a block.
     else:
         yield decoder.finish()
 
 
-class _Rewound:
-    """A pipe with what was already read put back in front."""
-
-    def __init__(self, opening: bytes, pipe: IO[bytes]) -> None:
-        self._opening = io.BytesIO(opening)
-        self._pipe = pipe
-
-    def read(self, size: int) -> bytes:
-        return self._opening.read(size) or self._pipe.read(size)
-
-
-def _decode_container(file: IO[bytes] | _Rewound, block_frames: int) -> Iterator[Floats]:
+def _decode_container(file: Any, block_frames: int) -> Iterator[Floats]:
     try:
         with av.open(file, "r", options=dict(_FFMPEG_OPTIONS), **_LENIENT_TAGS) as source:
             if not source.streams.audio:

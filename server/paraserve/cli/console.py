@@ -1,17 +1,11 @@
-"""The log, error reports and tables."""
+"""Error reports and tables."""
 
-import logging
 import sys
 
 from rich.console import Console
 from rich.table import Table
 
 _UNWRAPPED = 500
-
-
-def start_log(layout: str = "paraserve: %(message)s") -> None:
-    logging.basicConfig(format=layout, level=logging.WARNING)
-    logging.getLogger("paraserve").setLevel(logging.INFO)
 
 
 def printable(text: str) -> str:

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
-from paraserve import loops
+from paraserve import logs, loops
 from paraserve.cli import batch, console
 from paraserve.cli import shared_options as shared
 from paraserve.cli.backend import open_backend
 from paraserve.cli.printing import Format, Printer, print_line
 from paraserve.config import Config, LiveOptions
 from paraserve.evaluation.corpus import Example, read_test_set
-from paraserve.options import EngineOptions
+from paraserve.options import DeviceChoice, EngineOptions
 
 
 def evaluate(
@@ -34,17 +34,21 @@ def evaluate(
     ] = 5,
     output_format: Annotated[Format, typer.Option("--format")] = Format.TEXT,
     jobs: shared.Jobs = shared.JOBS,
-    device: shared.Device = shared.ENGINE.device,
+    device: shared.Device = "auto",
     precision: shared.PrecisionChoice = shared.ENGINE.precision,
     threads: shared.Threads = None,
     hub: shared.HubChoice = shared.ENGINE.hub,
     cache_dir: shared.CacheDir = shared.ENGINE.cache_dir,
 ) -> None:
     """Measure error rates and speed on a test set. A file that fails counts as unheard."""
-    console.start_log()
+    logs.start()
     examples = read_test_set(path, transcripts)
     engine = EngineOptions(
-        device=device, precision=precision, threads=threads, hub=hub, cache_dir=cache_dir
+        device=DeviceChoice.parse(device),
+        precision=precision,
+        threads=threads,
+        hub=hub,
+        cache_dir=cache_dir,
     )
 
     async def hear() -> tuple[list[batch.Outcome], float]:

@@ -6,10 +6,11 @@ import typer
 from rich import box
 from rich.table import Table
 
+from paraserve import logs
 from paraserve.cli import console
 from paraserve.cli import shared_options as shared
 from paraserve.models.catalogue import CATALOGUE
-from paraserve.options import EngineOptions
+from paraserve.options import DeviceChoice, EngineOptions
 
 
 def models(hub: shared.HubChoice = shared.ENGINE.hub) -> None:
@@ -37,7 +38,7 @@ def pull(
     names: Annotated[
         list[str], typer.Argument(metavar="NAME...", help="Names, hub ids or folders.")
     ],
-    device: shared.Device = shared.ENGINE.device,
+    device: shared.Device = "auto",
     precision: shared.PrecisionChoice = shared.ENGINE.precision,
     hub: shared.HubChoice = shared.ENGINE.hub,
     cache_dir: shared.CacheDir = shared.ENGINE.cache_dir,
@@ -47,11 +48,11 @@ def pull(
     from paraserve.models.loading import load_model
     from paraserve.runtime.device import choose_device
 
-    console.start_log()
-    options, chosen = (
-        EngineOptions(device=device, precision=precision, cache_dir=cache_dir),
-        choose_device(device, precision),
+    logs.start()
+    options = EngineOptions(
+        device=DeviceChoice.parse(device), precision=precision, cache_dir=cache_dir
     )
+    chosen = choose_device(options.device, precision)
     for name in names:
         folder = find_model(name, hub)
         load_model(folder, chosen, options)

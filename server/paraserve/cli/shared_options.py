@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from paraserve.options import DeviceChoice, EngineOptions, Hub, Precision
+from paraserve.options import EngineOptions, Hub, Precision
 
 ENGINE = EngineOptions()
 JOBS = 32
@@ -36,7 +36,7 @@ Languages = Annotated[
 Stream = Annotated[bool, typer.Option("--stream", help="Send each file as a live stream.")]
 Jobs = Annotated[int, typer.Option(help="Files in progress at once.", min=1, max=512)]
 HubChoice = Annotated[Hub, option("hub", "Where models are downloaded from.")]
-Device = Annotated[DeviceChoice, option("device", "cuda fails rather than fall back to the CPU.")]
+Device = Annotated[str, option("device", "auto, cpu, cuda or cuda:N. cuda never falls back.")]
 PrecisionChoice = Annotated[Precision, option("precision", "auto is int8 on a CPU, fp16 on CUDA.")]
 Threads = Annotated[
     int | None, option("threads", "Batches run side by side.", min=1, show_default="one a core")

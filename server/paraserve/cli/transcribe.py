@@ -7,15 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from paraserve import loops
-from paraserve.cli import batch, console, inputs
+from paraserve import logs, loops
+from paraserve.cli import batch, inputs
 from paraserve.cli import shared_options as shared
 from paraserve.cli.backend import Backend, open_backend
 from paraserve.cli.interrupt import Interrupt
 from paraserve.cli.printing import Format, Printer
 from paraserve.config import Config, Encoding, LiveOptions, RawFormat
 from paraserve.errors import SetupError
-from paraserve.options import EngineOptions
+from paraserve.options import DeviceChoice, EngineOptions
 from paraserve.sources import paced
 
 
@@ -50,21 +50,25 @@ def transcribe(
     sample_rate: Annotated[int | None, _number("Of raw audio.", RawFormat.sample_rate)] = None,
     channels: Annotated[int | None, _number("Of raw audio.", RawFormat.channels)] = None,
     jobs: shared.Jobs = shared.JOBS,
-    device: shared.Device = shared.ENGINE.device,
+    device: shared.Device = "auto",
     precision: shared.PrecisionChoice = shared.ENGINE.precision,
     threads: shared.Threads = None,
     hub: shared.HubChoice = shared.ENGINE.hub,
     cache_dir: shared.CacheDir = shared.ENGINE.cache_dir,
 ) -> None:
     """Transcribe audio files, here or on a server."""
-    console.start_log()
+    logs.start()
     raw_fields = _given(encoding=encoding, sample_rate=sample_rate, channels=channels)
     endpoints = _given(end_silence_ms=end_silence_ms, max_sentence_ms=max_sentence_ms)
     live = stream or realtime
     if endpoints and not live:
         raise SetupError("--end-silence-ms and --max-sentence-ms need --stream.")
     engine = EngineOptions(
-        device=device, precision=precision, threads=threads, hub=hub, cache_dir=cache_dir
+        device=DeviceChoice.parse(device),
+        precision=precision,
+        threads=threads,
+        hub=hub,
+        cache_dir=cache_dir,
     )
 
     async def main() -> int:

@@ -1,7 +1,6 @@
 """Reads a test set: recordings and what was said in them."""
 
 import csv
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path

@@ -4,23 +4,25 @@ import ctypes
 import gc
 import logging
 import platform
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.audio.files import read_samples
 from paraserve.errors import InvalidRequestError, SetupError
-from paraserve.jobs import ModelCard
+from paraserve.jobs import LONGEST_SAMPLES, ModelCard
 from paraserve.models import cache, rebuild
 from paraserve.models.export import MismatchError
 from paraserve.models.families import MODELS, read_source
 from paraserve.models.family import Model, Rebuilt
 from paraserve.models.folder import BUNDLED, ModelFolder
 from paraserve.models.side_files import languages_of, read_vocabulary
-from paraserve.options import DeviceChoice, EngineOptions
+from paraserve.options import EngineOptions
 from paraserve.results import ModelInfo
+from paraserve.runtime import padding
 from paraserve.runtime.device import RUNTIME_VERSION, Device, cpu
-from paraserve.runtime.session import Session
+from paraserve.runtime.session import Runner, Session
 
 log = logging.getLogger(__name__)
 
@@ -33,15 +35,28 @@ class LoadedModel:
     card: ModelCard
     model: Model
     device: Device
+    family: str
+    sessions: dict[Path, Session]
+
+    @property
+    def longest_rows(self) -> int:
+        return padding.bucket(self.card.stacking.count_rows(LONGEST_SAMPLES), self.device)
+
+    def reopen(self, runner: Callable[[Path, Session], Runner]) -> Model:
+        """The same model, with each graph run another way."""
+        runners = {path.stem: runner(path, session) for path, session in self.sessions.items()}
+        parts = Rebuilt(runners, self.model.traits, self.device, self.card.vocabulary)
+        return MODELS[self.family](parts)
 
 
 def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> LoadedModel:
     vocabulary = read_vocabulary(folder.path)
     entry, verdict = _prepare(folder, vocabulary, device, options)
     notes, precision = [folder.note] if folder.note else [], str(verdict.precision)
+    sessions = {path: Session(path, device) for path in entry.glob("*.onnx")}
     if verdict.traits:
-        sessions = {path.stem: Session(path, device) for path in entry.glob("*.onnx")}
-        model = MODELS[verdict.family](Rebuilt(sessions, verdict.traits, device, vocabulary))
+        runners = {path.stem: session for path, session in sessions.items()}
+        model = MODELS[verdict.family](Rebuilt(runners, verdict.traits, device, vocabulary))
         stepped_up = verdict.precision is not device.fastest(options.precision)
         level = logging.WARNING if stepped_up else logging.INFO
         log.log(level, "%s: %s on %s; %s.", folder.name, precision, device.kind, verdict.report)
@@ -66,7 +81,11 @@ def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> L
         note="; ".join(notes),
     )
     return LoadedModel(
-        ModelCard(info, vocabulary, traits.stacking, traits.exact_times), model, device
+        ModelCard(info, vocabulary, traits.stacking, traits.exact_times),
+        model,
+        device,
+        verdict.family,
+        sessions,
     )
 
 
@@ -102,7 +121,7 @@ def _prepare(
 def _unmodified(
     folder: ModelFolder, vocabulary: list[str], why: str, options: EngineOptions
 ) -> Model:
-    if options.device is DeviceChoice.CUDA:
+    if options.device.kind == "cuda":
         raise SetupError(
             f"{folder.name} cannot be rebuilt ({why}), and unmodified exports are not safe on CUDA."
             " Use --device cpu."

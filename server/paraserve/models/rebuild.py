@@ -16,7 +16,7 @@ from paraserve.models.family import Rebuilt, Source
 from paraserve.options import Precision
 from paraserve.runtime.device import Device
 from paraserve.runtime.layers import Network
-from paraserve.runtime.session import Session
+from paraserve.runtime.session import Session, prepack
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,10 @@ class Rebuild:
 
     def _build(self, precision: Precision) -> None:
         clear(self.entry)
-        for name, net in self.source.graphs(lambda: Network(precision, self.device.convolution)):
-            net.save(self.entry / f"{name}.onnx")
+        for name, net in self.source.graphs(lambda: Network(precision, self.device)):
+            net.save(path := self.entry / f"{name}.onnx")
+            if precision is Precision.INT8:
+                prepack(path)
 
     def _build_and_probe(self, precision: Precision) -> tuple[list[Tokens], bool]:
         self._build(precision)

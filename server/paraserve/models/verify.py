@@ -67,7 +67,9 @@ def structure_error(original: Model, clips: Sequence[Floats], rebuilt: Sequence[
     return max(errors)
 
 
-def disagreement(exact: Sequence[Tokens], rounded: Sequence[Tokens], *, by_row: bool) -> Disagreement:
+def disagreement(
+    exact: Sequence[Tokens], rounded: Sequence[Tokens], *, by_row: bool
+) -> Disagreement:
     """`by_row` says that the results are a CTC model's rows."""
     count = _count_ctc_changes if by_row else _count_changes
     changed = sum(

@@ -1,4 +1,7 @@
-"""Ways to follow a sentence while it is spoken."""
+"""Ways to follow a sentence while it is spoken: for interims, and to learn where its words stop.
+
+Music and chatter never pause, so only the model can tell that the speaker has.
+"""
 
 import asyncio
 import contextlib
@@ -10,30 +13,31 @@ import numpy as np
 
 from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.config import Config
-from paraserve.errors import OverloadedError, ParaserveError
+from paraserve.errors import ParaserveError
 from paraserve.jobs import MARKS_A_TOKEN, Priority, Tokens
+from paraserve.recognition.islands import find_islands
 from paraserve.recognition.link import ModelLink
 from paraserve.recognition.segmenter import Piece
+from paraserve.windows import RIGHT_ROWS
 
 Show = Callable[[ModelLink, Tokens, int], None]
 """Takes the open sentence's tokens so far, and the position that they cover."""
 
-# An offline model starts again from the top each time, so it waits until the sentence has grown by
-# a third. Its interims then cost at most four times its final.
+# An offline model starts again from the top for each interim, so it waits until the sentence has
+# grown by a third. Its interims then cost at most four times its final.
 _LEAST_GROWTH, _GROWTH_SHARE = SAMPLE_RATE * 6 // 10, 3
+_PROBE_CONTEXT = SAMPLE_RATE * 7 // 10
+_PROBE_GAP = SAMPLE_RATE * 3 // 10
 
 
 class Follower(Protocol):
     position: int
-    """The position after the last sample pushed."""
+    """The position after the last sample given."""
 
-    def push(self, samples: Floats) -> None: ...
+    async def advance(self, samples: Floats) -> None: ...
 
-    @property
-    def ready(self) -> bool:
-        """Whether `advance` has anything to do."""
-
-    async def advance(self) -> None: ...
+    async def words_stopped(self, quiet: int) -> int | None:
+        """The position after the last word, if `quiet` samples without a word have followed it."""
 
     def close(self) -> None: ...
 
@@ -41,119 +45,113 @@ class Follower(Protocol):
 class ChunkFollower:
     """Feeds a streaming model, from position `origin` on."""
 
-    def __init__(self, model: ModelLink, origin: int, priority: Priority, show: Show) -> None:
+    def __init__(self, model: ModelLink, origin: int, show: Show | None) -> None:
         self.position = self._origin = origin
         self._model = model
-        self._priority = priority
         self._show = show
         self._resources = contextlib.ExitStack()
         self._windows = self._resources.enter_context(model.stream())
         self._tokens = Tokens.join([])
+        self._lookahead = round(RIGHT_ROWS * model.card.stacking.row_seconds * SAMPLE_RATE)
 
-    def push(self, samples: Floats) -> None:
+    async def advance(self, samples: Floats) -> None:
         self._windows.push(samples)
         self.position += len(samples)
-
-    @property
-    def ready(self) -> bool:
-        return self._windows.ready
-
-    async def advance(self) -> None:
         while self._windows.ready:
-            heard = await self._model.run(self._windows.take(), self._priority)
+            heard = await self._model.run(self._windows.take(), Priority.LIVE)
             self._tokens = Tokens.join([self._tokens, heard])
-            self._show(self._model, self._tokens, self._origin + self._windows.consumed)
+            if self._show:
+                self._show(self._model, self._tokens, self._origin + self._windows.consumed)
+
+    async def words_stopped(self, quiet: int) -> int | None:
+        if len(self._tokens.marks) < MARKS_A_TOKEN:
+            return None
+        end = round(self._tokens.marks[-1] * SAMPLE_RATE)
+        return (
+            self._origin + end if end + quiet + self._lookahead <= self._windows.consumed else None
+        )
 
     async def finish(self, piece: Piece) -> Tokens:
-        """The tokens of `piece`, with marks from its start. All that it heard was pushed.
+        """The tokens of `piece`, with marks from its start.
 
         After a forced cut the model runs on undisturbed, and keeps the words beyond the cut.
         """
-        await self.advance()
-        if piece.forced:
-            count = self._tokens_before((piece.end - self._origin) / SAMPLE_RATE)
-        else:
-            rest = [await self._model.run(chunk, self._priority) for chunk in self._windows.flush()]
+        await self.advance(piece.heard[self.position - piece.start :])
+        if not piece.forced:
+            rest = [await self._model.run(chunk, Priority.LIVE) for chunk in self._windows.flush()]
             self._tokens = Tokens.join([self._tokens, *rest])
-            count = len(self._tokens.ids)
+        count = len(self._tokens.ids)
+        if len(piece.heard) > len(piece.samples):
+            count = self._tokens_before((piece.end - self._origin) / SAMPLE_RATE, piece.forced)
         tokens, self._tokens = self._tokens.split(count)
         return replace(tokens, marks=tokens.marks - (piece.start - self._origin) / SAMPLE_RATE)
 
     def close(self) -> None:
         self._resources.close()
 
-    def _tokens_before(self, seconds: float) -> int:
+    def _tokens_before(self, seconds: float, more_to_come: bool) -> int:
         middles = self._tokens.marks[1::MARKS_A_TOKEN]
         words = self._model.spell(self._tokens)
-        if words and not words[-1].complete:
+        if more_to_come and words and not words[-1].complete:
             words.pop()
-        ends = [
-            word.last_token + 1
-            for word in words
-            if not len(middles) or middles[word.first_token] < seconds
-        ]
-        return max(ends, default=0)
+        before = (word for word in words if not len(middles) or middles[word.first_token] < seconds)
+        return max((word.last_token + 1 for word in before), default=0)
 
 
 class RepeatFollower:
-    """Runs an offline model on the sentence so far, when the engine has time to spare."""
+    """Runs an offline model again and again: on the last moments, and for interims on it all."""
 
-    def __init__(self, model: ModelLink, origin: int, config: Config, show: Show) -> None:
-        self.position = origin
+    def __init__(self, model: ModelLink, origin: int, config: Config, show: Show | None) -> None:
+        self.position = self._origin = origin
         self._model = model
-        self._config = replace(config, word_times=False)
+        self._config = config
         self._show = show
         self._packets: list[Floats] = []
-        self._due = origin + 2 * _LEAST_GROWTH
+        self._interim: asyncio.Task[None] | None = None
+        self._interim_due = origin + 2 * _LEAST_GROWTH
+        self._probed = origin
+        self._word_end: int | None = None
 
-    def push(self, samples: Floats) -> None:
-        self._packets.append(samples)
+    async def advance(self, samples: Floats) -> None:
+        self._packets += [samples] if len(samples) else []
         self.position += len(samples)
+        idle = not self._interim or self._interim.done()
+        if self._show and idle and self.position >= self._interim_due:
+            growth = max(_LEAST_GROWTH, (self.position - self._origin) // _GROWTH_SHARE)
+            self._interim_due = self.position + growth
+            self._interim = asyncio.create_task(self._offer(self._show, self._samples()))
 
-    @property
-    def ready(self) -> bool:
-        return self.position >= self._due
-
-    async def advance(self) -> None:
-        samples, end = np.concatenate(self._packets), self.position
-        self._packets = [samples]
-        self._due = end + max(_LEAST_GROWTH, len(samples) // _GROWTH_SHARE)
-        with contextlib.suppress(OverloadedError):
-            tokens = await self._model.hear(samples, Priority.SPARE, self._config)
-            self._show(self._model, tokens, end)
-
-    def close(self) -> None:
-        pass
-
-
-class InBackground:
-    """Lets a follower fall behind, or fail, without holding up the stream's finals."""
-
-    def __init__(self, follower: Follower) -> None:
-        self._follower = follower
-        self._task: asyncio.Task[None] | None = None
-        self._failed = False
-        self.position = follower.position
-
-    def push(self, samples: Floats) -> None:
-        self._follower.push(samples)
-        self.position = self._follower.position
-
-    @property
-    def ready(self) -> bool:
-        idle = not self._task or self._task.done()
-        return idle and not self._failed and self._follower.ready
-
-    async def advance(self) -> None:
-        self._task = asyncio.create_task(self._advance())
+    async def words_stopped(self, quiet: int) -> int | None:
+        due = self._probed + quiet if self._word_end is None else self._word_end + quiet
+        if not self._model.info.word_times or self.position < max(due, self._probed + _PROBE_GAP):
+            return None
+        self._probed = self.position
+        # An excerpt is cheap but easily misheard, so the whole sentence has to confirm a stop.
+        for samples in (self._samples()[-quiet - _PROBE_CONTEXT :], self._samples()):
+            await self._probe(samples)
+            if self._word_end is None or self._word_end + quiet > self.position:
+                return None
+        return self._word_end
 
     def close(self) -> None:
-        if self._task:
-            self._task.cancel()
-        self._follower.close()
+        if self._interim:
+            self._interim.cancel()
 
-    async def _advance(self) -> None:
-        try:
-            await self._follower.advance()
-        except ParaserveError:
-            self._failed = True  # The engine has logged it; this sentence gets no more interims.
+    async def _probe(self, samples: Floats) -> None:
+        config = replace(self._config, word_times=True, written_numbers=False)
+        tokens = await self._model.hear(samples, Priority.LIVE, config)
+        for island in find_islands(tokens, self._model):
+            if not island.doubtful:
+                end = self.position - len(samples) + round(island.end_seconds * SAMPLE_RATE)
+                self._word_end = max(self._word_end or 0, end)
+
+    def _samples(self) -> Floats:
+        self._packets = [np.concatenate(self._packets)]
+        return self._packets[0]
+
+    async def _offer(self, show: Show, samples: Floats) -> None:
+        # Refused under load; any other failure has been logged, and only costs an interim.
+        with contextlib.suppress(ParaserveError):
+            config = replace(self._config, word_times=False)
+            tokens = await self._model.hear(samples, Priority.SPARE, config)
+            show(self._model, tokens, self._origin + len(samples))

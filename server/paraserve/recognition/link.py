@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import os
 from collections.abc import Iterator
 
 from paraserve.arrays import Floats
@@ -11,7 +12,8 @@ from paraserve.jobs import Chunk, EnginePort, Job, ModelCard, Outcome, Priority,
 from paraserve.text.words import Speller, Spelling
 from paraserve.windows import Windows
 
-_ids = itertools.count()
+# Unique among the processes that share an engine.
+_ids = itertools.count(os.getpid() << 40)
 
 
 class ModelLink:

@@ -4,7 +4,6 @@ import io
 from collections.abc import AsyncGenerator, AsyncIterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
-from dataclasses import dataclass
 from typing import IO
 
 from paraserve.config import Config, Finalise, LiveOptions
@@ -22,21 +21,16 @@ from paraserve.scheduling.admission import Admission
 _LIVE_RANGES = {"end_silence_ms": (100, 10_000), "max_sentence_ms": (1_000, 30_000)}
 
 
-@dataclass(frozen=True)
-class Limits:
-    max_requests: int
-    max_streams: int
-
-
 class Recognizer:
-    def __init__(self, engine: EnginePort, limits: Limits, metrics: Metrics) -> None:
+    def __init__(
+        self, engine: EnginePort, requests: Admission, streams: Admission, metrics: Metrics
+    ) -> None:
         self._links = [ModelLink(engine, card) for card in engine.cards]
         self._metrics = metrics
-        self._requests = Admission(limits.max_requests, "requests")
-        self._streams = Admission(limits.max_streams, "streams")
+        self._requests, self._streams = requests, streams
         self._executor = ThreadPoolExecutor(min(4, usable_cores()), "audio")
-        metrics.active.labels("requests").set_function(lambda: self._requests.active)
-        metrics.active.labels("streams").set_function(lambda: self._streams.active)
+        for admission in (requests, streams):
+            metrics.active.labels(admission.what).set_function(admission.active)
 
     async def models(self) -> list[ModelInfo]:
         return [link.info for link in self._links]

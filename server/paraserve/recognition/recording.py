@@ -12,15 +12,13 @@ import numpy as np
 from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.audio.files import decode_file
 from paraserve.config import Config, LiveOptions
-from paraserve.jobs import Priority
+from paraserve.jobs import LONGEST_SAMPLES, Priority
+from paraserve.recognition.islands import hear_speech
 from paraserve.recognition.link import ModelLink
 from paraserve.recognition.segmenter import Piece, Segmenter
 from paraserve.recognition.segments import Speech, examine, make_segment
 from paraserve.results import Segment, Transcript
 from paraserve.text.words import join
-
-WHOLE_SAMPLES = 30 * SAMPLE_RATE
-"""A recording up to this long reaches the model uncut."""
 
 _MOST_PIECES_AHEAD = 64
 
@@ -37,16 +35,16 @@ class Recording:
     async def transcribe(self, executor: Executor) -> Transcript:
         loop, batches = asyncio.get_running_loop(), self._pieces()
         ahead = min(self._model.card.parallelism + 1, _MOST_PIECES_AHEAD)
-        pending: deque[asyncio.Task[Segment]] = deque()
+        pending: deque[asyncio.Task[list[Segment]]] = deque()
         segments = []
         try:
             while not self._finished:
                 for speech in await loop.run_in_executor(executor, self._read, batches):
                     pending.append(asyncio.create_task(self._hear(speech)))
                     if len(pending) > ahead:
-                        segments.append(await pending.popleft())
+                        segments += await pending.popleft()
             while pending:
-                segments.append(await pending.popleft())
+                segments += await pending.popleft()
         finally:
             for task in pending:
                 task.cancel()
@@ -54,9 +52,11 @@ class Recording:
         text = join(segment.text for segment in segments)
         return Transcript(text, segments, self._samples / SAMPLE_RATE, self._model.info.name)
 
-    async def _hear(self, speech: Speech) -> Segment:
+    async def _hear(self, speech: Speech) -> list[Segment]:
+        if self._samples > LONGEST_SAMPLES:
+            return await hear_speech(speech, self._model, Priority.FILE, self._config)
         tokens = await self._model.hear(speech.piece.samples, Priority.FILE, self._config)
-        return make_segment(speech, tokens, self._model, word_times=self._config.word_times)
+        return [make_segment(speech, tokens, self._model, word_times=self._config.word_times)]
 
     def _read(self, batches: Iterator[list[Piece]]) -> list[Speech]:
         started = time.monotonic()
@@ -69,11 +69,12 @@ class Recording:
         for block in self._blocks:
             opening.append(block)
             self._samples += len(block)
-            if self._samples > WHOLE_SAMPLES:
+            if self._samples > LONGEST_SAMPLES:
                 break
         else:
             self._finished = True
-            yield [Piece(0, np.concatenate(opening), self._samples)] if opening else []
+            whole = np.concatenate(opening)
+            yield [Piece(0, whole, self._samples, whole)]
             return
         segmenter = Segmenter(LiveOptions())
         yield segmenter.push(np.concatenate(opening))

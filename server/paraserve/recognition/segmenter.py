@@ -16,6 +16,8 @@ _GUARD = SAMPLE_RATE // 5
 # to have decoded it.
 _SEARCH_SPAN, _SEARCH_MARGIN = 5 * SAMPLE_RATE, SAMPLE_RATE
 _QUIET_FRAMES = 5
+# A model places a word's end up to this much before its sound ends.
+_LONGEST_SOUND_OF_A_WORD = SAMPLE_RATE * 4 // 10
 
 
 @dataclass(frozen=True)
@@ -25,16 +27,10 @@ class Piece:
     start: int
     samples: Floats
     decided_at: int
-    overrun: Floats | None = None
-    """If it was cut for length: the piece and what had already been heard beyond it."""
-
-    @property
-    def forced(self) -> bool:
-        return self.overrun is not None
-
-    @property
-    def heard(self) -> Floats:
-        return self.samples if self.overrun is None else self.overrun
+    heard: Floats
+    """The samples, and after a cut made with hindsight, what had been heard beyond them."""
+    forced: bool = False
+    """Whether it was cut for length, so that the next piece continues its speech."""
 
     @property
     def end(self) -> int:
@@ -87,13 +83,21 @@ class Segmenter:
         """Ends the sentence here. The piece may hold no speech."""
         return self._take(self.position, self.position)
 
+    def cut_after_words(self, words_end: int) -> Piece | None:
+        """Ends the sentence if the sound has outlasted its words; silence will end it otherwise."""
+        if self._speech_end <= words_end + _LONGEST_SOUND_OF_A_WORD:
+            return None
+        piece = self._take(max(self.start, words_end + self._kept_pause), self._judged)
+        self.in_sentence = True  # The sound goes on, and may hold the start of the next word.
+        return piece
+
     @property
     def _pause_end(self) -> int:
         return max(self.start, self._speech_end + self._kept_pause)
 
     def _take(self, end: int, decided_at: int, *, forced: bool = False) -> Piece:
-        overrun = self._tape.read(self.start, min(decided_at, self._pause_end)) if forced else None
-        piece = Piece(self.start, self._tape.read(self.start, end), decided_at, overrun)
+        heard = self._tape.read(self.start, max(end, min(decided_at, self._pause_end)))
+        piece = Piece(self.start, heard[: end - self.start], decided_at, heard, forced)
         self.start, self.in_sentence = end, forced
         return piece
 

@@ -1,16 +1,16 @@
 """Turns a piece's tokens into text, with times on the audio's clock."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from paraserve.arrays import SAMPLE_RATE, Doubles
-from paraserve.audio.activity import FRAME_SECONDS, Flags, find_speech
+from paraserve.audio.activity import FRAME_SAMPLES, FRAME_SECONDS, Flags, find_speech
 from paraserve.jobs import MARKS_A_TOKEN, Tokens
 from paraserve.recognition.link import ModelLink
 from paraserve.recognition.segmenter import Piece
 from paraserve.results import Segment, Word
-from paraserve.text.words import Spelling, sentence
+from paraserve.text.words import Spelling, join, sentence
 
 # How far a word may reach beyond the middles of its first and last tokens.
 _REACH_SECONDS = 0.4
@@ -22,6 +22,14 @@ _PAUSE_FRAMES = 5
 class Speech:
     piece: Piece
     activity: Flags
+
+    def part(self, frames: slice) -> "Speech":
+        first = frames.start * FRAME_SAMPLES
+        samples = self.piece.samples[first : frames.stop * FRAME_SAMPLES]
+        return Speech(
+            replace(self.piece, start=self.piece.start + first, samples=samples),
+            self.activity[frames],
+        )
 
 
 def examine(piece: Piece) -> Speech | None:
@@ -58,6 +66,12 @@ def make_segment(speech: Speech, tokens: Tokens, model: ModelLink, *, word_times
         ]
     times = _clock(offset + start), _clock(offset + end)
     return Segment(sentence(spellings), *times, words, **vars(tokens.labels))
+
+
+def merge(segments: list[Segment]) -> Segment:
+    words = [word for segment in segments for word in segment.words]
+    text = join(segment.text for segment in segments)
+    return replace(segments[0], text=text, end_seconds=segments[-1].end_seconds, words=words)
 
 
 def _fit_to_sound(first: Doubles, last: Doubles, activity: Flags) -> tuple[Doubles, Doubles]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import os
 import platform
 from dataclasses import dataclass
 from enum import StrEnum
@@ -61,19 +62,38 @@ def cpu() -> Device:
 
 
 def choose_device(choice: DeviceChoice, precision: Precision) -> Device:
-    if choice is DeviceChoice.CPU:
+    if choice.kind == "cpu":
         return cpu()
     try:
         if precision is Precision.INT8:
             raise SetupError("int8 has no CUDA kernels (leave --precision out to get fp16)")
+        if choice.gpu is not None:
+            _hide_other_gpus(choice.gpu)
         device = _cuda()
     except SetupError as missing:
-        if choice is DeviceChoice.CUDA:
+        if choice.kind == "cuda":
             raise SetupError(f"--device cuda cannot be used: {missing}.") from None
         log.info("Using the CPU, because %s.", missing)
         return cpu()
     log.info("Using CUDA, because %s is present and its libraries load.", device.name)
     return device
+
+
+def expects_cuda(choice: DeviceChoice, precision: Precision) -> bool:
+    """What `choose_device` will decide, without its log line or its choice of a GPU."""
+    if choice.kind != "auto":
+        return choice.kind == "cuda"
+    try:
+        return precision is not Precision.INT8 and _cuda().is_cuda
+    except SetupError:
+        return False
+
+
+def _hide_other_gpus(index: int) -> None:
+    """A process uses one GPU, so the rest of the code knows only device 0."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    visible = [str(each) for each in range(index + 1)] if listed is None else listed.split(",")
+    os.environ["CUDA_VISIBLE_DEVICES"] = "".join(visible[index : index + 1])
 
 
 def _cuda() -> Device:
@@ -99,7 +119,7 @@ def _gpu_name(cuda_major: int) -> str:
     device, version, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
     if status := driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0):
         raise SetupError(
-            f"the NVIDIA driver finds no usable GPU (CUDA error {status}; check nvidia-smi and"
+            f"the NVIDIA driver finds no such GPU (CUDA error {status}; check nvidia-smi and"
             " CUDA_VISIBLE_DEVICES)"
         )
     driver.cuDriverGetVersion(ctypes.byref(version))

@@ -10,7 +10,7 @@ import numpy as np
 
 from paraserve.arrays import Floats
 from paraserve.options import Precision
-from paraserve.runtime.device import Convolution
+from paraserve.runtime.device import Convolution, Device
 from paraserve.runtime.graph import MICROSOFT, Graph, Value
 from paraserve.runtime.quantise import quantise
 
@@ -77,11 +77,11 @@ class Rows:
 
 
 class Network(Graph):
-    def __init__(self, precision: Precision, convolution: Convolution) -> None:
+    def __init__(self, precision: Precision, device: Device) -> None:
         super().__init__()
         self.precision = precision
         self.working_type = np.dtype(np.float16 if precision is Precision.FP16 else np.float32)
-        self._convolution = convolution
+        self._device = device
         self._quantised: dict[tuple[Value, bool], tuple[Value, Value]] = {}
 
     def rows_input(self, name: str) -> Rows:
@@ -125,6 +125,12 @@ class Network(Graph):
         """A linear layer in the type of `x`, whatever the network's precision."""
         return self._add_bias(self.math("MatMul", x, linear.weight), linear)
 
+    def mix(self, shares: Value, x: Value) -> Value:
+        """The product of two fp32 activations."""
+        # On a CPU its order of summation depends on the threads, which fp64 keeps out of sight.
+        exact = np.float32 if self._device.is_cuda else np.float64
+        return self.widen(self.op("MatMul", self.cast(shares, exact), self.cast(x, exact)))
+
     def attention(
         self, query: Value, key: Value, value: Value, keys: Rows, heads: int, scale: float
     ) -> Value:
@@ -152,9 +158,9 @@ class Network(Graph):
         """Filters each channel along the rows with its row of `kernel`, after adding zero rows."""
         taps = kernel.shape[1]
         kernel = kernel.astype(x.dtype)
-        if self._convolution is Convolution.PLANAR:
+        if self._device.convolution is Convolution.PLANAR:
             return self.grouped(x, kernel[:, None], before, after)
-        if self._convolution is Convolution.CAUSAL:
+        if self._device.convolution is Convolution.CAUSAL:
             operands = (self.pad_rows(x, 0, after), kernel[:, None])
             kind = f"{MICROSOFT}.CausalConvWithState"
             filtered, _ = self.ops(kind, operands, [x.dtype] * 2, channels_last=1)

@@ -1,6 +1,7 @@
 """Runs one graph on one device."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ from paraserve.runtime.device import CUDA_PROVIDER, Device
 # Its warnings describe graphs that the user never wrote.
 ort.set_default_logger_severity(3)
 
+_CPU_PROVIDER = "CPUExecutionProvider"
 _CUDA_OPTIONS = {
     # TF32 keeps ten bits, too few for a spectrum, and would make fp32 differ from the CPU's.
     "use_tf32": "0",
@@ -29,48 +31,44 @@ class Resident:
 
     @classmethod
     def holding(cls, array: Array, device: Device) -> "Resident":
-        return cls(ort.OrtValue.ortvalue_from_numpy(array, device.kind))
+        """On the CPU this is the array's own memory."""
+        try:
+            return cls(ort.OrtValue.ortvalue_from_numpy(array, device.kind))
+        except RuntimeError as error:
+            raise SetupError(
+                f"The device has no room for {array.nbytes >> 20} MB: {error}"
+            ) from error
 
 
 Feeds = Mapping[str, Array | Resident]
+Outputs = tuple[dict[str, Array], dict[str, Resident]]
 
 
 class Runner(Protocol):
     def run(
         self, feeds: Feeds, keep: tuple[str, ...] = (), into: Mapping[str, Resident] | None = None
-    ) -> tuple[dict[str, Array], dict[str, Resident]]: ...
-
-
-class Session:
-    """Safe to run from several threads at once. Each run computes on the thread that calls it."""
-
-    def __init__(self, graph: Path | bytes, device: Device, threads: int = 1) -> None:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4  # Failures arrive as exceptions.
-        # Patterns are kept for every shape ever seen, and replayed when a shape comes back.
-        options.enable_mem_pattern = False
-        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        provider = (CUDA_PROVIDER, _CUDA_OPTIONS) if device.is_cuda else "CPUExecutionProvider"
-        try:
-            self._session = ort.InferenceSession(graph, options, [provider], enable_fallback=False)
-        except Exception as error:  # Its exception classes share no base.
-            raise SetupError(f"ONNX Runtime cannot load the graph: {error}") from error
-        self._device = device
-        self.input_names: list[str] = [each.name for each in self._session.get_inputs()]
-        self.input_shapes: list[list[Any]] = [each.shape for each in self._session.get_inputs()]
-        self.output_names: list[str] = [each.name for each in self._session.get_outputs()]
-        if device.is_cuda:
-            self._require_cuda()
-
-    def run(
-        self, feeds: Feeds, keep: tuple[str, ...] = (), into: Mapping[str, Resident] | None = None
-    ) -> tuple[dict[str, Array], dict[str, Resident]]:
+    ) -> Outputs:
         """Returns the outputs on the host, and apart from them those named in `keep`.
 
         An output named in `into` is written to that tensor. Feeds that the graph does not take are
         ignored, so graphs that work on one batch can share them.
         """
+
+
+class Session:
+    """A Runner that is safe to use from several threads at once."""
+
+    def __init__(self, graph: Path | bytes, device: Device, threads: int = 1) -> None:
+        """With one thread, each run computes on the thread that calls it."""
+        self._session = open_session(graph, device, threads=threads)
+        self.device = device
+        self.input_names: list[str] = [each.name for each in self._session.get_inputs()]
+        self.input_shapes: list[list[Any]] = [each.shape for each in self._session.get_inputs()]
+        self.output_names: list[str] = [each.name for each in self._session.get_outputs()]
+
+    def run(
+        self, feeds: Feeds, keep: tuple[str, ...] = (), into: Mapping[str, Resident] | None = None
+    ) -> Outputs:
         into = into or {}
         try:
             # A binding remembers its outputs' shapes and memory, so none is ever used twice.
@@ -85,9 +83,9 @@ class Session:
                 if name in into:
                     binding.bind_ortvalue_output(name, into[name].value)
                 else:
-                    binding.bind_output(name, self._device.kind if name in keep else "cpu")
+                    binding.bind_output(name, self.device.kind if name in keep else "cpu")
             self._session.run_with_iobinding(binding)
-        except Exception as error:
+        except Exception as error:  # Its exception classes share no base.
             raise InferenceError(f"the model failed to run: {error}") from error
         outputs = dict(zip(self.output_names, binding.get_outputs(), strict=True))
         on_host = outputs.keys() - {*keep, *into}
@@ -101,20 +99,80 @@ class Session:
         outputs, _ = self.run(dict(zip(self.input_names, inputs, strict=True)))
         return [outputs[name] for name in self.output_names]
 
-    def _require_cuda(self) -> None:
-        if self._session.get_providers()[0] != CUDA_PROVIDER:
-            raise SetupError(
-                "ONNX Runtime could not load its CUDA provider; install Paraserve with its cuda"
-                " extra to get NVIDIA's libraries."
-            )
-        stranded = {
-            node.op_type
-            for part in self._session.get_provider_graph_assignment_info()
-            if part.ep_name != CUDA_PROVIDER
-            for node in part.get_nodes()
-        }
-        if stranded:
-            raise SetupError(
-                f"this onnxruntime-gpu has no CUDA kernel for {', '.join(sorted(stranded))};"
-                " upgrade it, or use --device cpu."
-            )
+
+def open_session(
+    graph: Path | bytes, device: Device, *, threads: int = 1, capture: bool = False
+) -> Any:
+    options = _options(threads)
+    provider: object = _CPU_PROVIDER
+    if device.is_cuda:
+        provider = CUDA_PROVIDER, _CUDA_OPTIONS | {"enable_cuda_graph": str(int(capture))}
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        # A captured graph keeps using its scratch memory, so it cannot borrow from a shared arena.
+        options.add_session_config_entry("session.use_env_allocators", str(int(not capture)))
+    try:
+        session = ort.InferenceSession(graph, options, [provider], enable_fallback=False)
+    except Exception as error:
+        raise SetupError(f"ONNX Runtime cannot load the graph: {error}") from error
+    if device.is_cuda:
+        _require_cuda(session)
+    return session
+
+
+def prepack(graph: Path) -> None:
+    """Rewrites a CPU graph with its weights as the kernels want them.
+
+    Sessions then map the file instead of each packing a copy, so they share one set of weights.
+    """
+    packed, weights = graph.with_name(f"{graph.name}.new"), f"{graph.name}.packed"
+    options = _options(1)
+    options.optimized_model_filepath = str(packed)
+    options.add_session_config_entry(
+        "session.optimized_model_external_initializers_file_name", weights
+    )
+    options.add_session_config_entry("session.save_external_prepacked_constant_initializers", "1")
+    try:
+        ort.InferenceSession(graph, options, [_CPU_PROVIDER])
+    except Exception as error:
+        raise SetupError(f"ONNX Runtime cannot prepare the graph: {error}") from error
+    packed.replace(graph)
+    graph.with_name(f"{graph.name}.weights").unlink(missing_ok=True)
+
+
+def share_gpu_arena(limit_megabytes: int | None) -> None:
+    """Makes the sessions opened after this draw weights and scratch memory from one arena."""
+    memory = ort.OrtMemoryInfo(
+        "Cuda", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
+    )
+    arena = ort.OrtArenaCfg({"max_mem": limit_megabytes << 20} if limit_megabytes else {})
+    with suppress(RuntimeError):  # An earlier engine in this process has done it.
+        ort.create_and_register_allocator_v2(CUDA_PROVIDER, memory, {}, arena)
+
+
+def _options(threads: int) -> Any:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # Failures arrive as exceptions.
+    # Patterns are kept for every shape ever seen, and replayed when a shape comes back.
+    options.enable_mem_pattern = False
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def _require_cuda(session: Any) -> None:
+    if session.get_providers()[0] != CUDA_PROVIDER:
+        raise SetupError(
+            "ONNX Runtime could not load its CUDA provider; install Paraserve with its cuda extra"
+            " to get NVIDIA's libraries."
+        )
+    stranded = {
+        node.op_type
+        for part in session.get_provider_graph_assignment_info()
+        if part.ep_name != CUDA_PROVIDER
+        for node in part.get_nodes()
+    }
+    if stranded:
+        raise SetupError(
+            f"This onnxruntime-gpu has no CUDA kernel for {', '.join(sorted(stranded))}; upgrade"
+            " it, or use --device cpu."
+        )

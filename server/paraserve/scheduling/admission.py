@@ -1,28 +1,33 @@
 """Bounds the work in progress. Admitted work is never refused later, so this bounds every queue."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableSequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from paraserve.errors import OverloadedError
 
 
+@dataclass(frozen=True)
 class Admission:
-    """For use on one event loop."""
+    """For use on one event loop. Processes share a limit by each counting in a place of its own."""
 
-    def __init__(self, limit: int, what: str) -> None:
-        self.active = 0
-        self._limit = limit
-        self._what = what
+    limit: int
+    what: str
+    counts: MutableSequence[int] = field(default_factory=lambda: [0])
+    place: int = 0
+
+    def active(self) -> int:
+        return self.counts[self.place]
 
     @contextmanager
     def admit(self) -> Iterator[None]:
-        if self.active >= self._limit:
+        if sum(self.counts) >= self.limit:
             raise OverloadedError(
-                f"The server is at its limit of {self._limit} {self._what}; retry later, or raise"
-                f" --max-{self._what}."
+                f"The server is at its limit of {self.limit} {self.what}; retry later, or raise"
+                f" --max-{self.what}."
             )
-        self.active += 1
+        self.counts[self.place] += 1
         try:
             yield
         finally:
-            self.active -= 1
+            self.counts[self.place] -= 1

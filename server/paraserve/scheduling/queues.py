@@ -20,7 +20,8 @@ class Lane:
     """One way of running items, and how large its batches may be."""
 
     name: str
-    run: Callable[[list[Any]], list[Tokens]]
+    run: Callable[[list[Any], bool], list[Tokens]]
+    """Takes the items, and whether nothing else is running or expected."""
     max_items: int
     max_rows: int
     padded_rows: Callable[[int], int]
@@ -103,6 +104,10 @@ class Queues:
         for task in batch:
             self.remove(task.id)
         return batch
+
+    def is_quiet(self, now: float) -> bool:
+        """Whether the one batch just taken is all the work there is."""
+        return not self._keys and self._running_files == 1 and now >= self._live_until
 
     def finished(self, batch: list[Task], started: float, now: float) -> None:
         if batch[0].priority >= Priority.FILE:

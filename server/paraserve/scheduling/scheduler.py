@@ -26,17 +26,27 @@ class BatchReport:
 
 
 class Scheduler:
-    def __init__(self, workers: int, report: Callable[[BatchReport], None]) -> None:
+    def __init__(
+        self,
+        workers: int,
+        report: Callable[[BatchReport], None],
+        warm_ups: Sequence[Callable[[], None]] = (),
+    ) -> None:
+        """Every thread runs the `warm_ups`, side by side, before this returns."""
         self._queues = Queues(workers)
         self._report = report
         self._changed = threading.Condition()
         self._closed = False
+        warmed = threading.Barrier(workers + 1)
         self._threads = [
-            threading.Thread(target=self._work, name=f"engine-{index}", daemon=True)
+            threading.Thread(
+                target=self._work, args=(warm_ups, warmed), name=f"engine-{index}", daemon=True
+            )
             for index in range(workers)
         ]
         for thread in self._threads:
             thread.start()
+        warmed.wait()
 
     def submit(self, task: Task) -> None:
         with self._changed:
@@ -63,10 +73,17 @@ class Scheduler:
         for thread in self._threads:
             thread.join()
 
-    def _work(self) -> None:
-        while batch := self._next_batch():
+    def _work(self, warm_ups: Sequence[Callable[[], None]], warmed: threading.Barrier) -> None:
+        for warm_up in warm_ups:
+            try:
+                warm_up()
+            except Exception as error:
+                log.warning("The largest batches fail, and will be retried item by item: %s", error)
+        warmed.wait()
+        while taken := self._next_batch():
+            batch, alone = taken
             started = time.monotonic()
-            outcomes = _run(batch)
+            outcomes = _run(batch, alone)
             now = time.monotonic()
             with self._changed:
                 self._queues.finished(batch, started, now)
@@ -79,22 +96,22 @@ class Scheduler:
             for task, outcome in zip(batch, outcomes, strict=True):
                 task.done(outcome)
 
-    def _next_batch(self) -> list[Task]:
+    def _next_batch(self) -> tuple[list[Task], bool] | None:
         with self._changed:
             while not self._closed:
-                if batch := self._queues.take(time.monotonic()):
-                    return batch
+                if batch := self._queues.take(now := time.monotonic()):
+                    return batch, self._queues.is_quiet(now)
                 # Files held back for streams may start once the streams have gone.
                 self._changed.wait(_RECHECK_SECONDS if self._queues else None)
-        return []
+        return None
 
 
-def _run(batch: list[Task]) -> Sequence[Outcome]:
+def _run(batch: list[Task], alone: bool) -> Sequence[Outcome]:
     """A failed batch is retried item by item, so that one item cannot fail its neighbours."""
     try:
-        return batch[0].lane.run([task.item for task in batch])
+        return batch[0].lane.run([task.item for task in batch], alone)
     except Exception as error:  # A worker must outlive any fault.
         log.exception("A batch of %d failed on %s.", len(batch), batch[0].lane.name)
         if len(batch) > 1:
-            return [_run([task])[0] for task in batch]
+            return [_run([task], alone)[0] for task in batch]
         return [error if isinstance(error, ParaserveError) else InferenceError(repr(error))]

@@ -8,7 +8,8 @@ import numpy as np
 from paraserve.arrays import Doubles, Floats
 from paraserve.errors import InferenceError
 from paraserve.jobs import MARKS_A_TOKEN
-from paraserve.runtime.graph import Graph, Value
+from paraserve.runtime.graph import Value
+from paraserve.runtime.layers import Network
 from paraserve.windows import CENTRE_ROWS, LEFT_ROWS
 
 # The shares of a token's weight at which it starts, is half done, and ends.
@@ -32,16 +33,16 @@ def marks(totals: Doubles, final_total: float, first_row: float = 0) -> Doubles:
     return np.asarray(np.interp(levels, totals, np.arange(len(totals)) + first_row))
 
 
-def add_embeddings(graph: Graph, hidden: Value) -> tuple[Value, Value]:
+def add_embeddings(net: Network, hidden: Value) -> tuple[Value, Value]:
     """Adds the inputs `totals` and `token_numbers`; returns the embeddings and the numbers.
 
     Token u takes from each row the part of that row's weight that lies between u and u + 1.
     """
-    totals = graph.input("totals", np.float32, "batch", 1, "edges")
-    numbers = graph.input("token_numbers", np.float32, "batch", "numbers", 1)
-    filled = graph.op("Clip", graph.op("Sub", totals, numbers), np.float32(0), np.float32(1))
-    shares = graph.op("Sub", graph.slice(filled, 2, 1), graph.slice(filled, 2, 0, -1))
-    return graph.op("MatMul", shares, hidden), numbers
+    totals = net.input("totals", np.float32, "batch", 1, "edges")
+    numbers = net.input("token_numbers", np.float32, "batch", "numbers", 1)
+    filled = net.op("Clip", net.op("Sub", totals, numbers), np.float32(0), np.float32(1))
+    shares = net.op("Sub", net.slice(filled, 2, 1), net.slice(filled, 2, 0, -1))
+    return net.mix(shares, hidden), numbers
 
 
 def centre_totals(weights: Floats, carried: Doubles) -> Doubles:

@@ -1,0 +1,118 @@
+"""What the benchmarks share: a server in its own process, and a description of the machine."""
+
+import argparse
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from paraserve.cores import usable_cores
+
+_START_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Server:
+    address: str
+    http: str
+    process: psutil.Process
+    start_seconds: float
+
+    def resident_megabytes(self) -> float:
+        return sum(each.memory_info().rss for each in self._processes()) / 1e6
+
+    def cpu_seconds(self) -> float:
+        return sum(sum(each.cpu_times()[:2]) for each in self._processes())
+
+    def metric(self, name: str, **labels: str) -> float:
+        with urllib.request.urlopen(f"{self.http}/metrics") as response:
+            families = text_string_to_metric_families(response.read().decode())
+        samples = (sample for family in families for sample in family.samples)
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
+
+    def _processes(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children(recursive=True)]
+
+
+@contextmanager
+def serve(*arguments: object) -> Iterator[Server]:
+    with (
+        socket.create_server(("127.0.0.1", 0)) as one,
+        socket.create_server(("127.0.0.1", 0)) as two,
+    ):
+        port, http_port = one.getsockname()[1], two.getsockname()[1]
+    command = [
+        sys.executable,
+        "-m",
+        "paraserve",
+        "serve",
+        f"--port={port}",
+        f"--http-port={http_port}",
+    ]
+    http, started = f"http://127.0.0.1:{http_port}", time.monotonic()
+    with subprocess.Popen([*command, *map(str, arguments)]) as process:
+        try:
+            while not _is_ready(http):
+                if process.poll() is not None or time.monotonic() - started > _START_SECONDS:
+                    raise SystemExit("The server did not start.")
+                time.sleep(0.05)
+            seconds = time.monotonic() - started
+            yield Server(f"127.0.0.1:{port}", http, psutil.Process(process.pid), seconds)
+        finally:
+            process.terminate()
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(description=description)
+    result.add_argument("audio", type=Path, nargs="+", help="folders of recordings")
+    result.add_argument(
+        "--models", type=Path, default=Path("build/models"), help="from `make models`"
+    )
+    return result
+
+
+def describe_machine() -> str:
+    fields = dict(
+        map(str.strip, line.split(":", 1))
+        for line in Path("/proc/cpuinfo").read_text().splitlines()
+        if ":" in line
+    )
+    wanted = ("avx2", "avx512_vnni", "avx_vnni", "amx_int8")
+    flags = [flag for flag in wanted if flag in fields.get("flags", "").split()]
+    return f"{usable_cores()} cores of {fields.get('model name')} ({', '.join(flags)})"
+
+
+class Targets:
+    """Prints each figure against its target, and fails the run at the end if any was missed."""
+
+    def __init__(self) -> None:
+        self._missed = False
+
+    def at_least(self, name: str, value: float, target: float) -> None:
+        self._record(f"{name}: {value:.4g}, target at least {target:g}", value >= target)
+
+    def at_most(self, name: str, value: float, target: float) -> None:
+        self._record(f"{name}: {value:.4g}, target at most {target:g}", value <= target)
+
+    def finish(self) -> None:
+        raise SystemExit(self._missed)
+
+    def _record(self, line: str, met: bool) -> None:
+        self._missed |= not met
+        print(f"{'met   ' if met else 'MISSED'} {line}", flush=True)
+
+
+def _is_ready(http: str) -> bool:
+    with suppress(OSError), urllib.request.urlopen(f"{http}/readyz"):
+        return True
+    return False

@@ -1,0 +1,1 @@
+"""Loaded models behind one scheduler, reached only through `jobs.EnginePort`."""

@@ -1,0 +1,56 @@
+"""How each model's work is batched and run on its device."""
+
+from collections.abc import Callable
+from functools import partial
+
+from paraserve.engine.replaying import Replayer
+from paraserve.engine.workload import Item, Workload
+from paraserve.jobs import Tokens
+from paraserve.models.loading import LoadedModel
+from paraserve.options import EngineOptions
+from paraserve.runtime import padding
+from paraserve.runtime.session import Session
+from paraserve.scheduling.queues import Lane
+from paraserve.windows import WINDOW_ROWS
+
+_CUDA_UTTERANCES, _CUDA_CHUNKS = 128, 512
+# A core gains nothing from batching whole utterances, and little from more chunks than this.
+_CPU_UTTERANCES, _CPU_CHUNKS = 1, 8
+_MAX_ROWS = 12_288
+_MOST_THREADS_FOR_ONE = 8
+
+
+def make_lane(
+    loaded: LoadedModel, workload: Workload, options: EngineOptions, workers: int
+) -> Lane:
+    info, device = loaded.card.info, loaded.device
+    replayer, wide = None, loaded.model
+    if info.rebuilt and device.bucketed and options.cuda_graphs:
+        replayer = Replayer(loaded, workload)
+    elif info.rebuilt and not device.is_cuda and not info.streaming and workers > 1:
+        threads = min(workers, _MOST_THREADS_FOR_ONE)
+        wide = loaded.reopen(lambda graph, _: Session(graph, device, threads))
+
+    def run(items: list[Item], alone: bool) -> list[Tokens]:
+        """A batch that has the CPU to itself spreads over the cores, with the same result."""
+        replayed = replayer.run(items) if replayer else None
+        return replayed or workload.run(wide if alone else loaded.model, items)
+
+    padded_rows: Callable[[int], int] = (
+        int if info.streaming else partial(padding.bucket, device=device)
+    )
+    if not info.rebuilt:
+        most = 1
+    elif info.streaming:
+        most = _CUDA_CHUNKS if device.is_cuda else _CPU_CHUNKS
+    else:
+        most = options.batch_size or (_CUDA_UTTERANCES if device.is_cuda else _CPU_UTTERANCES)
+    return Lane(info.name, run, most, _MAX_ROWS, padded_rows, device.bucketed)
+
+
+def warm_up(loaded: LoadedModel, workload: Workload, lane: Lane) -> None:
+    """Runs the largest batches, so that the device's memory is taken now and stays flat."""
+    lengths = [WINDOW_ROWS] if workload.streaming else padding.ROW_BUCKETS
+    for rows in reversed([rows for rows in lengths if rows <= loaded.longest_rows]):
+        items = workload.made_up(min(lane.max_items, lane.max_rows // rows), rows)
+        workload.run(loaded.model, items)

@@ -1,0 +1,83 @@
+"""Separates speech from music and other sounds that pass for it, by where the model heard tokens.
+
+Such sounds harm the words around them and draw stray ones, so the speech is heard again alone.
+"""
+
+import asyncio
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from paraserve.audio.activity import FRAME_SECONDS
+from paraserve.config import Config
+from paraserve.jobs import MARKS_A_TOKEN, Priority, Tokens
+from paraserve.recognition.link import ModelLink
+from paraserve.recognition.segments import Speech, make_segment
+from paraserve.results import Segment
+
+_APART_SECONDS = 0.7
+# Kept around an island, since tokens mark less than the whole of a word.
+_SHORE_SECONDS = 0.35
+# With less sound than this outside the islands, it was only breath or a drawn-out word.
+_OTHER_SOUND_SECONDS = 0.6
+_DOUBTFUL_SECONDS, _DOUBTFUL_SCORE = 0.6, np.log(0.75)
+# A doubtful island is a stray if this much other sound lies within this reach.
+_STRAY_SOUND_SECONDS, _STRAY_REACH_SECONDS = 0.3, 0.85
+
+
+@dataclass(frozen=True)
+class Island:
+    """A group of tokens with none close before or after."""
+
+    start_seconds: float
+    end_seconds: float
+    doubtful: bool
+    """Short, and with a token that the model is unsure of."""
+
+    def frames(self, margin_seconds: float) -> slice:
+        first, last = self.start_seconds - margin_seconds, self.end_seconds + margin_seconds
+        return slice(max(0, round(first / FRAME_SECONDS)), round(last / FRAME_SECONDS))
+
+
+def find_islands(tokens: Tokens, model: ModelLink) -> list[Island]:
+    words = model.spell(tokens)
+    spoken = [index for word in words for index in range(word.first_token, word.last_token + 1)]
+    if not spoken:
+        return []
+    middles = tokens.marks[1::MARKS_A_TOKEN][spoken]
+    breaks = np.flatnonzero(np.diff(middles) > _APART_SECONDS) + 1
+    groups = zip(np.split(middles, breaks), np.split(tokens.scores[spoken, 0], breaks), strict=True)
+    return [
+        Island(
+            times[0],
+            times[-1],
+            times[-1] - times[0] < _DOUBTFUL_SECONDS and scores.min() < _DOUBTFUL_SCORE,
+        )
+        for times, scores in groups
+    ]
+
+
+async def hear_speech(
+    speech: Speech, model: ModelLink, priority: Priority, config: Config
+) -> list[Segment]:
+    """The piece as one segment, or if it also holds other sound, one for each island."""
+
+    async def hear_alone(part: Speech) -> Segment:
+        heard = await model.hear(part.piece.samples, priority, config)
+        return make_segment(part, heard, model, word_times=config.word_times)
+
+    timed = replace(config, word_times=model.info.word_times)
+    tokens = await model.hear(speech.piece.samples, priority, timed)
+    islands = find_islands(tokens, model) if timed.word_times else []
+    other_sound = speech.activity * FRAME_SECONDS
+    for island in islands:
+        other_sound[island.frames(_SHORE_SECONDS)] = 0
+    if not islands or other_sound.sum() < _OTHER_SOUND_SECONDS:
+        return [make_segment(speech, tokens, model, word_times=config.word_times)]
+    parts = (
+        speech.part(island.frames(_SHORE_SECONDS))
+        for island in islands
+        if not island.doubtful
+        or other_sound[island.frames(_STRAY_REACH_SECONDS)].sum() < _STRAY_SOUND_SECONDS
+    )
+    return await asyncio.gather(*(hear_alone(part) for part in parts if part.activity.any()))

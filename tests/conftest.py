@@ -1,0 +1,82 @@
+import itertools
+import os
+import socket
+from dataclasses import replace
+from functools import cache
+
+import hypothesis
+import pytest
+
+from paraserve.models.finding import find_model
+from paraserve.models.loading import load_model
+from paraserve.options import DeviceChoice, EngineOptions, Precision
+from paraserve.runtime.device import Convolution, Device, choose_device, cpu
+from support import model_path, serve
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+# The graphs and buckets of CUDA, run on the CPU. The causal form needs ONNX Runtime 1.32.
+DEVICES = {
+    "cpu": cpu,
+    "cuda-graphs": lambda: Device("cpu", "rehearsal", Convolution.CAUSAL, bucketed=True),
+    "old-cuda-graphs": lambda: Device("cpu", "rehearsal", Convolution.SHIFTED, bucketed=True),
+    "cuda": lambda: choose_device(DeviceChoice("cuda"), Precision.AUTO),
+}
+
+
+OPTIONAL = {"cuda": "needs a GPU", "published": "downloads real weights"}
+
+
+def pytest_addoption(parser):
+    for name, reason in OPTIONAL.items():
+        parser.addoption(f"--{name}", action="store_true", help=f"run what {reason}")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item, (name, reason) in itertools.product(items, OPTIONAL.items()):
+        if item.get_closest_marker(name) and not config.getoption(name):
+            item.add_marker(pytest.mark.skip(reason=f"{reason}; add --{name}"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def options(tmp_path_factory):
+    """Options with a cache of this run's own, which commands started by tests share."""
+    for name in [name for name in os.environ if name.startswith("PARASERVE_")]:
+        del os.environ[name]
+    cache_dir = tmp_path_factory.mktemp("cache")
+    os.environ |= {"PARASERVE_CACHE_DIR": str(cache_dir), "PARASERVE_DEVICE": "cpu"}
+    return EngineOptions(device=DeviceChoice("cpu"), cache_dir=cache_dir, max_streams=256)
+
+
+@pytest.fixture(scope="session")
+def load(options):
+    @cache
+    def load(name, precision="fp32", device="cpu"):
+        folder = find_model(model_path(name) if isinstance(name, str) else str(name))
+        return load_model(
+            folder, DEVICES[device](), replace(options, precision=Precision(precision))
+        )
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def server(options):
+    """Both toy models on one worker, with batching forced."""
+    with serve(["demo", "demo-streaming"], replace(options, threads=1, batch_size=16)) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    return server.client
+
+
+@pytest.fixture
+def free_ports():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as one,
+        socket.create_server(("127.0.0.1", 0)) as two,
+    ):
+        return one.getsockname()[1], two.getsockname()[1]

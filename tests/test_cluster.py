@@ -1,0 +1,135 @@
+"""A server in several processes."""
+
+import os
+import queue
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+
+import psutil
+import pytest
+
+from paraserve.client import Client, Config, ParaserveError, RawFormat
+from support import CLIPS, COMMAND, TEXTS, Server, clip, finals, paraserve, pcm
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+FILE = CLIPS / "tuhao.flac"
+
+
+def eventually(check):
+    deadline = time.monotonic() + 60
+    while True:
+        try:
+            if check():
+                return
+        except (OSError, ParaserveError):
+            pass
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@contextmanager
+def cluster(ports, *arguments):
+    models = "--model=demo", "--model=demo-streaming"
+    command = [
+        *COMMAND,
+        "serve",
+        *models,
+        f"--port={ports[0]}",
+        f"--http-port={ports[1]}",
+        *arguments,
+    ]
+    server = Server(*(f"127.0.0.1:{port}" for port in ports), None)
+    with subprocess.Popen(command) as process:
+        try:
+            eventually(lambda: process.poll() is not None or server.get("/readyz"))
+            yield server, psutil.Process(process.pid)
+        finally:
+            process.terminate()
+
+
+def members(supervisor):
+    """The engines, then the workers."""
+    return sorted(
+        (each for each in supervisor.children() if "spawn_main" in " ".join(each.cmdline())),
+        key=lambda each: each.pid,
+    )
+
+
+def recognize_anew(server):
+    with Client(server.address) as client:
+        return client.recognize(FILE).text == TEXTS["tuhao"]
+
+
+def hold_stream(stack, server):
+    client, outgoing = stack.enter_context(Client(server.address)), queue.Queue()
+    outgoing.put(pcm(clip("beijing")))
+    stack.callback(outgoing.put, None)
+    updates = client.stream(iter(outgoing.get, None), Config(raw=RawFormat()))
+    stack.callback(updates.close)
+    next(updates)
+    return outgoing, updates
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.cuda)])
+def test_workers_share_a_port_a_limit_and_one_set_of_metrics(free_ports, device):
+    settings = "--workers=3", f"--device={device},{device}", "--max-streams=5"
+    with cluster(free_ports, *settings) as (server, supervisor), ExitStack() as stack:
+        assert len(members(supervisor)) == 2 + 4
+        assert all(recognize_anew(server) for _ in range(30))
+        assert server.metric("paraserve_requests_total", status="OK") == 30
+        assert server.metric("paraserve_batch_size_sum", model="demo") == 30
+        assert server.metric("paraserve_model_info", device=device[:4].rstrip(":")) == 2
+        with Client(server.address) as client:
+            assert (
+                finals(client, [pcm(clip("hello"))], "demo-streaming")[0].segment.text
+                == TEXTS["hello"]
+            )
+        for _ in range(5):
+            hold_stream(stack, server)
+        assert server.metric("paraserve_active", kind="streams") == 5
+        with pytest.raises(ParaserveError, match="limit of 5 streams"):
+            hold_stream(stack, server)
+        status, _, errors = paraserve(
+            "serve", "--model=demo", "--workers=2", f"--port={free_ports[0]}"
+        )
+        assert (status, "port is in use" in errors) == (1, True)
+
+
+def test_dead_processes_are_replaced_and_counts_never_fall(free_ports):
+    with cluster(free_ports, "--workers=2") as (server, supervisor), ExitStack() as stack:
+        assert all(recognize_anew(server) for _ in range(10))
+        assert server.metric("paraserve_requests_total", status="OK") == 10
+        engine, *workers = members(supervisor)
+        for worker in workers:
+            worker.kill()
+        eventually(lambda: recognize_anew(server))
+        assert server.metric("paraserve_requests_total", status="OK") == 11
+
+        outgoing, updates = hold_stream(stack, server)
+        engine.kill()
+        outgoing.put(pcm(clip("tuhao")))
+        with pytest.raises(ParaserveError) as failure:
+            list(updates)
+        assert failure.value.status == "UNAVAILABLE"
+        eventually(lambda: recognize_anew(server) and server.get("/readyz"))
+
+
+def test_sigterm_lets_open_streams_finish_and_leaves_no_process(free_ports):
+    with cluster(free_ports, "--workers=2") as (server, supervisor), ExitStack() as stack:
+        children, (outgoing, updates) = members(supervisor), hold_stream(stack, server)
+        supervisor.terminate()
+        time.sleep(0.5)
+        outgoing.put(None)
+        assert [each.segment.text for each in updates if each.is_final] == [TEXTS["beijing"]]
+        assert supervisor.wait(30) == 0
+        assert not any(child.is_running() for child in children)
+
+
+def test_a_model_that_cannot_load_stops_the_whole_server():
+    status, _, errors = paraserve(
+        "serve", "--model", os.devnull, "--workers=2", "--port=0", "--http-port=0"
+    )
+    assert (status, "There is no folder" in errors) == (1, True)

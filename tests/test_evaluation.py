@@ -1,0 +1,108 @@
+import json
+import shutil
+
+import pytest
+
+from paraserve.errors import SetupError
+from paraserve.evaluation import scoring
+from paraserve.evaluation.corpus import read_test_set
+from support import CLIPS, TEXTS, paraserve
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in ("beijing", "hello"):
+        shutil.copy(CLIPS / f"{name}.flac", tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("said", "heard", "words", "characters"),
+    [
+        ("Hello, World!", "HELLO WORLD", (0, 2), (0, 10)),
+        ("北京 冬奥会。", "北京东奥", (2, 5), (2, 5)),
+        ("it\u2019s 'ＯＫ'", "its ok", (1, 2), (1, 6)),
+        ("", "noise", (1, 0), (5, 0)),
+        ("a b", "", (2, 2), (2, 2)),
+    ],
+)
+def test_error_counts(said, heard, words, characters):
+    assert scoring.word_errors(said, heard) == scoring.Errors(*words)
+    assert scoring.character_errors(said, heard) == scoring.Errors(*characters)
+
+
+def test_alignment_lines_up_wide_characters():
+    assert scoring.alignment("北京 is very big", "北 is very so bag") == (
+        "北 京 is very *  big",
+        "北 *  is very so bag",
+        "   D          I  S",
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "beijing.flac\t北 京\nhello.flac\thi\n",
+        '\ufeffMy test set\r\nfile\ttext\r\n\r\n"beijing.flac"\t"北 京"\t\r\n\t\r\nhello.flac \thi',
+    ],
+)
+def test_a_table_as_people_save_it(folder, text):
+    (folder / "transcripts.tsv").write_bytes(text.encode())
+    assert [(each.audio.name, each.said) for each in read_test_set(folder)] == [
+        ("beijing.flac", "北 京"),
+        ("hello.flac", "hi"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"transcripts.tsv": "beijing.flac,text"}, "line 1: expected a file name, one tab"),
+        ({"transcripts.tsv": "gone.wav\ttext"}, "do not exist, such as .*gone.wav"),
+        ({"wav.scp": "a touch pwned |", "text": "a b"}, "commands are never run"),
+        ({"wav.scp": "a hello.flac", "text": "b c"}, "a is in only one"),
+        ({"wav.scp": "a hello.flac\na beijing.flac", "text": "a b"}, "line 2: a is listed twice"),
+        ({}, "Cannot read .*transcripts.tsv"),
+    ],
+)
+def test_a_wrong_test_set_says_why(folder, files, message):
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    with pytest.raises(SetupError, match=message):
+        read_test_set(folder)
+
+
+@pytest.mark.parametrize("layout", ["kaldi", "aishell"])
+@pytest.mark.parametrize("how", [[], ["--stream"]], ids=["files", "streams"])
+def test_eval_reports_rates_and_the_worst(server, folder, layout, how):
+    said = {"beijing": "北京 冬奥会 刚刚 申办 失败", "hello": TEXTS["hello"].upper()}
+    (folder / "text").write_text(
+        "".join(f"{name} {text}\n" for name, text in said.items()), "utf-8"
+    )
+    if layout == "kaldi":
+        (folder / "wav.scp").write_text(f"beijing beijing.flac\nhello {folder}/hello.flac\n")
+    else:
+        how = [*how, "--transcripts", folder / "text"]
+    status, (line,), _ = paraserve(
+        "eval", folder, "--server", server.address, *how, "--format=json"
+    )
+    figures = json.loads(line)
+    assert (status, figures["word_error_rate"], figures["character_error_rate"]) == (
+        0,
+        2 / 17,
+        2 / 44,
+    )
+    assert [(each["name"], each["edits"].split()) for each in figures["worst"]] == [
+        ("beijing", ["S", "S"])
+    ]
+
+
+def test_a_file_that_fails_counts_as_unheard(folder):
+    (folder / "hello.flac").write_text("not audio after all")
+    (folder / "transcripts.tsv").write_text(
+        f"beijing.flac\t{TEXTS['beijing']}\nhello.flac\thi\n", "utf-8"
+    )
+    status, lines, errors = paraserve("eval", folder, "--model=demo")
+    assert status == 1
+    assert "Word error rate       8.33% of 12" in lines
+    assert "hello.flac: The audio cannot be decoded" in errors

@@ -1,0 +1,178 @@
+"""Model folders as users have them, the cache, and the choice of device."""
+
+import logging
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+
+from paraserve.errors import SetupError
+from paraserve.models import rebuild
+from paraserve.models.finding import find_model
+from paraserve.models.folder import BUNDLED
+from paraserve.models.loading import load_model
+from paraserve.models.side_files import read_vocabulary
+from paraserve.options import DeviceChoice, Precision
+from paraserve.runtime import device as devices
+from paraserve.runtime.device import choose_device, cpu
+from paraserve.runtime.graph import Graph
+from paraserve.runtime.session import Session
+from support import CLIPS, EXPORTS
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(EXPORTS / "funasr-layout", tmp_path / "my model")
+
+
+def start(folder, options):
+    return load_model(find_model(str(folder)), cpu(), options)
+
+
+def remove(*names):
+    return lambda folder: [(folder / name).unlink() for name in names]
+
+
+def write(name, content):
+    return lambda folder: (folder / name).write_bytes(content)
+
+
+def only_pytorch(folder):
+    (folder / "model.onnx").rename(folder / "model.pt")
+    (folder / "model_quant.onnx").unlink()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (shutil.rmtree, "no folder"),
+        (only_pytorch, r"funasr-export \+\+model=.*my model.* \+\+type=onnx"),
+        (remove("model.onnx", "model_quant.onnx"), "holds no model.onnx"),
+        (remove("tokens.json"), "needs tokens.txt or tokens.json"),
+        (remove("am.mvn"), "am.mvn"),
+        (write("am.mvn", b"<AddShift> [ 1 2 ]"), "expected 560 numbers"),
+        (write("tokens.json", b'["a", "b"]'), "200 tokens but its token list has 2"),
+        (write("tokens.json", b"[1, "), "Cannot read .*tokens.json"),
+        (write("config.yaml", b"frontend_conf: {fs: 8000}"), "sets fs to 8000"),
+        (write("model.onnx", b"version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
+        (write("model.onnx", b""), "not a whole ONNX file"),
+        (
+            write("model.onnx", (EXPORTS / "2024/model.onnx").read_bytes()[:99_999]),
+            "not a whole ONNX file",
+        ),
+        (
+            write("model.onnx", (EXPORTS / "streaming/model.onnx").read_bytes()),
+            "not an offline Paraformer",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_folder_that_cannot_work_says_why(folder, options, damage, message):
+    damage(folder)
+    with pytest.raises(SetupError, match=message):
+        start(folder, options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a 0\n  1\n北 2\n\u3000 3\n",
+        "\ufeffa 0\r\n 1\r\n北 2\r\n\u3000 3\r\n\r\n",
+        "北\t2 \n\n\u3000\t3\na\t0\n1",
+    ],
+)
+def test_token_lists_as_people_save_them(tmp_path, text):
+    (tmp_path / "tokens.txt").write_bytes(text.encode())
+    assert read_vocabulary(tmp_path) == ["a", " ", "北", "\u3000"]
+
+
+def test_older_token_lists(tmp_path):
+    (tmp_path / "config.yaml").write_text(
+        "token_list:\n- <blank>\n- no\n- null\n- 007\n- 北\n", "utf-8"
+    )
+    assert read_vocabulary(tmp_path) == ["<blank>", "no", "null", "007", "北"]
+    (tmp_path / "tokens.txt").write_text("<blank>\n7\n北\n", "utf-8")
+    assert read_vocabulary(tmp_path) == ["<blank>", "7", "北"]
+
+
+@pytest.fixture
+def fresh(options, tmp_path):
+    with mock.patch.object(rebuild, "Rebuild", wraps=rebuild.Rebuild) as builds:
+        yield replace(options, cache_dir=tmp_path / "cache"), builds
+
+
+def test_the_cache_is_keyed_by_content_and_settings(folder, fresh):
+    options, builds = fresh
+    start(folder, options)
+    start(folder.rename(folder.with_name("moved")), options)
+    assert builds.call_count == 1
+    start(folder.with_name("moved"), replace(options, precision=Precision.FP32))
+    (folder.with_name("moved") / "model.onnx").unlink()
+    start(folder.with_name("moved"), options)
+    assert builds.call_count == 3
+
+
+@pytest.mark.parametrize("name", ["encoder.onnx.packed", "decoder.onnx", "verdict.json"])
+def test_a_damaged_entry_is_rebuilt(folder, fresh, name):
+    options, builds = fresh
+    start(folder, options)
+    (path,) = options.cache_dir.glob(f"graphs/*/{name}")
+    path.write_bytes(bytes(path.stat().st_size))
+    assert start(folder, options).card.info.rebuilt
+    assert builds.call_count == 2
+
+
+def test_simultaneous_starts_build_once(folder, fresh):
+    options, builds = fresh
+    with ThreadPoolExecutor(3) as pool:
+        assert all(each.card.info.rebuilt for each in pool.map(start, [folder] * 3, [options] * 3))
+    assert builds.call_count == 1
+
+
+def test_a_cache_that_cannot_be_written_names_the_option(folder, options):
+    with pytest.raises(SetupError, match="--cache-dir"):
+        start(folder, replace(options, cache_dir=folder / "am.mvn"))
+
+
+def test_verification_can_use_the_users_own_speech(fresh, tmp_path, caplog):
+    shutil.copy(CLIPS / "beijing.flac", tmp_path)
+    shutil.copy(CLIPS / "transcripts.tsv", tmp_path)
+    with caplog.at_level(logging.INFO):
+        start("demo", replace(fresh[0], probe_audio=tmp_path))
+    assert "0 of 12 probe tokens" in caplog.text
+    assert "toy" in caplog.text
+
+
+def test_the_toys_are_small():
+    for name in ("demo", "demo-streaming"):
+        assert 0 < sum(path.stat().st_size for path in (BUNDLED / name).iterdir()) <= 5e6
+
+
+@pytest.fixture
+def no_driver():
+    with mock.patch.object(devices.ctypes, "CDLL", side_effect=OSError):
+        yield
+
+
+def test_cuda_without_a_gpu_fails_and_names_what_is_missing(no_driver):
+    with pytest.raises(SetupError, match=r"--device cuda .*(NVIDIA driver|no CUDA provider)"):
+        choose_device(DeviceChoice("cuda"), Precision.AUTO)
+    with pytest.raises(SetupError, match="int8 has no CUDA kernels"):
+        choose_device(DeviceChoice("cuda"), Precision.INT8)
+
+
+def test_auto_says_what_it_chose_and_why(no_driver, caplog):
+    with caplog.at_level(logging.INFO):
+        assert choose_device(DeviceChoice(), Precision.AUTO).kind == "cpu"
+    assert "Using the CPU, because" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_cuda_session_never_settles_for_the_cpu():
+    graph = Graph()
+    # No CUDA kernel exists for this, so it fails with a GPU as it does without.
+    graph.output("y", graph.op("Det", graph.input("x", "float32", 2, 2)))
+    with pytest.raises(SetupError, match="CUDA"):
+        Session(graph.serialise(), replace(cpu(), kind="cuda"))

@@ -1,0 +1,94 @@
+"""Models with their real weights. Each runs if it can be downloaded, and is skipped if not."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import soxr
+
+from paraserve.audio.files import read_samples
+from paraserve.client import Config
+from paraserve.errors import SetupError
+from paraserve.evaluation import scoring
+from paraserve.models.catalogue import CATALOGUE
+from paraserve.models.finding import find_model
+from paraserve.models.folder import BUNDLED
+from paraserve.text.words import join
+from support import CLIPS, RATE, TEXTS, chords, encoded, finals, serve, silence, words_of
+
+pytestmark = [pytest.mark.published, pytest.mark.timeout(1800)]
+
+SENTENCES = {
+    0: "the morning train was late again so we walked along the river and talked about the weather",
+    1: "she opened the small wooden box and found three letters that nobody had ever read",
+    4: "it takes about twenty minutes to reach the village if you follow the old road",
+}
+SAID = " ".join(SENTENCES.values())
+SOUNDS = [read_samples(BUNDLED / f"english/{index}.flac") for index in SENTENCES]
+
+
+def download(name):
+    try:
+        find_model(name)
+    except SetupError as error:
+        pytest.skip(str(error).partition(". Check")[0])
+
+
+def error_rate(heard):
+    return scoring.word_errors(SAID, heard).rate
+
+
+@pytest.mark.parametrize(
+    "name", [n for n, each in CATALOGUE.items() if each.huggingface and n != "wav2vec2-en"]
+)
+def test_a_published_model_is_rebuilt_and_hears_english(options, name):
+    if name not in os.environ.get("PUBLISHED_MODELS", "paraformer-zh").split():
+        pytest.skip("a large download; name it in PUBLISHED_MODELS")
+    download(name)
+    with serve([name], options) as server:
+        assert server.client.models()[0].rebuilt
+        assert (
+            error_rate(join(server.client.recognize(encoded(each)).text for each in SOUNDS)) < 0.35
+        )
+        if "zh" in CATALOGUE[name].languages:
+            texts = [
+                server.client.recognize(CLIPS / f"{each}.flac").text
+                for each in ("beijing", "tuhao") * 5
+            ]
+            assert all(texts)
+            assert texts == texts[:2] * 5
+            assert scoring.character_errors(TEXTS["beijing"], texts[0]).rate < 0.7
+
+
+@pytest.fixture(scope="module")
+def wav2vec2(options):
+    download("wav2vec2-en")
+    with serve(["wav2vec2-en"], replace(options, threads=1, batch_size=8)) as server:
+        yield server
+
+
+def test_wav2vec2_runs_in_int8_and_batching_changes_nothing(wav2vec2):
+    assert wav2vec2.client.models()[0].precision == "int8"
+    files = [encoded(sound[: len(sound) // share]) for share in (1, 2, 3) for sound in SOUNDS]
+
+    def recognize(file):
+        return wav2vec2.client.recognize(file, Config(word_times=True))
+
+    alone = [*map(recognize, files)]
+    assert error_rate(join(each.text for each in alone[:3])) < 0.05
+    with wav2vec2.mean_batch_size("wav2vec2-en") as mean, ThreadPoolExecutor(9) as pool:
+        assert [*pool.map(recognize, files)] == alone
+    assert mean[0] > 2
+
+
+def test_wav2vec2_follows_a_telephone_call_with_hold_music(wav2vec2):
+    parts = [SOUNDS[0], silence(1), SOUNDS[1][:-3000], chords(2), SOUNDS[2]]
+    call = encoded(soxr.resample(np.concatenate(parts), RATE, 8000), 8000, subtype="ULAW")
+    results = finals(wav2vec2.client, [call], raw=None)
+    assert error_rate(join(each.segment.text for each in results)) < 0.1
+    edges = np.cumsum([len(part) for part in parts]) / RATE
+    assert any(edges[2] < each.processed_seconds <= edges[2] + 1 for each in results)
+    starts = {word.text: word.start_seconds for word in words_of(each.segment for each in results)}
+    assert starts["SHE"] == pytest.approx(edges[1] + 0.25, abs=0.15)

@@ -1,0 +1,140 @@
+import pickle
+import queue
+import threading
+from contextlib import closing
+
+import pytest
+
+from paraserve.engine.engine import Engine
+from paraserve.errors import InferenceError, OverloadedError
+from paraserve.jobs import Job, Priority, Utterance
+from paraserve.scheduling.queues import Lane, Queues, Task
+from paraserve.scheduling.scheduler import Scheduler
+from paraserve.scheduling.slots import Slots
+from support import clip
+
+
+def lane(run=list, max_items=4, max_rows=400, bucketed=False):
+    return Lane("model", run, max_items, max_rows, lambda rows: -(-rows // 10) * 10, bucketed)
+
+
+def queues_of(lane, *tasks, workers=1):
+    queues = Queues(workers)
+    for number, (priority, rows) in enumerate(tasks):
+        queues.add(Task(number, lane, priority, rows, number, print, number / 1000))
+    return queues
+
+
+def drain(queues, now):
+    batches = []
+    while batch := queues.take(now):
+        batches.append([task.id for task in batch])
+        queues.finished(batch, now, now + 1)
+        now += 1
+    return batches
+
+
+def test_batches_respect_the_limits_on_items_and_rows():
+    queues = queues_of(lane(), *[(Priority.FILE, rows) for rows in (5, 5, 5, 5, 5, 200, 9, 900)])
+    assert drain(queues, 0) == [[0, 1, 2, 3], [4, 5], [6], [7]]
+
+
+def test_bucketed_items_share_a_batch_only_with_their_own_bucket():
+    queues = queues_of(lane(bucketed=True), *[(Priority.FILE, rows) for rows in (5, 15, 10, 11)])
+    assert drain(queues, 0) == [[0, 2], [1, 3]]
+
+
+def test_live_work_goes_first_but_files_keep_a_share():
+    tasks = [(Priority.FILE, 5)] * 3 + [(Priority.LIVE, 5)] * 6
+    order = [batch[0] for batch in drain(queues_of(lane(max_items=1), *tasks), 0)]
+    assert order == [0, 3, 4, 5, 6, 1, 7, 8, 2]
+
+
+def test_while_streams_are_open_files_run_short_and_leave_a_worker_free():
+    queues = queues_of(lane(), (Priority.LIVE, 5), *[(Priority.FILE, 50)] * 8, workers=2)
+    assert [len(queues.take(1)) for _ in range(3)] == [2, 1, 0]
+    assert len(queues.take(5)) == 4
+
+
+class Rig:
+    """A scheduler whose one worker is held up by a first task until `release`."""
+
+    def __init__(self):
+        self.batches, self.outcomes = [], queue.Queue()
+        self._started, self._go = threading.Event(), threading.Event()
+        self._lane, self.scheduler = lane(self._run), Scheduler(1, lambda _: None)
+        self.submit("first")
+        assert self._started.wait(10)
+
+    def _run(self, items, alone):
+        self.batches.append(items)
+        self._started.set()
+        self._go.wait(10)
+        if "poison" in items:
+            raise MemoryError
+        return [item.upper() for item in items]
+
+    def submit(self, item, priority=Priority.FILE):
+        def done(outcome):
+            self.outcomes.put((item, outcome))
+
+        self.scheduler.submit(Task(hash(item), self._lane, priority, 1, item, done, 0))
+
+    def release(self, count):
+        self._go.set()
+        return dict(self.outcomes.get(timeout=10) for _ in range(count))
+
+
+@pytest.fixture
+def rig():
+    rig = Rig()
+    with closing(rig.scheduler):
+        yield rig
+
+
+def test_an_idle_worker_starts_at_once_and_batches_form_behind_it(rig):
+    for item in "abc":
+        rig.submit(item)
+    rig.scheduler.cancel(hash("b"))
+    assert rig.scheduler.depths() == {("model", Priority.FILE): 2}
+    assert rig.release(4) == {"first": "FIRST", "a": "A", "b": None, "c": "C"}
+    assert rig.batches == [["first"], ["a", "c"]]
+
+
+def test_one_bad_item_fails_alone(rig):
+    for item in ("a", "poison", "c"):
+        rig.submit(item)
+    outcomes = rig.release(4)
+    assert isinstance(outcomes.pop("poison"), InferenceError)
+    assert outcomes == {"first": "FIRST", "a": "A", "c": "C"}
+
+
+def test_spare_work_is_refused_while_anything_waits(rig):
+    rig.submit("spare", Priority.SPARE)
+    rig.submit("late", Priority.SPARE)
+    outcomes = rig.release(3)
+    assert outcomes["spare"] == "SPARE"
+    assert isinstance(outcomes["late"], OverloadedError)
+
+
+def test_a_slot_is_not_reused_while_its_last_chunk_runs():
+    slots = Slots(1)
+    slot = slots.start_chunk(stream=1)
+    slots.end(stream=1)
+    with pytest.raises(OverloadedError):
+        slots.start_chunk(stream=2)
+    slots.finish_chunk(stream=1)
+    assert slots.start_chunk(stream=2) == slot
+
+
+def test_engine_messages_can_cross_a_process_boundary(options):
+    def across(message):
+        return pickle.loads(pickle.dumps(message))
+
+    with closing(Engine(["demo"], options)) as engine:
+        replies = queue.Queue()
+        engine.submit(
+            across(Job(1, "demo", Utterance(clip("beijing")), Priority.FILE)), replies.put
+        )
+        ids, (card,) = across(replies.get(timeout=30)).ids[:2, 0], across(engine.cards)
+    assert [card.vocabulary[index] for index in ids] == ["北", "京"]
