@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,9 @@ from pathlib import Path
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from paraserve.cli.console import print_table
+from paraserve.load.display import table
+from paraserve.load.report import Report
 from paraserve.cores import usable_cores
 
 _START_SECONDS = 600
@@ -90,6 +93,12 @@ def describe_machine() -> str:
     wanted = ("avx2", "avx512_vnni", "avx_vnni", "amx_int8")
     flags = [flag for flag in wanted if flag in fields.get("flags", "").split()]
     return f"{usable_cores()} cores of {fields.get('model name')} ({', '.join(flags)})"
+
+
+def print_reports(reports: Sequence[Report]) -> None:
+    print_table(table(reports))
+    if any(report.tester_was_the_limit for report in reports):
+        print("The load tester was at its own limit.")
 
 
 class Targets:

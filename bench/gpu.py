@@ -1,0 +1,129 @@
+"""Every GPU target, through gRPC, with full-size models."""
+
+import io
+import random
+import statistics
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import harness
+import numpy as np
+import soundfile
+import stock
+
+from paraserve.arrays import SAMPLE_RATE
+from paraserve.client import Client
+from paraserve.load import display, runner
+from paraserve.load.plan import BYTES_A_SECOND, Clip, Plan, decode_alone, read_clips
+from paraserve.load.report import Report
+
+LOOP_EXPORT = Path(__file__).parents[1] / "tests/exports/2024/model.onnx"
+STEPS = ["latency", "files", "streams", "mixed", "stock"]
+
+
+def cut(speech: bytes, seconds: Sequence[float]) -> list[Clip]:
+    """WAV files of these lengths, from random places."""
+    rng, clips = random.Random(len(seconds)), []
+    for length in (2 * round(each * SAMPLE_RATE) for each in seconds):
+        start = 2 * rng.randrange((len(speech) - length) // 2)
+        pcm, file = speech[start : start + length], io.BytesIO()
+        soundfile.write(file, np.frombuffer(pcm, "<i2"), SAMPLE_RATE, format="WAV")
+        clips.append(Clip(file.getvalue(), pcm))
+    return clips
+
+
+def gpu_megabytes() -> float:
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--id=0"]
+    with suppress(OSError):
+        return float(subprocess.run(query, capture_output=True, check=True).stdout)
+    return float("nan")
+
+
+def median_ms(client: Client, clips: Sequence[Clip]) -> float:
+    times = []
+    for clip in clips:
+        time.sleep(0.01)
+        started = time.perf_counter()
+        client.recognize(clip.file)
+        times.append(time.perf_counter() - started)
+    return 1000 * statistics.median(times)
+
+
+class Check:
+    def __init__(self, server: harness.Server, speech: bytes, scale: float, seconds: float) -> None:
+        self.targets = harness.Targets()
+        self._server, self._speech, self._scale = server, speech, scale
+        self.files = cut(speech, np.linspace(3, 7, 101).tolist())
+        random.Random(0).shuffle(self.files)
+        self._calls = cut(speech, np.linspace(8, 14, 13).tolist())
+        self._plan = Plan(server.address, seconds=seconds)
+
+    def latency(self) -> None:
+        with Client(self._server.address) as client:
+            unseen = median_ms(client, cut(self._speech, np.linspace(4.8, 5.2, 60).tolist()))
+            repeated = median_ms(client, cut(self._speech, [5] * 60))
+        self.targets.at_most("one 5 s request, p50 ms", repeated, 15)
+        self.targets.at_most("a new length against a repeated one", unseen / repeated, 1.05)
+
+    def throughput(self) -> float:
+        report = self._measure(self.files, concurrency=round(768 * self._scale))
+        self.targets.at_least("files of 3 to 7 s, times real time", report.request_audio_seconds_a_second, 10_000)
+        return report.request_audio_seconds_a_second
+
+    def streams(self) -> None:
+        report = self._measure(self._calls, streams=round(2000 * self._scale), model="large-streaming")
+        self.targets.at_most(f"{report.streams} streams, p99 interim ms", report.latency["interim"].p99_ms, 150)
+
+    def mixed(self) -> None:
+        load = {"streams": round(500 * self._scale), "concurrency": round(512 * self._scale)}
+        report = self._measure(self.files[:40] + self._calls, **load)
+        name = f"{report.streams} two-pass streams among files, p99 final ms"
+        self.targets.at_most(name, report.latency["final"].p99_ms, 300)
+
+    def _measure(self, clips: list[Clip], **load: object) -> Report:
+        plan = replace(self._plan, **load)
+        clips, cpu_before = decode_alone(plan, clips), self._server.cpu_seconds()
+        report = runner.measure(plan, clips, max(1, round(5 * self._scale)))
+        cores = (self._server.cpu_seconds() - cpu_before) / report.seconds
+        print(f"{display.describe(report)}: the server used {cores:.1f} cores, {gpu_megabytes():.0f} MB on the GPU")
+        harness.print_reports([report])
+        self.targets.at_most("errors", sum(report.errors.values()), 0)
+        return report
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("--only", nargs="+", choices=STEPS, default=STEPS)
+    parser.add_argument("--seconds", type=float, default=20, help="of each load")
+    parser.add_argument("--scale", type=float, default=1, help="of each load, for smaller machines")
+    parser.add_argument("--device", default="cuda")
+    arguments, extra = parser.parse_known_args()
+    speech = b"".join(clip.pcm for clip in read_clips(arguments.audio))
+    print(f"{harness.describe_machine()}; {len(speech) / BYTES_A_SECOND:.0f} s of speech")
+    models = (f"--model={arguments.models / name}" for name in ("large", "large-streaming"))
+    with harness.serve(*models, f"--device={arguments.device}", *extra) as server:
+        check, speed = Check(server, speech, arguments.scale, arguments.seconds), 0.0
+        print(f"Ready after {server.start_seconds:.0f} s with {(warm := gpu_megabytes()):.0f} MB on the GPU")
+        if "latency" in arguments.only:
+            check.latency()
+        if "files" in arguments.only:
+            speed = check.throughput()
+        if "streams" in arguments.only:
+            check.streams()
+        if "mixed" in arguments.only:
+            check.mixed()
+        check.targets.at_most("GPU memory after the loads against before", gpu_megabytes() / warm, 1.05)
+    if "stock" in arguments.only:
+        graph = arguments.models / "large" / "model.onnx"
+        theirs = stock.best_speed(graph, check.files, arguments.device)
+        check.targets.at_least("files against the stock export", speed / theirs, 3)
+        stock.alternate(LOOP_EXPORT, arguments.device)
+    check.targets.finish()
+
+
+if __name__ == "__main__":
+    main()
