@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TRAIN := .venv-train/bin
+SPEECH ?= server/paraserve/bundled/clips
+LARGE := large large-streaming large-sense-voice
 
-.PHONY: demo test lint proto
+.PHONY: demo test lint proto models gpu-check
 
 demo: .venv/.user
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest -ra $(PYTEST_FLAGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -19,6 +22,17 @@ proto: .venv/.dev
 	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=server --pyi_out=server \
 		--grpc_python_out=server proto/paraserve/v1/speech.proto
 
+# Full-size models with seeded random weights, for the benchmarks.
+models: $(LARGE:%=build/models/%/tokens.txt)
+
+# With both environments installed, this needs no network.
+gpu-check: .venv/.dev build/models/large/tokens.txt build/models/large-streaming/tokens.txt
+	$(BIN)/pytest --cuda -m cuda
+	$(BIN)/python bench/gpu.py $(SPEECH)
+
+build/models/%/tokens.txt: | .venv-train/.installed
+	PYTHONPATH=server $(TRAIN)/python models/generate.py build/models $* --speech $(SPEECH)
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -29,3 +43,8 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/.user
+
+.venv-train/.installed: models/requirements.txt
+	$(PYTHON) -m venv .venv-train
+	$(TRAIN)/pip install --quiet --requirement models/requirements.txt
+	touch $@

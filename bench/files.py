@@ -1,17 +1,20 @@
 """Recordings on a CPU: Paraserve through gRPC against sherpa-onnx in process, taking turns."""
 
+import logging
 import statistics
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import sherpa_onnx
+from onnxruntime.quantization import QuantType, quantize_dynamic
 
 import harness
 from paraserve.arrays import SAMPLE_RATE, Floats
-from paraserve.client import Client
+from paraserve.client import Client, Config, RawFormat
 from paraserve.cores import usable_cores
 from paraserve.load.plan import Clip, read_clips
 
@@ -25,11 +28,17 @@ class Setting:
     batch: int
 
 
-def sherpa_speed(folder: Path, setting: Setting, clips: list[Floats]) -> float:
-    """Seconds of audio a second, from decoded samples, with batches sorted by length."""
-    recognizer = sherpa_onnx.OfflineRecognizer.from_paraformer(
-        str(folder / "model.int8.onnx"), str(folder / "tokens.txt"), num_threads=setting.threads
+Decode = Callable[[list[Floats]], None]
+
+
+def peer(folder: Path, setting: Setting, graph: str = "model.int8.onnx") -> Decode:
+    recognizers = sherpa_onnx.OfflineRecognizer
+    load = (
+        recognizers.from_sense_voice
+        if "sense-voice" in folder.name
+        else recognizers.from_paraformer
     )
+    recognizer = load(str(folder / graph), str(folder / "tokens.txt"), num_threads=setting.threads)
 
     def decode(batch: list[Floats]) -> None:
         streams = [recognizer.create_stream() for _ in batch]
@@ -37,6 +46,38 @@ def sherpa_speed(folder: Path, setting: Setting, clips: list[Floats]) -> float:
             stream.accept_waveform(SAMPLE_RATE, clip)
         recognizer.decode_streams(streams)
 
+    return decode
+
+
+def requantise(folder: Path) -> str:
+    """Signed weights, which are faster than the published unsigned ones, but may saturate."""
+    if not (signed := folder / "signed.onnx").exists():
+        logging.disable(logging.WARNING)
+        quantize_dynamic(
+            folder / "model.onnx", signed, ["MatMul"], per_channel=True, weight_type=QuantType.QInt8
+        )
+    return signed.name
+
+
+def latency_ratio(client: Client, decode: Decode, clip: Floats) -> float:
+    pcm, times = (clip * 32768).astype("<i2").tobytes(), ([], [])
+    calls = (lambda: client.recognize(pcm, Config(raw=RawFormat())), lambda: decode([clip]))
+    for _ in range(15):
+        for call, taken in zip(calls, times, strict=True):
+            time.sleep(0.1)  # Lets the other's threads stop spinning.
+            started = time.perf_counter()
+            call()
+            taken.append(time.perf_counter() - started)
+    ours, theirs = map(statistics.median, times)
+    print(f"One 5 s request: Paraserve {1000 * ours:.0f} ms, sherpa-onnx {1000 * theirs:.0f} ms")
+    return ours / theirs
+
+
+def sherpa_speed(
+    folder: Path, setting: Setting, clips: list[Floats], graph: str = "model.int8.onnx"
+) -> float:
+    """Seconds of audio a second, from decoded samples, with batches sorted by length."""
+    decode = peer(folder, setting, graph)
     decode(clips[:1])
     ordered = sorted(clips, key=len, reverse=True)
     batches = [
@@ -59,8 +100,9 @@ def paraserve_speed(client: Client, clips: list[Clip], callers: int) -> tuple[fl
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--model", choices=["large", "large-sense-voice"], default="large")
     arguments = parser.parse_args()
-    folder, cores, targets = arguments.models / "large", usable_cores(), harness.Targets()
+    folder, cores, targets = arguments.models / arguments.model, usable_cores(), harness.Targets()
     clips = read_clips(arguments.audio)
     samples = [np.frombuffer(clip.pcm, "<i2") / np.float32(32768) for clip in clips]
     print(
@@ -82,6 +124,9 @@ def main() -> None:
         print(client.models()[0])
         targets.at_most("cached start, s", server.start_seconds, 3)
         targets.at_most("resident at idle, MB", server.resident_megabytes(), 600)
+        five_seconds = np.concatenate(samples)[: 5 * SAMPLE_RATE]
+        latency = latency_ratio(client, peer(folder, Setting(1, cores, 1)), five_seconds)
+        targets.at_most("latency of one 5 s request against sherpa-onnx", latency, 0.65)
         _, alone = paraserve_speed(client, clips[:TUNING_CLIPS], 1)
         ratios, changed = [], 0
         for _ in range(arguments.rounds):
@@ -90,9 +135,13 @@ def main() -> None:
             changed += sum(text != other for text, other in zip(alone, texts, strict=False))
             ratios.append(ours / theirs)
             print(f"Paraserve {ours:.1f}x, sherpa-onnx {theirs:.1f}x")
+        time.sleep(5)
         targets.at_most("resident at idle after the load, MB", server.resident_megabytes(), 600)
+        print(f"Counting shared pages once: {server.own_megabytes():.0f} MB")
+    signed = sherpa_speed(folder, best, samples, requantise(folder))
+    print(f"sherpa-onnx with weights requantised to signed int8: {signed:.1f}x")
     targets.at_most("transcripts changed by the load", changed, 0)
-    targets.at_least("throughput against sherpa-onnx", statistics.median(ratios), 1.7)
+    targets.at_least("throughput against sherpa-onnx", statistics.median(ratios), 2)
     targets.finish()
 
 

@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import harness
 import numpy as np
 import soundfile
-import stock
 
+import harness
+import stock
 from paraserve.arrays import SAMPLE_RATE
 from paraserve.client import Client
 from paraserve.load import display, runner
@@ -71,12 +71,18 @@ class Check:
 
     def throughput(self) -> float:
         report = self._measure(self.files, concurrency=round(768 * self._scale))
-        self.targets.at_least("files of 3 to 7 s, times real time", report.request_audio_seconds_a_second, 10_000)
+        self.targets.at_least(
+            "files of 3 to 7 s, times real time", report.request_audio_seconds_a_second, 10_000
+        )
         return report.request_audio_seconds_a_second
 
     def streams(self) -> None:
-        report = self._measure(self._calls, streams=round(2000 * self._scale), model="large-streaming")
-        self.targets.at_most(f"{report.streams} streams, p99 interim ms", report.latency["interim"].p99_ms, 150)
+        report = self._measure(
+            self._calls, streams=round(2000 * self._scale), model="large-streaming"
+        )
+        self.targets.at_most(
+            f"{report.streams} streams, p99 interim ms", report.latency["interim"].p99_ms, 150
+        )
 
     def mixed(self) -> None:
         load = {"streams": round(500 * self._scale), "concurrency": round(512 * self._scale)}
@@ -86,10 +92,10 @@ class Check:
 
     def _measure(self, clips: list[Clip], **load: object) -> Report:
         plan = replace(self._plan, **load)
-        clips, cpu_before = decode_alone(plan, clips), self._server.cpu_seconds()
-        report = runner.measure(plan, clips, max(1, round(5 * self._scale)))
-        cores = (self._server.cpu_seconds() - cpu_before) / report.seconds
-        print(f"{display.describe(report)}: the server used {cores:.1f} cores, {gpu_megabytes():.0f} MB on the GPU")
+        clips = decode_alone(plan, clips)
+        with self._server.watch() as usage:
+            report = runner.measure(plan, clips, max(1, round(5 * self._scale)))
+        print(f"{display.describe(report)}: {usage[0]}; {gpu_megabytes():.0f} MB on the GPU")
         harness.print_reports([report])
         self.targets.at_most("errors", sum(report.errors.values()), 0)
         return report
@@ -107,7 +113,8 @@ def main() -> None:
     models = (f"--model={arguments.models / name}" for name in ("large", "large-streaming"))
     with harness.serve(*models, f"--device={arguments.device}", *extra) as server:
         check, speed = Check(server, speech, arguments.scale, arguments.seconds), 0.0
-        print(f"Ready after {server.start_seconds:.0f} s with {(warm := gpu_megabytes()):.0f} MB on the GPU")
+        warm = gpu_megabytes()
+        print(f"Ready after {server.start_seconds:.0f} s with {warm:.0f} MB on the GPU")
         if "latency" in arguments.only:
             check.latency()
         if "files" in arguments.only:
@@ -116,7 +123,9 @@ def main() -> None:
             check.streams()
         if "mixed" in arguments.only:
             check.mixed()
-        check.targets.at_most("GPU memory after the loads against before", gpu_megabytes() / warm, 1.05)
+        check.targets.at_most(
+            "GPU memory after the loads against before", gpu_megabytes() / warm, 1.05
+        )
     if "stock" in arguments.only:
         graph = arguments.models / "large" / "model.onnx"
         theirs = stock.best_speed(graph, check.files, arguments.device)

@@ -11,13 +11,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from paraserve.cli.console import print_table
+from paraserve.cores import usable_cores
 from paraserve.load.display import table
 from paraserve.load.report import Report
-from paraserve.cores import usable_cores
 
 _START_SECONDS = 600
 
@@ -32,8 +33,26 @@ class Server:
     def resident_megabytes(self) -> float:
         return sum(each.memory_info().rss for each in self._processes()) / 1e6
 
-    def cpu_seconds(self) -> float:
-        return sum(sum(each.cpu_times()[:2]) for each in self._processes())
+    def own_megabytes(self) -> float:
+        return sum(each.memory_full_info().pss for each in self._processes()) / 1e6
+
+    @contextmanager
+    def watch(self) -> Iterator[list[str]]:
+        """Afterwards the list holds a line on the batches and each process's share of a core."""
+
+        def read() -> np.ndarray:
+            batches = (self.metric(f"paraserve_batch_size_{part}") for part in ("count", "sum"))
+            running = self.metric("paraserve_stage_seconds_sum", stage="inference")
+            cpu = (sum(each.cpu_times()[:2]) for each in self._processes())
+            return np.array([time.monotonic(), *batches, running, *cpu])
+
+        before, lines = read(), []
+        yield lines
+        seconds, batches, items, running, *cpu = read() - before
+        shares = " ".join(f"{each / seconds:.2f}" for each in cpu if each > 0.01 * seconds)
+        lines.append(
+            f"batches of {items / batches:.0f} in {1000 * running / batches:.0f} ms; cores {shares}"
+        )
 
     def metric(self, name: str, **labels: str) -> float:
         with urllib.request.urlopen(f"{self.http}/metrics") as response:

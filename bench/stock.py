@@ -23,15 +23,21 @@ class Stock:
         provider = "CPUExecutionProvider" if device == "cpu" else "CUDAExecutionProvider"
         if device != "cpu":
             onnxruntime.preload_dlls()
-        self._session = onnxruntime.InferenceSession(graph, providers=[provider], enable_fallback=False)
+        self._session = onnxruntime.InferenceSession(
+            graph, providers=[provider], enable_fallback=False
+        )
         if self._session.get_providers()[0] != provider:
             raise SystemExit(f"{provider} did not load.")
-        self._front_end = read_front_end(graph.parent, self._session.get_modelmeta().custom_metadata_map)
+        self._front_end = read_front_end(
+            graph.parent, self._session.get_modelmeta().custom_metadata_map
+        )
         self._features = feature_session(self._front_end)
 
     def feeds(self, clips: Sequence[Floats]) -> dict[str, np.ndarray]:
         stacking = self._front_end.stacking
-        feeds, lengths = stacking.batch(clips, [0] * len(clips), stacking.count_rows(max(map(len, clips))))
+        feeds, lengths = stacking.batch(
+            clips, [0] * len(clips), stacking.count_rows(max(map(len, clips)))
+        )
         speech = self._features.run(feeds)[0]["features"] * (feeds["positions"] > 0)
         return {"speech": speech, "speech_lengths": lengths.astype(np.int32)}
 
@@ -45,7 +51,9 @@ def best_speed(graph: Path, clips: Sequence[Clip], device: str) -> float:
     samples = [np.frombuffer(clip.pcm, "<i2") / np.float32(32768) for clip in clips]
     for size in BATCH_SIZES if device != "cpu" else BATCH_SIZES[:2]:
         chosen = sorted((samples * 11)[: max(16, 4 * size)], key=len)
-        batches = [stock.feeds(chosen[start : start + size]) for start in range(0, len(chosen), size)]
+        batches = [
+            stock.feeds(chosen[start : start + size]) for start in range(0, len(chosen), size)
+        ]
         for _ in ("warm-up", "timed"):
             started = time.perf_counter()
             for feeds in batches:
@@ -58,12 +66,19 @@ def best_speed(graph: Path, clips: Sequence[Clip], device: str) -> float:
 def alternate(graph: Path, device: str) -> None:
     """Tries to provoke the 68-versus-13 failure, which needs an export with a CIF loop."""
     stock, failures = Stock(graph, device), []
-    both = [stock.feeds([read_samples(BUNDLED / f"clips/{name}.flac")]) for name in ("beijing", "tuhao")]
+    both = [
+        stock.feeds([read_samples(BUNDLED / f"clips/{name}.flac")]) for name in ("beijing", "tuhao")
+    ]
     first = [stock.tokens(feeds) for feeds in both]
     for _ in range(ALTERNATIONS):
         for feeds, expected in zip(both, first, strict=True):
             try:
-                failures += [] if np.array_equal(stock.tokens(feeds), expected) else ["other tokens"]
+                failures += (
+                    [] if np.array_equal(stock.tokens(feeds), expected) else ["other tokens"]
+                )
             except Exception as error:
                 failures.append(str(error)[:200])
-    print(f"Stock {graph.parent.name}, alternated {ALTERNATIONS} times: {len(failures)} failures", *failures[:1])
+    print(
+        f"Stock {graph.parent.name}, alternated {ALTERNATIONS} times: {len(failures)} failures",
+        *failures[:1],
+    )

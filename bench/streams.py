@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import harness
 import numpy as np
 import sherpa_onnx
 
+import harness
 from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.config import LiveOptions
 from paraserve.cores import usable_cores
@@ -57,7 +57,9 @@ def main() -> None:
 
     with harness.serve("--model", folder, "--device=cpu") as server:
         before = sherpa_streams(folder, samples, cores)
-        plan = Plan(server.address, streams=round(1.5 * before), seconds=arguments.seconds, live=NO_PAUSES)
+        plan = Plan(
+            server.address, streams=round(1.5 * before), seconds=arguments.seconds, live=NO_PAUSES
+        )
         measure = partial(runner.measure, clips=decode_alone(plan, clips), processes=1)
         reports = list(runner.ramp(plan, CHUNK_MS, measure))
         theirs = (before + sherpa_streams(folder, samples, cores)) / 2

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from paraserve.engine.lanes import spread
 from paraserve.engine.replaying import Replayer
 from paraserve.engine.workload import Workload
 from paraserve.jobs import Tokens, Utterance
@@ -64,7 +65,7 @@ def test_batched_results_equal_solo_results_bit_for_bit(load, name, precision, f
 @given(sound=sounds(), threads=st.integers(2, 7))
 def test_spreading_a_run_over_cores_changes_no_bit(load, name, precision, sound, threads):
     loaded = load(name, precision)
-    wide = loaded.reopen(lambda graph, _: Session(graph, cpu(), threads))
+    wide = spread(loaded, threads)
     assert_same(runner(wide)([sound])[0], runner(loaded.model)([sound])[0])
 
 

@@ -1,7 +1,6 @@
-"""The event loop: the fastest that the platform has, with few pauses."""
+"""Runs a coroutine on the fastest event loop that the platform has."""
 
 import asyncio
-import gc
 import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -15,9 +14,3 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
     return uvloop.run(main)
-
-
-def settle_garbage_collector() -> None:
-    """Call after start-up. Full collections stall every stream, so they get rarer and smaller."""
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)

@@ -23,7 +23,7 @@ _ABOVE_FLOOR = 10 ** (11 / 10)
 # Breath and echo this far below recent speech are a pause, however quiet the room.
 _BELOW_PEAK = 10 ** (-35 / 10)
 # The rounding noise of 16-bit samples, so that digital silence is no floor to stand out from.
-_QUIETEST = np.diff(_BAND_EDGES).astype(np.float32) * (FRAME_SAMPLES * 3 / 8 / 12 / 32768**2)
+_QUIETEST = np.diff(_BAND_EDGES).astype(np.float32) * (3 / 8 / 12 / 32768**2)
 # A click, once smoothed, lasts four frames.
 _SHORTEST_SPEECH_FRAMES = 5
 
@@ -32,15 +32,11 @@ class ActivityDetector:
     """Judges each frame from the past alone, so that packet sizes cannot matter."""
 
     def __init__(self) -> None:
-        self._rest: Floats = np.empty(0, np.float32)
         self._energies: Floats | None = None
 
     def push(self, samples: Floats) -> tuple[Flags, Floats]:
-        """For each frame that `samples` completes: whether it is speech, and its energy."""
-        samples = np.concatenate([self._rest, samples])
-        count = len(samples) // FRAME_SAMPLES
-        self._rest = samples[count * FRAME_SAMPLES :]
-        if not count:
+        """Takes whole frames. Gives for each whether it is speech, and its energy."""
+        if not (count := len(samples) // FRAME_SAMPLES):
             return np.empty(0, np.bool_), np.empty(0, np.float32)
         energies = _band_energies(samples)
         history = _PEAK_FRAMES + _SMOOTHING_FRAMES - 2
@@ -78,7 +74,7 @@ def find_speech(samples: Floats) -> Flags:
 def _band_energies(samples: Floats) -> Floats:
     frames = samples[: len(samples) - len(samples) % FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES)
     # Real and imaginary parts alternate.
-    parts = np.fft.rfft(frames * _window())[:, : _BAND_EDGES[-1]].view(np.float32)
+    parts = np.fft.rfft(frames * _window(), norm="ortho")[:, : _BAND_EDGES[-1]].view(np.float32)
     energies: Floats = np.add.reduceat(parts * parts, 2 * _BAND_EDGES[:-1], axis=1) + _QUIETEST
     return energies
 

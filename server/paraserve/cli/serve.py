@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from paraserve import logs, loops
+from paraserve import logs, loops, memory
 from paraserve.cli import shared_options as shared
 from paraserve.cli.shared_options import ENGINE, option
 from paraserve.cores import usable_cores
@@ -123,7 +123,7 @@ async def _until_stopped(server: AbstractAsyncContextManager["Addresses"]) -> No
     async with server as addresses:
         for number in stop_signals:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-        loops.settle_garbage_collector()
+        memory.settle()
         addresses.announce()
         await stop.wait()
         for number in stop_signals:

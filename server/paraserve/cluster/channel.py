@@ -4,9 +4,10 @@ import contextlib
 import pickle
 import queue
 import socket
-import threading
 from collections.abc import Iterator
 from typing import Any
+
+from paraserve import threads
 
 _BUFFER_BYTES = 1 << 16
 _SOCKET_BYTES = 4 << 20
@@ -20,7 +21,7 @@ class Channel:
         self._connection = connection
         self._outgoing: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.send = self._outgoing.put
-        threading.Thread(target=self._write, name="channel", daemon=True).start()
+        threads.start("channel", self._write)
 
     def __iter__(self) -> Iterator[Any]:
         """Ends when the other process does."""

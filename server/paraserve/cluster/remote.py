@@ -1,11 +1,11 @@
 """`jobs.EnginePort` across a process boundary: both ends."""
 
 import socket
-import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from paraserve import threads
 from paraserve.cluster.channel import Channel
 from paraserve.errors import UnavailableError
 from paraserve.jobs import Chunk, EnginePort, Job, ModelCard, Outcome
@@ -25,7 +25,7 @@ class RemoteEngine:
         self._replies: dict[int, Callable[[Outcome], None]] = {}
         self._lost = False
         self.cards: Sequence[ModelCard] = next(self._messages)
-        threading.Thread(target=self._receive, args=(on_loss,), name="replies", daemon=True).start()
+        threads.start("channel", self._receive, on_loss)
 
     def submit(self, job: Job, reply: Callable[[Outcome], None]) -> None:
         self._replies[job.id] = reply

@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import sys
-import threading
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from paraserve import logs, loops
+from paraserve import logs, loops, memory, threads
 from paraserve.cluster.remote import RemoteEngine, serve_worker
 from paraserve.errors import ParaserveError
 from paraserve.metrics import Metrics
@@ -43,9 +42,7 @@ class EngineRole:
             ready()
             while True:
                 connection, _ = listener.accept()
-                threading.Thread(
-                    target=serve_worker, args=(engine, connection), daemon=True
-                ).start()
+                threads.start("channel", serve_worker, engine, connection)
 
 
 @dataclass(frozen=True)
@@ -105,10 +102,10 @@ def play(role: Role, status: Connection, scrapes: Connection) -> None:
         os._exit(1)  # The supervisor has gone.
 
     def ready() -> None:
-        loops.settle_garbage_collector()
+        memory.settle()
         status.send(None)
 
-    threading.Thread(target=answer_scrapes, daemon=True).start()
+    threads.start("metrics", answer_scrapes)
     try:
         role.run(metrics, ready)
     except ParaserveError as error:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from paraserve.engine.replaying import Replayer
 from paraserve.engine.workload import Item, Workload
 from paraserve.jobs import Tokens
+from paraserve.models.family import Model
 from paraserve.models.loading import LoadedModel
 from paraserve.options import EngineOptions
 from paraserve.runtime import padding
@@ -28,8 +30,7 @@ def make_lane(
     if info.rebuilt and device.bucketed and options.cuda_graphs:
         replayer = Replayer(loaded, workload)
     elif info.rebuilt and not device.is_cuda and not info.streaming and workers > 1:
-        threads = min(workers, _MOST_THREADS_FOR_ONE)
-        wide = loaded.reopen(lambda graph, _: Session(graph, device, threads))
+        wide = spread(loaded, min(workers, _MOST_THREADS_FOR_ONE))
 
     def run(items: list[Item], alone: bool) -> list[Tokens]:
         """A batch that has the CPU to itself spreads over the cores, with the same result."""
@@ -46,6 +47,15 @@ def make_lane(
     else:
         most = options.batch_size or (_CUDA_UTTERANCES if device.is_cuda else _CPU_UTTERANCES)
     return Lane(info.name, run, most, _MAX_ROWS, padded_rows, device.bucketed)
+
+
+def spread(loaded: LoadedModel, threads: int) -> Model:
+    """The model on several threads. The decoder stays on one: CIF's sums depend on the split."""
+
+    def open_graph(graph: Path, plain: Session) -> Session:
+        return plain if graph.stem == "decoder" else Session(graph, loaded.device, threads)
+
+    return loaded.reopen(open_graph)
 
 
 def warm_up(loaded: LoadedModel, workload: Workload, lane: Lane) -> None:

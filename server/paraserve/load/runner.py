@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from threading import Barrier
 
-from paraserve import loops
+from paraserve import loops, memory
 from paraserve.cores import usable_cores
 from paraserve.load.plan import Clip, Plan
 from paraserve.load.report import Report
@@ -61,5 +61,6 @@ def _join(barrier: Barrier) -> None:
 
 
 def _send(plan: Plan, clips: Sequence[Clip], index: int, shares: int) -> Tally:
+    memory.settle()
     _start_together.wait()
     return loops.run(Traffic(plan, clips, index, shares).send())

@@ -19,7 +19,7 @@ _PATIENCE_SECONDS = 60
 _RETRY_SECONDS = 0.05
 _TICK_SECONDS = 0.02
 # Servers and proxies balance connections, so one would load only part of them.
-_CONNECTIONS = 16
+_CONNECTIONS = 128
 _GOLDEN = (5**0.5 - 1) / 2
 _STAGGER_SECONDS = 2
 
@@ -55,7 +55,8 @@ class Traffic:
     async def send(self) -> Tally:
         plan = self._plan
         async with AsyncExitStack() as stack:
-            for _ in range(_CONNECTIONS):
+            callers = plan.concurrency + plan.streams + plan.rate
+            for _ in range(min(_CONNECTIONS, math.ceil(callers / self._shares))):
                 self._clients.append(await stack.enter_async_context(AsyncClient(plan.server)))
             await asyncio.gather(
                 *(client.models() for client in self._clients), return_exceptions=True
@@ -101,17 +102,18 @@ class Traffic:
     async def _keep_talking(self, speaker: int) -> None:
         """Each clip starts on time, even if the server is still busy with the one before."""
         due = self._start + speaker * _GOLDEN % 1 * min(_STAGGER_SECONDS, self._plan.seconds / 4)
+        end = due + self._plan.seconds
         for number in itertools.count(speaker):
-            if due >= self._end:
+            if due >= end:
                 return
             await asyncio.sleep(due - time.monotonic())
             clip = self._clips[number % len(self._clips)]
-            self._spawn(self._stream(speaker, clip, due))
+            self._spawn(self._stream(speaker, clip, due, end))
             due += clip.seconds
 
-    async def _stream(self, speaker: int, clip: Clip, started: float) -> None:
+    async def _stream(self, speaker: int, clip: Clip, started: float, end: float) -> None:
         plan, tally = self._plan, self._tally
-        pcm = clip.pcm[: 2 * int((self._end - started) * BYTES_A_SECOND / 2)]
+        pcm = clip.pcm[: 2 * int((end - started) * BYTES_A_SECOND / 2)]
         seconds, packet_seconds = len(pcm) / BYTES_A_SECOND, plan.packet_ms / 1000
 
         async def whole() -> AsyncIterator[bytes]:
@@ -138,7 +140,7 @@ class Traffic:
             self._tally.own_delays.append(time.monotonic() - before - _TICK_SECONDS)
 
     def _client(self, number: int) -> AsyncClient:
-        return self._clients[number // self._shares % _CONNECTIONS]
+        return self._clients[number // self._shares % len(self._clients)]
 
     def _spawn(self, work: Coroutine[None, None, object]) -> None:
         self._calls.create_task(work)

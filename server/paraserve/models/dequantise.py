@@ -1,8 +1,10 @@
 """Turns a dynamically quantised export back into a float one."""
 
+from __future__ import annotations
+
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+
+from paraserve.runtime.lazy import onnx
 
 
 def dequantise(graph: onnx.GraphProto) -> None:
@@ -15,15 +17,15 @@ def dequantise(graph: onnx.GraphProto) -> None:
         rescale = consumer[consumer[product.output[0]].output[0]]
         scale_name = next(name for name in producer[rescale.input[1]].input if name in tensors)
         integers, zero, scale = (
-            numpy_helper.to_array(tensors[name])
+            onnx.numpy_helper.to_array(tensors[name])
             for name in (product.input[1], product.input[3], scale_name)
         )
         weight_name = f"{product.name}_weight"
         weight = (integers.astype(np.float32) - zero) * scale
-        graph.initializer.append(numpy_helper.from_array(weight, weight_name))
+        graph.initializer.append(onnx.numpy_helper.from_array(weight, weight_name))
         inputs = [producer[product.input[0]].input[0], weight_name]
         name = product.name.removesuffix("_quant")
-        rescale.CopyFrom(helper.make_node("MatMul", inputs, list(rescale.output), name))
+        rescale.CopyFrom(onnx.helper.make_node("MatMul", inputs, list(rescale.output), name))
     if products:
         _prune(graph)
 

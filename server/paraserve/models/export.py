@@ -1,5 +1,7 @@
 """Finds weights and dimensions in an ONNX file that PyTorch exported, by module name."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from contextlib import suppress
 from itertools import count, pairwise, takewhile
@@ -7,15 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 from paraserve.arrays import Array, Floats
 from paraserve.errors import SetupError
 from paraserve.models.dequantise import dequantise
 from paraserve.runtime.layers import Linear, Norm
+from paraserve.runtime.lazy import onnx
 
 
 class MismatchError(Exception):
@@ -115,23 +115,23 @@ class Export:
 
     def _constant(self, name: str) -> Array | None:
         if name in self._tensors:
-            return numpy_helper.to_array(self._tensors[name])
+            return onnx.numpy_helper.to_array(self._tensors[name])
         node = self._producer.get(name)
         if node is None or node.op_type in {"MatMul", "Conv", "Shape", "Loop", "If"}:
             return None
         if node.op_type == "Constant":
-            return numpy_helper.to_array(node.attribute[0].t)
+            return onnx.numpy_helper.to_array(node.attribute[0].t)
         inputs = {}
         for source in filter(None, node.input):
             if (value := self._constant(source)) is None:
                 return None
             inputs[source] = value
-        results = ReferenceEvaluator(node).run(None, inputs)
+        results = onnx.reference.ReferenceEvaluator(node).run(None, inputs)
         return np.asarray(list(results)[list(node.output).index(name)])
 
 
 def attribute(node: onnx.NodeProto, name: str, default: Any) -> Any:
-    values = (helper.get_attribute_value(each) for each in node.attribute if each.name == name)
+    values = (onnx.helper.get_attribute_value(each) for each in node.attribute if each.name == name)
     return next(values, default)
 
 

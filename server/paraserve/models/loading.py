@@ -1,13 +1,12 @@
 """From a model folder to a model that is ready to run."""
 
-import ctypes
 import gc
 import logging
-import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from paraserve import memory
 from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.audio.files import read_samples
 from paraserve.errors import InvalidRequestError, SetupError
@@ -67,7 +66,8 @@ def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> L
         log.warning("%s: %s.", folder.name, notes[-1])
     if folder.note:
         log.warning("%s is %s.", folder.name, folder.note)
-    _return_freed_memory()
+    gc.collect()
+    memory.return_freed()
     traits, rebuilt = model.traits, verdict.traits is not None
     info = ModelInfo(
         name=folder.name,
@@ -150,10 +150,3 @@ def _read_probes(paths: list[Path]) -> list[Floats]:
     if not clips:
         raise SetupError("--probe-audio needs a folder with recordings of a second or more.")
     return clips
-
-
-def _return_freed_memory() -> None:
-    """Loading leaves the heap full of holes, which glibc keeps unless it is asked."""
-    gc.collect()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

@@ -65,27 +65,31 @@ class LiveStream:
         try:
             async for packet in packets:
                 if isinstance(packet, Finalise):
-                    await self._take_in(self._decoder.flush())
-                    await self._close(self._segmenter.cut(), always_answer=True)
+                    await self._finalise(self._decoder.flush(), always_answer=True)
                 elif len(packet) <= _INLINE_BYTES:
                     await self._take_in(self._decoder.decode(packet))
                 else:
                     for start in range(0, len(packet), _SLICE_BYTES):
                         part = packet[start : start + _SLICE_BYTES]
                         await self._take_in(await self._off_loop(self._decoder.decode, part))
-            await self._take_in(self._decoder.finish())
-            await self._close(self._segmenter.cut())
+            await self._finalise(self._decoder.finish(), always_answer=False)
         except Exception as error:  # Raised to the caller, after the finals that came before it.
             self._outbox.end(error)
         finally:
             self._outbox.end()
+
+    async def _finalise(self, rest: Floats, *, always_answer: bool) -> None:
+        await self._take_in(rest)
+        for piece in self._segmenter.judge():
+            await self._close(piece)
+        await self._close(self._segmenter.cut(), always_answer=always_answer)
 
     async def _take_in(self, samples: Floats) -> None:
         segmenter = self._segmenter
         self._count_seconds(len(samples) / SAMPLE_RATE)
         while len(samples):
             size = _STEP - segmenter.position % _STEP
-            for piece in segmenter.push(samples[:size]):
+            for piece in segmenter.push_lazily(samples[:size], _STEP):
                 await self._close(piece)
             if segmenter.in_sentence:
                 await self._follow_sentence()
@@ -98,7 +102,7 @@ class LiveStream:
         if segmenter.position % _STEP == 0:
             quiet = self._options.end_silence_ms * SAMPLE_RATE // 1000 + _EVIDENCE_MARGIN
             words_end = await follower.words_stopped(quiet)
-            if words_end is not None and (piece := segmenter.cut_after_words(words_end)):
+            for piece in [] if words_end is None else segmenter.cut_after_words(words_end):
                 await self._close(piece)
 
     async def _close(self, piece: Piece, *, always_answer: bool = False) -> None:

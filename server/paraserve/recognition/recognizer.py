@@ -17,6 +17,7 @@ from paraserve.recognition.recording import Recording
 from paraserve.recognition.routing import Route, route
 from paraserve.results import ModelInfo, Transcript, Update
 from paraserve.scheduling.admission import Admission
+from paraserve.threads import name_this_thread
 
 _LIVE_RANGES = {"end_silence_ms": (100, 10_000), "max_sentence_ms": (1_000, 30_000)}
 
@@ -28,7 +29,9 @@ class Recognizer:
         self._links = [ModelLink(engine, card) for card in engine.cards]
         self._metrics = metrics
         self._requests, self._streams = requests, streams
-        self._executor = ThreadPoolExecutor(min(4, usable_cores()), "audio")
+        self._executor = ThreadPoolExecutor(
+            min(4, usable_cores()), initializer=name_this_thread, initargs=("audio",)
+        )
         for admission in (requests, streams):
             metrics.active.labels(admission.what).set_function(admission.active)
 

@@ -16,6 +16,8 @@ _GUARD = SAMPLE_RATE // 5
 # to have decoded it.
 _SEARCH_SPAN, _SEARCH_MARGIN = 5 * SAMPLE_RATE, SAMPLE_RATE
 _QUIET_FRAMES = 5
+# Between sentences nothing is urgent: a streaming model's first window takes longer to fill.
+_IDLE_SAMPLES = SAMPLE_RATE // 5
 # A model places a word's end up to this much before its sound ends.
 _LONGEST_SOUND_OF_A_WORD = SAMPLE_RATE * 4 // 10
 
@@ -57,12 +59,23 @@ class Segmenter:
         return self._tape.end
 
     def settled(self, first: int) -> Floats:
-        """The open sentence from position `first` on, short of what a pause may yet take off it."""
-        return self._tape.read(first, max(first, min(self._judged, self._pause_end)))
+        """The open sentence from position `first` on, short of what a cut may yet take off it."""
+        return self._tape.read(first, max(first, min(self.position, self._earliest_cut)))
 
     def push(self, samples: Floats) -> list[Piece]:
         self._tape.append(samples)
-        speech, energies = self._detector.push(samples)
+        return self.judge()
+
+    def push_lazily(self, samples: Floats, step: int) -> list[Piece]:
+        """Judges only at multiples of `step`, and only when a cut may fall within the next one."""
+        self._tape.append(samples)
+        due = self._earliest_cut - step if self.in_sentence else self._judged + _IDLE_SAMPLES
+        return self.judge() if self.position % step == 0 and self.position > due else []
+
+    def judge(self) -> list[Piece]:
+        """The sentences that end in the audio not yet looked at."""
+        whole_frames = self.position - self.position % FRAME_SAMPLES
+        speech, energies = self._detector.push(self._tape.read(self._judged, whole_frames))
         pieces = []
         for is_speech, energy in zip(speech.tolist(), energies.tolist(), strict=True):
             self._judged += FRAME_SAMPLES
@@ -76,20 +89,24 @@ class Segmenter:
             elif self._judged - self.start >= self._longest:
                 pieces.append(self._take(self._quietest_point(), self._judged, forced=True))
         del self._energies[: -(_SEARCH_SPAN + _SEARCH_MARGIN) // FRAME_SAMPLES - _QUIET_FRAMES]
-        self._tape.forget_before(self.start)
+        self._tape.forget_before(min(self.start, self._judged))
         return pieces
 
     def cut(self) -> Piece:
-        """Ends the sentence here. The piece may hold no speech."""
+        """Ends the sentence here, once all is judged. The piece may hold no speech."""
         return self._take(self.position, self.position)
 
-    def cut_after_words(self, words_end: int) -> Piece | None:
+    def cut_after_words(self, words_end: int) -> list[Piece]:
         """Ends the sentence if the sound has outlasted its words; silence will end it otherwise."""
-        if self._speech_end <= words_end + _LONGEST_SOUND_OF_A_WORD:
-            return None
+        if (ended := self.judge()) or self._speech_end <= words_end + _LONGEST_SOUND_OF_A_WORD:
+            return ended
         piece = self._take(max(self.start, words_end + self._kept_pause), self._judged)
         self.in_sentence = True  # The sound goes on, and may hold the start of the next word.
-        return piece
+        return [piece]
+
+    @property
+    def _earliest_cut(self) -> int:
+        return min(self._pause_end, self.start + self._longest)
 
     @property
     def _pause_end(self) -> int:

@@ -1,15 +1,16 @@
 """A small builder of ONNX graphs."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import onnx
 from numpy.typing import DTypeLike
-from onnx import helper, numpy_helper
 
 from paraserve.arrays import Array
+from paraserve.runtime.lazy import onnx
 
 MICROSOFT = "com.microsoft"
 _OPSET = 24
@@ -30,16 +31,19 @@ Operand = Value | Array | np.generic | Sequence[int] | None
 
 class Graph:
     def __init__(self) -> None:
-        self._model = helper.make_model(
-            helper.make_graph([], "paraserve", [], []),
-            opset_imports=[helper.make_opsetid("", _OPSET), helper.make_opsetid(MICROSOFT, 1)],
+        self._model = onnx.helper.make_model(
+            onnx.helper.make_graph([], "paraserve", [], []),
+            opset_imports=[
+                onnx.helper.make_opsetid("", _OPSET),
+                onnx.helper.make_opsetid(MICROSOFT, 1),
+            ],
             ir_version=_IR_VERSION,
         )
         self._graph = self._model.graph
 
     def input(self, name: str, dtype: DTypeLike, *shape: int | str) -> Value:
         value = Value(name, np.dtype(dtype))
-        self._graph.input.append(helper.make_tensor_value_info(name, _onnx_type(dtype), shape))
+        self._graph.input.append(onnx.helper.make_tensor_value_info(name, _onnx_type(dtype), shape))
         return value
 
     def output(self, name: str, value: Value) -> None:
@@ -49,7 +53,7 @@ class Graph:
                 if value.name in names:
                     names[:] = [name if each == value.name else each for each in names]
         self._graph.output.append(
-            helper.make_tensor_value_info(name, _onnx_type(value.dtype), None)
+            onnx.helper.make_tensor_value_info(name, _onnx_type(value.dtype), None)
         )
 
     def ops(
@@ -64,8 +68,10 @@ class Graph:
         name = f"{kind}_{len(self._graph.node)}"
         results = [Value(f"{name}:{index}", np.dtype(each)) for index, each in enumerate(dtypes)]
         inputs = [self._name(operand) for operand in operands]
-        node = helper.make_node(kind, inputs, [each.name for each in results], name, domain=domain)
-        node.attribute.extend(helper.make_attribute(*each) for each in attributes.items())
+        node = onnx.helper.make_node(
+            kind, inputs, [each.name for each in results], name, domain=domain
+        )
+        node.attribute.extend(onnx.helper.make_attribute(*each) for each in attributes.items())
         self._graph.node.append(node)
         return results
 
@@ -107,9 +113,9 @@ class Graph:
         if isinstance(operand, Value):
             return operand.name
         name = f"constant_{len(self._graph.initializer)}"
-        self._graph.initializer.append(numpy_helper.from_array(np.asarray(operand), name))
+        self._graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(operand), name))
         return name
 
 
 def _onnx_type(dtype: DTypeLike) -> int:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

@@ -125,12 +125,6 @@ class Network(Graph):
         """A linear layer in the type of `x`, whatever the network's precision."""
         return self._add_bias(self.math("MatMul", x, linear.weight), linear)
 
-    def mix(self, shares: Value, x: Value) -> Value:
-        """The product of two fp32 activations."""
-        # On a CPU its order of summation depends on the threads, which fp64 keeps out of sight.
-        exact = np.float32 if self._device.is_cuda else np.float64
-        return self.widen(self.op("MatMul", self.cast(shares, exact), self.cast(x, exact)))
-
     def attention(
         self, query: Value, key: Value, value: Value, keys: Rows, heads: int, scale: float
     ) -> Value:

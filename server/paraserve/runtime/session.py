@@ -155,6 +155,8 @@ def _options(threads: int) -> Any:
     options.log_severity_level = 4  # Failures arrive as exceptions.
     # Patterns are kept for every shape ever seen, and replayed when a shape comes back.
     options.enable_mem_pattern = False
+    # Each session's arena would keep its own peak for good; the C allocator's is shared.
+    options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return options
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from paraserve import memory, threads
 from paraserve.errors import InferenceError, OverloadedError, ParaserveError
 from paraserve.jobs import Outcome, Priority
 from paraserve.scheduling.queues import Queues, Task
@@ -14,6 +15,7 @@ from paraserve.scheduling.queues import Queues, Task
 log = logging.getLogger(__name__)
 
 _RECHECK_SECONDS = 0.5
+_IDLE_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,8 @@ class Scheduler:
         self._closed = False
         warmed = threading.Barrier(workers + 1)
         self._threads = [
-            threading.Thread(
-                target=self._work, args=(warm_ups, warmed), name=f"engine-{index}", daemon=True
-            )
-            for index in range(workers)
+            threads.start("model", self._work, warm_ups, warmed) for _ in range(workers)
         ]
-        for thread in self._threads:
-            thread.start()
         warmed.wait()
 
     def submit(self, task: Task) -> None:
@@ -97,13 +94,19 @@ class Scheduler:
                 task.done(outcome)
 
     def _next_batch(self) -> tuple[list[Task], bool] | None:
-        with self._changed:
-            while not self._closed:
+        idle_since: float | None = time.monotonic()
+        while True:
+            with self._changed:
+                if self._closed:
+                    return None
                 if batch := self._queues.take(now := time.monotonic()):
                     return batch, self._queues.is_quiet(now)
-                # Files held back for streams may start once the streams have gone.
-                self._changed.wait(_RECHECK_SECONDS if self._queues else None)
-        return None
+                if idle_since is None or now < idle_since + _IDLE_SECONDS:
+                    # Files held back for streams may start once the streams have gone.
+                    self._changed.wait(_RECHECK_SECONDS if self._queues or idle_since else None)
+                    continue
+            memory.return_freed()
+            idle_since = None
 
 
 def _run(batch: list[Task], alone: bool) -> Sequence[Outcome]:

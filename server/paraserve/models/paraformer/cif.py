@@ -42,7 +42,7 @@ def add_embeddings(net: Network, hidden: Value) -> tuple[Value, Value]:
     numbers = net.input("token_numbers", np.float32, "batch", "numbers", 1)
     filled = net.op("Clip", net.op("Sub", totals, numbers), np.float32(0), np.float32(1))
     shares = net.op("Sub", net.slice(filled, 2, 1), net.slice(filled, 2, 0, -1))
-    return net.mix(shares, hidden), numbers
+    return net.op("MatMul", shares, hidden), numbers
 
 
 def centre_totals(weights: Floats, carried: Doubles) -> Doubles:
