@@ -51,7 +51,8 @@ def main() -> None:
     parser.add_argument("--plot", type=Path)
     arguments, cores, targets = parser.parse_args(), usable_cores(), harness.Targets()
     folder = arguments.models / "large-streaming"
-    clips = sorted(read_clips(arguments.audio), key=lambda clip: -clip.seconds)[:6]
+    fitting = (clip for clip in read_clips(arguments.audio) if clip.seconds <= arguments.seconds)
+    clips = sorted(fitting, key=lambda clip: -clip.seconds)[:8]
     samples = [np.frombuffer(clip.pcm, "<i2") / np.float32(32768) for clip in clips]
     print(harness.describe_machine())
 

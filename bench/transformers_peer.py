@@ -48,9 +48,8 @@ def main() -> None:
         ours = speed(lambda clip: client.recognize(clip.file), 2 * cores)
         torch.set_num_threads(1)
         side_by_side = speed(theirs, cores)
-    print(
-        f"Paraserve {ours:.1f}x; transformers {one_at_a_time:.1f}x, side by side {side_by_side:.1f}x"
-    )
+    print(f"Paraserve {ours:.1f}x")
+    print(f"transformers {one_at_a_time:.1f}x one at a time, {side_by_side:.1f}x side by side")
     targets.at_least("throughput against transformers", ours / max(one_at_a_time, side_by_side), 2)
     targets.finish()
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import paraserve
+from paraserve import memory
 from paraserve.cli.console import report
 from paraserve.cli.evaluate import evaluate
 from paraserve.cli.load import load
@@ -42,6 +43,7 @@ def _options(
 def main() -> None:
     # gRPC's own log lines only repeat errors that are reported in plain words.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    memory.tune_allocator()
     try:
         app(prog_name="paraserve")
     except ParaserveError as error:

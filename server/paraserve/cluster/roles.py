@@ -91,6 +91,7 @@ Role = EngineRole | WorkerRole
 def play(role: Role, status: Connection, scrapes: Connection) -> None:
     """Sends None on `status` when ready, or the error that stops it from starting."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The supervisor gets Ctrl-C too, and keeps order.
+    memory.tune_allocator()
     sys.setswitchinterval(_SWITCH_SECONDS)
     logs.start(logs.SERVER_LAYOUT)
     metrics = Metrics()
