@@ -10,17 +10,18 @@ import pytest
 from paraserve.models.finding import find_model
 from paraserve.models.loading import load_model
 from paraserve.options import DeviceChoice, EngineOptions, Precision
-from paraserve.runtime.device import Convolution, Device, choose_device, cpu
+from paraserve.runtime.device import Convolution, Device, choose_device, cpu, cuda_convolution
 from support import model_path, serve
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-# The graphs and buckets of CUDA, run on the CPU. The causal form needs ONNX Runtime 1.32.
+# "cuda-graphs" are the graphs and buckets of CUDA, run on the CPU.
 DEVICES = {
     "cpu": cpu,
-    "cuda-graphs": lambda: Device("cpu", "rehearsal", Convolution.CAUSAL, bucketed=True),
+    "cuda-graphs": lambda: Device("cpu", "rehearsal", cuda_convolution(), bucketed=True),
     "old-cuda-graphs": lambda: Device("cpu", "rehearsal", Convolution.SHIFTED, bucketed=True),
+    "old-cuda": lambda: replace(DEVICES["cuda"](), convolution=Convolution.SHIFTED),
     "cuda": lambda: choose_device(DeviceChoice("cuda"), Precision.AUTO),
 }
 

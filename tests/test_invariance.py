@@ -90,6 +90,7 @@ BUCKETED = [
     ("old-cuda-graphs", "fp32"),
     pytest.param("cuda", "fp16", marks=CUDA),
     pytest.param("cuda", "fp32", marks=CUDA),
+    pytest.param("old-cuda", "fp16", marks=CUDA),
 ]
 
 

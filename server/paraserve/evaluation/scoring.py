@@ -37,7 +37,7 @@ def words(text: str) -> list[str]:
     """Each Chinese or Japanese character counts as a word."""
 
     def spaced(character: str) -> str:
-        if character != "'" and unicodedata.category(character).startswith("P"):
+        if character != "'" and unicodedata.category(character).startswith(("P", "C")):
             return " "
         return f" {character} " if is_unspaced(character) else character
 

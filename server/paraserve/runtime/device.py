@@ -108,9 +108,12 @@ def _cuda() -> Device:
     if platform.system() == "Linux":
         for library in ("cudart", "cublasLt", "cublas"):
             _load(f"lib{library}.so.{major}", "install Paraserve with its cuda extra")
+    return Device("cuda", name, cuda_convolution(), bucketed=True)
+
+
+def cuda_convolution() -> Convolution:
     version = tuple(int(part) for part in RUNTIME_VERSION.split(".")[:2])
-    convolution = Convolution.CAUSAL if version >= (1, 32) else Convolution.SHIFTED
-    return Device("cuda", name, convolution, bucketed=True)
+    return Convolution.CAUSAL if version >= (1, 32) else Convolution.SHIFTED
 
 
 def _gpu_name(cuda_major: int) -> str:
