@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from paraserve.arrays import Doubles
 from paraserve.audio.activity import FRAME_SECONDS
 from paraserve.config import Config
 from paraserve.jobs import MARKS_A_TOKEN, Priority, Tokens
@@ -18,7 +19,7 @@ from paraserve.results import Segment
 _APART_SECONDS = 0.7
 # Kept around an island, since tokens mark less than the whole of a word.
 _SHORE_SECONDS = 0.35
-# With less sound than this outside the islands, it was only breath or a drawn-out word.
+# Less sound than this in a gap is only breath, or a drawn-out word.
 _OTHER_SOUND_SECONDS = 0.6
 _DOUBTFUL_SECONDS, _DOUBTFUL_SCORE = 0.6, np.log(0.75)
 # A doubtful island is a stray if this much other sound lies within this reach.
@@ -60,7 +61,7 @@ def find_islands(tokens: Tokens, model: ModelLink) -> list[Island]:
 async def hear_speech(
     speech: Speech, model: ModelLink, priority: Priority, config: Config
 ) -> list[Segment]:
-    """The piece as one segment, or if it also holds other sound, one for each island."""
+    """The piece as one segment, or if it also holds other sound, the speech around that."""
 
     async def hear_alone(part: Speech) -> Segment:
         heard = await model.hear(part.piece.samples, priority, config)
@@ -72,12 +73,25 @@ async def hear_speech(
     other_sound = speech.activity * FRAME_SECONDS
     for island in islands:
         other_sound[island.frames(_SHORE_SECONDS)] = 0
-    if not islands or other_sound.sum() < _OTHER_SOUND_SECONDS:
+    spans = _clear_of(other_sound, islands) if islands else []
+    if not islands or spans == [slice(0, len(other_sound))]:
         return [make_segment(speech, tokens, model, word_times=config.word_times)]
-    parts = (
-        speech.part(island.frames(_SHORE_SECONDS))
-        for island in islands
-        if not island.doubtful
-        or other_sound[island.frames(_STRAY_REACH_SECONDS)].sum() < _STRAY_SOUND_SECONDS
-    )
-    return await asyncio.gather(*(hear_alone(part) for part in parts if part.activity.any()))
+    parts = (speech.part(span) for span in spans if speech.activity[span].any())
+    return await asyncio.gather(*map(hear_alone, parts))
+
+
+def _clear_of(other_sound: Doubles, islands: list[Island]) -> list[slice]:
+    """The frames to hear. Context helps, so only the gaps that hold other sound are left out."""
+    spans, start, covered = [], 0, 0
+    for island in islands:
+        around = other_sound[island.frames(_STRAY_REACH_SECONDS)].sum()
+        if island.doubtful and around >= _STRAY_SOUND_SECONDS:
+            continue
+        frames = island.frames(_SHORE_SECONDS)
+        if other_sound[covered : frames.start].sum() >= _OTHER_SOUND_SECONDS:
+            spans += [slice(start, covered)] if covered else []
+            start = frames.start
+        covered = frames.stop
+    if other_sound[covered:].sum() < _OTHER_SOUND_SECONDS:
+        covered = len(other_sound)
+    return [*spans, slice(start, covered)] if covered else []
