@@ -279,7 +279,7 @@ def test_restless_sound_after_a_sentence_does_not_hold_up_its_final(client, offl
     data = pcm(np.concatenate([first, throbbing(4), clip("tuhao")]))
     results = finals(client, [data], model)
     assert results[0].segment.text.startswith(TEXTS["beijing"])
-    assert len(first) / RATE + 0.62 < results[0].processed_seconds < len(first) / RATE + (1.8 if model else 1)
+    assert 0.62 < results[0].processed_seconds - len(first) / RATE < (1.8 if model else 1)
     assert "生意属性之外" in results[-1].segment.text
     assert finals(client, packets(data, 1234), model) == results
 

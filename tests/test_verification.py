@@ -12,7 +12,7 @@ from onnx import numpy_helper
 
 from paraserve.client import Config, ParaserveError, RawFormat
 from paraserve.errors import SetupError
-from paraserve.models import sanm
+from paraserve.models import rebuild, sanm
 from paraserve.models.finding import find_model
 from paraserve.models.folder import BUNDLED
 from paraserve.models.loading import load_model
@@ -123,6 +123,16 @@ def test_a_product_that_saturates_steps_up_to_fp32(options, tmp_path, caplog):
         loaded = load_model(find_model("demo"), cpu(), replace(options, cache_dir=tmp_path))
     assert loaded.card.info.precision == "fp32"
     assert "so fp32 is used" in caplog.text
+
+
+def test_a_failure_of_the_gpu_is_not_remembered_as_the_models(options, tmp_path):
+    options, out_of_memory = replace(options, cache_dir=tmp_path), SetupError("out of memory")
+    with (
+        mock.patch.object(rebuild, "Session", side_effect=out_of_memory),
+        pytest.raises(SetupError, match="on this GPU: out of memory"),
+    ):
+        load_model(find_model("demo"), replace(cpu(), kind="cuda"), options)
+    assert not list(tmp_path.glob("graphs/*/verdict.json"))
 
 
 def test_no_pair_of_quantised_weights_can_overflow_16_bits():

@@ -31,3 +31,10 @@ class UnavailableError(ParaserveError):
 
 class InferenceError(ParaserveError):
     """The model could not be run."""
+
+
+class NotFiniteError(InferenceError):
+    def __init__(
+        self, message: str = "The model's output is not finite; try --precision fp32."
+    ) -> None:
+        super().__init__(message)

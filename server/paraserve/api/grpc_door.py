@@ -66,13 +66,9 @@ class SpeechDoor(speech_pb2_grpc.SpeechServicer):
             first = await anext(request_iterator, None)
             if first is None or not first.HasField("config"):
                 raise InvalidRequestError("The first message of a stream must be a config.")
-            config, options = (
-                wire.read_config(first.config.config),
-                wire.read_live_options(first.config),
-            )
-            async with aclosing(
-                core.stream(_packets(request_iterator), config, options)
-            ) as updates:
+            config = wire.read_config(first.config.config)
+            options, packets = wire.read_live_options(first.config), _packets(request_iterator)
+            async with aclosing(core.stream(packets, config, options)) as updates:
                 async for update in updates:
                     await context.write(wire.write_update(update))
 

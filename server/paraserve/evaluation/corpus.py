@@ -25,7 +25,7 @@ def read_test_set(path: Path, transcripts: Path | None = None) -> list[Example]:
     else:
         examples = _from_table(path / "transcripts.tsv" if path.is_dir() else path)
     if not examples:
-        raise SetupError(f"{path} holds no recording with a transcript; each line starts with a file's name.")
+        raise SetupError(f"{path} has no line that names a recording, then its text.")
     if missing := [example.audio for example in examples if not example.audio.is_file()]:
         raise SetupError(f"{len(missing)} of the recordings do not exist, such as {missing[0]}.")
     return examples

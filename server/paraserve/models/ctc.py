@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from paraserve.errors import InferenceError
+from paraserve.errors import NotFiniteError
 from paraserve.jobs import Tokens, Utterance
 
 BLANK = 0
@@ -19,7 +19,7 @@ class CtcModel(Protocol):
 
 def collapse(rows: Tokens, row_seconds: float) -> Tokens:
     if not np.isfinite(rows.scores[:, 0]).all():
-        raise InferenceError("the model's output is not finite; try --precision fp32")
+        raise NotFiniteError
     best = rows.ids[:, 0]
     edges = np.flatnonzero(np.diff(best, prepend=-1, append=-1))
     spoken = best[edges[:-1]] != BLANK

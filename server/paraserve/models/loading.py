@@ -106,9 +106,8 @@ def _prepare(
                     f"The model in {folder.path} has {size} tokens but its token list has"
                     f" {len(vocabulary)}; use the list that was published with it."
                 )
-            return rebuild.Rebuild(source, vocabulary, device, _read_probes(probes), entry).run(
-                fastest
-            )
+            clips = _read_probes(probes)
+            return rebuild.Rebuild(source, vocabulary, device, clips, entry).run(fastest)
         except MismatchError as mismatch:
             rebuild.clear(entry)
             return cache.Verdict(str(mismatch), source.family)

@@ -31,7 +31,8 @@ class Rebuild:
         """Leaves the chosen graphs in the entry. Raises MismatchError if there can be none."""
         try:
             exact, by_row = self._build_and_probe(Precision.FP32)
-        except (ValueError, LookupError, InferenceError) as error:
+        except (ValueError, LookupError, InferenceError, SetupError) as error:
+            self._raise_if_passing(error)
             raise MismatchError(f"its weights do not fit together ({error!r})") from error
         report = "it has no published graph to compare with"
         if original := self.source.original(dequantised=True):
@@ -43,6 +44,7 @@ class Rebuild:
         try:
             changes = verify.disagreement(exact, self._build_and_probe(fastest)[0], by_row=by_row)
         except (InferenceError, SetupError) as error:
+            self._raise_if_passing(error)
             report += f"; {fastest} fails ({error})"
         else:
             report += f"; {fastest} changes {changes.changed} of {changes.tokens} probe tokens"
@@ -50,6 +52,11 @@ class Rebuild:
                 return self._verdict(report, fastest)
         self._build(Precision.FP32)
         return self._verdict(f"{report}, so fp32 is used", Precision.FP32)
+
+    def _raise_if_passing(self, error: Exception) -> None:
+        """A GPU may fail for want of memory, which must not be cached as the model's verdict."""
+        if self.device.is_cuda and type(error) in {InferenceError, SetupError}:
+            raise SetupError(f"The model cannot be checked on this GPU: {error}") from error
 
     def _verdict(self, report: str, precision: Precision) -> Verdict:
         return Verdict(report, self.source.family, precision, self.source.traits())

@@ -6,7 +6,7 @@ The host adds the weights up and counts the tokens, once. The graph only shares 
 import numpy as np
 
 from paraserve.arrays import Doubles, Floats
-from paraserve.errors import InferenceError
+from paraserve.errors import NotFiniteError
 from paraserve.jobs import MARKS_A_TOKEN
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Network
@@ -19,7 +19,7 @@ _MARK_LEVELS = np.linspace(0.15, 0.85, MARKS_A_TOKEN)
 def running_totals(weights: Floats, carried: Doubles | float = 0) -> Doubles:
     """The total before each row and after the last: [batch, rows + 1]."""
     if not np.isfinite(weights).all():
-        raise InferenceError("the model's output is not finite; try --precision fp32")
+        raise NotFiniteError
     totals = np.empty((len(weights), weights.shape[1] + 1))
     totals[:, 0] = carried
     totals[:, 1:] = weights
