@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paraserve.arrays import Doubles
+from paraserve.arrays import Array
 from paraserve.audio.activity import FRAME_SECONDS
 from paraserve.config import Config
 from paraserve.jobs import MARKS_A_TOKEN, Priority, Tokens
@@ -80,7 +80,7 @@ async def hear_speech(
     return await asyncio.gather(*map(hear_alone, parts))
 
 
-def _clear_of(other_sound: Doubles, islands: list[Island]) -> list[slice]:
+def _clear_of(other_sound: Array, islands: list[Island]) -> list[slice]:
     """The frames to hear. Context helps, so only the gaps that hold other sound are left out."""
     spans, start, covered = [], 0, 0
     for island in islands:
