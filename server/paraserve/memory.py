@@ -4,10 +4,7 @@ import ctypes
 import gc
 import platform
 
-from paraserve.cores import usable_cores
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_CORES_AN_ARENA = 4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 32 << 20
 
 
@@ -18,14 +15,11 @@ def return_freed() -> None:
 
 
 def tune_allocator() -> None:
-    """Call before any thread starts."""
     if platform.libc_ver()[0] == "glibc":
         set_option = ctypes.CDLL(None).mallopt
         # Otherwise each request's buffers go back to the system, and fault in page by page.
         set_option(_M_TRIM_THRESHOLD, _KEPT_BYTES)
         set_option(_M_MMAP_THRESHOLD, _KEPT_BYTES)
-        # Only the first arena can be emptied on request, so threads share few.
-        set_option(_M_ARENA_MAX, max(1, usable_cores() // _CORES_AN_ARENA))
 
 
 def settle() -> None:
