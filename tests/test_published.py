@@ -89,7 +89,6 @@ def test_wav2vec2_follows_a_telephone_call_with_hold_music(wav2vec2):
     results = finals(wav2vec2.client, [call], raw=None)
     assert error_rate(join(each.segment.text for each in results)) < 0.1
     edges = np.cumsum([len(part) for part in parts]) / RATE
-    # It comes while the music plays; bench/accuracy.py holds the target for how soon.
-    assert any(edges[2] < each.processed_seconds < edges[3] for each in results)
+    assert any(0 < each.processed_seconds - edges[2] <= 1 for each in results)
     starts = {word.text: word.start_seconds for word in words_of(each.segment for each in results)}
     assert starts["SHE"] == pytest.approx(edges[1] + 0.25, abs=0.15)

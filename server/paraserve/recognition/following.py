@@ -15,7 +15,7 @@ from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.config import Config
 from paraserve.errors import ParaserveError
 from paraserve.jobs import MARKS_A_TOKEN, Priority, Tokens
-from paraserve.recognition.islands import find_islands
+from paraserve.recognition.islands import CLOSE_SECONDS, find_islands
 from paraserve.recognition.link import ModelLink
 from paraserve.recognition.segmenter import Piece
 from paraserve.windows import RIGHT_ROWS
@@ -26,7 +26,10 @@ Show = Callable[[ModelLink, Tokens, int], None]
 # An offline model starts again from the top for each interim, so it waits until the sentence has
 # grown by a third. Its interims then cost at most four times its final.
 _LEAST_GROWTH, _GROWTH_SHARE = SAMPLE_RATE * 6 // 10, 3
-_PROBE_CONTEXT = SAMPLE_RATE * 7 // 10
+# The samples before the pause that are heard, and the confidence that a short word needs in them.
+# An excerpt is cheap but easily misheard, so a longer one has to confirm a stop.
+_GLANCE, _SECOND_LOOK = (SAMPLE_RATE * 7 // 10, 0.9), (5 * SAMPLE_RATE, 0.7)
+_MOST_STRAY_TOKENS = 5
 _PROBE_GAP = SAMPLE_RATE * 3 // 10
 
 
@@ -109,41 +112,49 @@ class RepeatFollower:
         self._packets: list[Floats] = []
         self._interim: asyncio.Task[None] | None = None
         self._interim_due = origin + 2 * _LEAST_GROWTH
-        self._probed = origin
         self._word_end: int | None = None
+        self._probe_due: int | None = None
 
     async def advance(self, samples: Floats) -> None:
         self._packets += [samples] if len(samples) else []
         self.position += len(samples)
         idle = not self._interim or self._interim.done()
         if self._show and idle and self.position >= self._interim_due:
-            growth = max(_LEAST_GROWTH, (self.position - self._origin) // _GROWTH_SHARE)
+            growth = max(_LEAST_GROWTH, self._heard // _GROWTH_SHARE)
             self._interim_due = self.position + growth
             self._interim = asyncio.create_task(self._offer(self._show, self._samples()))
 
     async def words_stopped(self, quiet: int) -> int | None:
-        due = self._probed + quiet if self._word_end is None else self._word_end + quiet
-        if not self._model.info.word_times or self.position < max(due, self._probed + _PROBE_GAP):
+        if not self._model.info.word_times or self.position < (
+            self._probe_due or self._origin + quiet
+        ):
             return None
-        self._probed = self.position
-        # An excerpt is cheap but easily misheard, so the whole sentence has to confirm a stop.
-        for samples in (self._samples()[-quiet - _PROBE_CONTEXT :], self._samples()):
-            await self._probe(samples)
-            if self._word_end is None or self._word_end + quiet > self.position:
+        looks = {min(self._heard, quiet + more): sure for more, sure in (_GLANCE, _SECOND_LOOK)}
+        for length, sure in looks.items():
+            self._word_end = await self._last_word_end(length, sure) or self._word_end
+            self._probe_due = (self._word_end or self.position) + quiet
+            if self._probe_due > self.position:
                 return None
+        self._probe_due = self.position + _PROBE_GAP
         return self._word_end
 
     def close(self) -> None:
         if self._interim:
             self._interim.cancel()
 
-    async def _probe(self, samples: Floats) -> None:
+    @property
+    def _heard(self) -> int:
+        return self.position - self._origin
+
+    async def _last_word_end(self, length: int, sure: float) -> int | None:
+        """Judged by the last `length` samples."""
         config = replace(self._config, word_times=True, written_numbers=False)
-        tokens = await self._model.hear(samples, Priority.LIVE, config)
-        for island in find_islands(tokens, self._model):
-            if not island.doubtful:
-                end = self.position - len(samples) + round(island.end_seconds * SAMPLE_RATE)
-                self._word_end = max(self._word_end or 0, end)
+        tokens = await self._model.hear(self._samples()[-length:], Priority.LIVE, config)
+        for island in reversed(find_islands(tokens, self._model, CLOSE_SECONDS)):
+            few = island.short and len(island.probabilities) <= _MOST_STRAY_TOKENS
+            if not few or island.confidence >= sure:
+                return self.position - length + round(island.end_seconds * SAMPLE_RATE)
+        return None
 
     def _samples(self) -> Floats:
         self._packets = [np.concatenate(self._packets)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paraserve.arrays import Array
+from paraserve.arrays import Array, Floats
 from paraserve.audio.activity import FRAME_SECONDS
 from paraserve.config import Config
 from paraserve.jobs import MARKS_A_TOKEN, Priority, Tokens
@@ -17,11 +17,14 @@ from paraserve.recognition.segments import Speech, make_segment
 from paraserve.results import Segment
 
 _APART_SECONDS = 0.7
+CLOSE_SECONDS = 0.3
+"""A stray word may lie as close as this to a real one."""
+_LONGEST_STRAY_SECONDS = 1.7
 # Kept around an island, since tokens mark less than the whole of a word.
 _SHORE_SECONDS = 0.35
 # Less sound than this in a gap is only breath, or a drawn-out word.
 _OTHER_SOUND_SECONDS = 0.6
-_DOUBTFUL_SECONDS, _DOUBTFUL_SCORE = 0.6, np.log(0.75)
+_SHORT_SECONDS, _DOUBTFUL = 0.6, 0.75
 # A doubtful island is a stray if this much other sound lies within this reach.
 _STRAY_SOUND_SECONDS, _STRAY_REACH_SECONDS = 0.3, 0.85
 
@@ -32,30 +35,36 @@ class Island:
 
     start_seconds: float
     end_seconds: float
-    doubtful: bool
-    """Short, and with a token that the model is unsure of."""
+    probabilities: Floats
+
+    @property
+    def short(self) -> bool:
+        return self.end_seconds - self.start_seconds < _SHORT_SECONDS
+
+    @property
+    def confidence(self) -> float:
+        return float(self.probabilities.mean())
+
+    @property
+    def doubtful(self) -> bool:
+        return self.short and self.probabilities.min() < _DOUBTFUL
 
     def frames(self, margin_seconds: float) -> slice:
         first, last = self.start_seconds - margin_seconds, self.end_seconds + margin_seconds
         return slice(max(0, round(first / FRAME_SECONDS)), round(last / FRAME_SECONDS))
 
 
-def find_islands(tokens: Tokens, model: ModelLink) -> list[Island]:
+def find_islands(
+    tokens: Tokens, model: ModelLink, apart_seconds: float = _APART_SECONDS
+) -> list[Island]:
     words = model.spell(tokens)
     spoken = [index for word in words for index in range(word.first_token, word.last_token + 1)]
     if not spoken:
         return []
     middles = tokens.marks[1::MARKS_A_TOKEN][spoken]
-    breaks = np.flatnonzero(np.diff(middles) > _APART_SECONDS) + 1
+    breaks = np.flatnonzero(np.diff(middles) > apart_seconds) + 1
     groups = zip(np.split(middles, breaks), np.split(tokens.scores[spoken, 0], breaks), strict=True)
-    return [
-        Island(
-            times[0],
-            times[-1],
-            times[-1] - times[0] < _DOUBTFUL_SECONDS and scores.min() < _DOUBTFUL_SCORE,
-        )
-        for times, scores in groups
-    ]
+    return [Island(times[0], times[-1], np.exp(scores)) for times, scores in groups]
 
 
 async def hear_speech(
@@ -70,6 +79,13 @@ async def hear_speech(
     timed = replace(config, word_times=model.info.word_times)
     tokens = await model.hear(speech.piece.samples, priority, timed)
     islands = find_islands(tokens, model) if timed.word_times else []
+    if islands and speech.piece.amid_sound:
+        groups = find_islands(tokens, model, CLOSE_SECONDS)
+        if (first := next(filter(_is_speech, groups), None)) is None:
+            return []
+        if first is not groups[0]:
+            rest = speech.part(slice(first.frames(_SHORE_SECONDS).start, len(speech.activity)))
+            return await hear_speech(rest, model, priority, config) if rest.activity.any() else []
     other_sound = speech.activity * FRAME_SECONDS
     for island in islands:
         other_sound[island.frames(_SHORE_SECONDS)] = 0
@@ -78,6 +94,12 @@ async def hear_speech(
         return [make_segment(speech, tokens, model, word_times=config.word_times)]
     parts = (speech.part(span) for span in spans if speech.activity[span].any())
     return await asyncio.gather(*map(hear_alone, parts))
+
+
+def _is_speech(island: Island) -> bool:
+    """For an island in sound that has already gone on without words."""
+    seconds = island.end_seconds - island.start_seconds
+    return seconds > _LONGEST_STRAY_SECONDS or island.confidence >= _DOUBTFUL
 
 
 def _clear_of(other_sound: Array, islands: list[Island]) -> list[slice]:

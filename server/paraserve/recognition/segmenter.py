@@ -20,6 +20,7 @@ _QUIET_FRAMES = 5
 _IDLE_SAMPLES = SAMPLE_RATE // 5
 # A model places a word's end up to this much before its sound ends.
 _LONGEST_SOUND_OF_A_WORD = SAMPLE_RATE * 4 // 10
+_FAINT = 10 ** (-25 / 10)
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Piece:
     """The samples, and after a cut made with hindsight, what had been heard beyond them."""
     forced: bool = False
     """Whether it was cut for length, so that the next piece continues its speech."""
+    amid_sound: bool = False
+    """Whether it starts in sound that outlasted the last sentence's words."""
 
     @property
     def end(self) -> int:
@@ -53,6 +56,7 @@ class Segmenter:
         self.start = 0
         """Where the next piece starts at the earliest."""
         self.in_sentence = False
+        self._amid_sound = False
 
     @property
     def position(self) -> int:
@@ -98,10 +102,11 @@ class Segmenter:
 
     def cut_after_words(self, words_end: int) -> list[Piece]:
         """Ends the sentence if the sound has outlasted its words; silence will end it otherwise."""
-        if (ended := self.judge()) or self._speech_end <= words_end + _LONGEST_SOUND_OF_A_WORD:
+        if (ended := self.judge()) or not self._sound_outlasts(words_end):
             return ended
         piece = self._take(max(self.start, words_end + self._kept_pause), self._judged)
-        self.in_sentence = True  # The sound goes on, and may hold the start of the next word.
+        # The sound goes on, and may hold the start of the next word.
+        self.in_sentence = self._amid_sound = True
         return [piece]
 
     @property
@@ -112,10 +117,21 @@ class Segmenter:
     def _pause_end(self) -> int:
         return max(self.start, self._speech_end + self._kept_pause)
 
+    def _sound_outlasts(self, words_end: int) -> bool:
+        """A faint sound that has already stopped was only a breath."""
+        since = words_end + _LONGEST_SOUND_OF_A_WORD
+        if self._speech_end <= since:
+            return False
+        after = self._energies[(since - self._judged) // FRAME_SAMPLES :]
+        stopped = self._judged - self._speech_end >= _QUIET_FRAMES * FRAME_SAMPLES
+        return not stopped or max(after) > max(self._energies) * _FAINT
+
     def _take(self, end: int, decided_at: int, *, forced: bool = False) -> Piece:
         heard = self._tape.read(self.start, max(end, min(decided_at, self._pause_end)))
-        piece = Piece(self.start, heard[: end - self.start], decided_at, heard, forced)
-        self.start, self.in_sentence = end, forced
+        piece = Piece(
+            self.start, heard[: end - self.start], decided_at, heard, forced, self._amid_sound
+        )
+        self.start, self.in_sentence, self._amid_sound = end, forced, False
         return piece
 
     def _quietest_point(self) -> int:

@@ -27,7 +27,7 @@ class Speech:
         first = frames.start * FRAME_SAMPLES
         samples = self.piece.samples[first : frames.stop * FRAME_SAMPLES]
         return Speech(
-            replace(self.piece, start=self.piece.start + first, samples=samples),
+            replace(self.piece, start=self.piece.start + first, samples=samples, amid_sound=False),
             self.activity[frames],
         )
 
