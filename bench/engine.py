@@ -38,8 +38,7 @@ def main() -> None:
     arguments = parser.parse_args()
     options = EngineOptions(device=arguments.device, precision=arguments.precision)
     device = choose_device(options.device, options.precision)
-    pcm = b"".join(clip.pcm for clip in read_clips(arguments.audio))
-    speech = np.frombuffer(pcm, "<i2") / np.float32(32768)
+    speech = np.concatenate([clip.samples for clip in read_clips(arguments.audio)])
     starts = np.random.default_rng(0).integers(len(speech) - CLIP_SECONDS * SAMPLE_RATE, size=2048)
     clips = [speech[start : start + CLIP_SECONDS * SAMPLE_RATE] for start in starts]
 

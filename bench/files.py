@@ -104,7 +104,7 @@ def main() -> None:
     arguments = parser.parse_args()
     folder, cores, targets = arguments.models / arguments.model, usable_cores(), harness.Targets()
     clips = read_clips(arguments.audio)
-    samples = [np.frombuffer(clip.pcm, "<i2") / np.float32(32768) for clip in clips]
+    samples = [clip.samples for clip in clips]
     print(
         f"{harness.describe_machine()}; {len(clips)} clips, {sum(c.seconds for c in clips):.0f} s"
     )

@@ -48,7 +48,7 @@ class Stock:
 def best_speed(graph: Path, clips: Sequence[Clip], device: str) -> float:
     """Times real time, with batches sorted by length and their features made beforehand."""
     stock, speeds = Stock(graph, device), []
-    samples = [np.frombuffer(clip.pcm, "<i2") / np.float32(32768) for clip in clips]
+    samples = [clip.samples for clip in clips]
     for size in BATCH_SIZES if device != "cpu" else BATCH_SIZES[:2]:
         chosen = sorted((samples * 11)[: max(16, 4 * size)], key=len)
         batches = [

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import sherpa_onnx
 
 import harness
@@ -53,7 +52,7 @@ def main() -> None:
     folder = arguments.models / "large-streaming"
     fitting = (clip for clip in read_clips(arguments.audio) if clip.seconds <= arguments.seconds)
     clips = sorted(fitting, key=lambda clip: -clip.seconds)[:8]
-    samples = [np.frombuffer(clip.pcm, "<i2") / np.float32(32768) for clip in clips]
+    samples = [clip.samples for clip in clips]
     print(harness.describe_machine())
 
     with harness.serve("--model", folder, "--device=cpu") as server:

@@ -14,7 +14,7 @@ SPEECH = clip("tuhao")
 
 
 def decoded(data, raw=None):
-    return np.concatenate(list(decode_file(io.BytesIO(data), raw)))
+    return np.concatenate(list(decode_file(io.BytesIO(data), raw)))[:, 0]
 
 
 def compressed(container, codec, rate, **metadata):
@@ -80,7 +80,7 @@ def test_chunks_around_the_samples_are_not_audio():
 def test_resampling_does_not_depend_on_packet_sizes():
     wav, decoder = resampled(44_100, subtype="PCM_24"), PcmDecoder(None)
     parts = [decoder.decode(packet) for packet in packets(wav, 1001)]
-    np.testing.assert_array_equal(np.concatenate([*parts, decoder.finish()]), decoded(wav))
+    np.testing.assert_array_equal(np.concatenate([*parts, decoder.finish()])[:, 0], decoded(wav))
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,10 @@ import pytest
 import sherpa_onnx
 
 from paraserve.client import Config, ParaserveError
+from paraserve.ctc import collapse
 from paraserve.errors import SetupError
 from paraserve.jobs import Tokens
-from paraserve.models.ctc import collapse
-from paraserve.models.verify import probe
+from paraserve.models.verify import hear
 from paraserve.options import Precision
 from support import CLIPS, EXPORTS, RATE, TEXTS, clip, finals, model_path, pcm, serve, words_of
 
@@ -98,7 +98,7 @@ def test_live_finals_carry_sense_voices_labels(client):
 )
 def test_wav2vec2_equals_transformers(load, device):
     expected = np.load(EXPORTS / "wav2vec2/hello-scores.npy")
-    rows = probe(load("wav2vec2", "fp32", device).model, clip("hello"))
+    rows = hear(load("wav2vec2", "fp32", device).model, clip("hello"), every_row=True)
     np.testing.assert_allclose(rows.scores, -np.sort(-expected)[:, :4], atol=2e-3)
     np.testing.assert_allclose(rows.scores, np.take_along_axis(expected, rows.ids, 1), atol=2e-3)
 

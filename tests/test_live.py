@@ -23,7 +23,7 @@ from paraserve.client import (
     ParaserveError,
     RawFormat,
 )
-from paraserve.options import DeviceChoice
+from paraserve.options import DeviceChoice, Limits
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1.speech_pb2_grpc import SpeechStub
 from support import (
@@ -308,7 +308,7 @@ def test_finals_before_bad_audio_are_delivered(client):
         ([{"config": {}}, {"config": {}}], "one config"),
         ([{"config": {"end_silence_ms": 0}}], "end_silence_ms must be 100 to"),
         ([{"config": {"max_sentence_ms": 99_000}}], "max_sentence_ms must be"),
-        ([{"config": {}}, {"audio": bytes(100)}], "raw samples with their encoding"),
+        ([{"config": {}}, {"audio": bytes(100)}], "raw samples need their encoding"),
         (
             [{"config": {"config": {"raw": {"encoding": 1}}}}, {"audio": bytes(100)}],
             "sample rate is 0",
@@ -328,7 +328,7 @@ def test_a_wrong_stream_is_told_why(server, requests, message):
 
 def test_streams_beyond_the_limit_are_refused_and_ended_ones_make_room(options):
     data = pcm(clip("tuhao"))
-    with serve(["demo-streaming"], replace(options, max_streams=1)) as server:
+    with serve(["demo-streaming"], options, limits=Limits(streams=1)) as server:
         outgoing = queue.Queue()
         outgoing.put(data)
         held = server.client.stream(iter(outgoing.get, None), Config(raw=RAW))

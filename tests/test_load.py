@@ -11,6 +11,7 @@ from paraserve.load.plan import Plan, decode_alone, read_clips
 from paraserve.load.report import Latency, Report
 from paraserve.load.traffic import Tally
 from paraserve.models.paraformer.offline import OfflineParaformer
+from paraserve.options import Limits
 from support import CLIPS, serve
 
 CLIPS_SENT = read_clips([CLIPS / "beijing.flac"])
@@ -31,7 +32,7 @@ def test_a_backlog_counts_as_latency_and_refusals_as_errors(options):
 
     with (
         mock.patch.object(OfflineParaformer, "run", slow),
-        serve(["demo"], replace(options, threads=1), max_requests=8) as server,
+        serve(["demo"], replace(options, threads=1), limits=Limits(requests=8)) as server,
     ):
         plan = Plan(server.address, rate=40, seconds=1)
         report = runner.measure(plan, decode_alone(plan, CLIPS_SENT), 1)

@@ -12,12 +12,14 @@ from collections.abc import (
     Iterator,
 )
 from contextlib import contextmanager
-from typing import IO, Self, TypeVar
+from pathlib import Path
+from types import ModuleType
+from typing import IO, Any, Self, TypeVar
 
 import grpc
 
 from paraserve import errors, wire
-from paraserve.config import Config, Encoding, Finalise, LiveOptions, RawFormat
+from paraserve.config import Config, Credentials, Encoding, Finalise, LiveOptions, RawFormat
 from paraserve.errors import ParaserveError
 from paraserve.results import ModelInfo, Segment, Transcript, Update, Word
 from paraserve.sources import in_thread
@@ -28,6 +30,7 @@ __all__ = [
     "AsyncClient",
     "Client",
     "Config",
+    "Credentials",
     "Encoding",
     "Finalise",
     "LiveOptions",
@@ -56,9 +59,12 @@ _ERRORS = {error.status: error for error in ParaserveError.__subclasses__()}
 
 
 class Client:
-    def __init__(self, address: str = DEFAULT_ADDRESS) -> None:
+    def __init__(
+        self, address: str = DEFAULT_ADDRESS, credentials: Credentials = Credentials()
+    ) -> None:
         self._address = address
-        self._channel = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+        self._metadata = _metadata(credentials)
+        self._channel: grpc.Channel = _connect(grpc, address, credentials)
         self._stub = SpeechStub(self._channel)
 
     def recognize(
@@ -68,9 +74,13 @@ class Client:
         with _opened(audio) as file, _translated(self._address) as source_errors:
             first = _first_part(file, config)
             if len(first.audio) < _PART_BYTES:
-                return wire.read_transcript(self._stub.Recognize(first, timeout=timeout))
+                return wire.read_transcript(
+                    self._stub.Recognize(first, timeout=timeout, metadata=self._metadata)
+                )
             parts = _watched(_parts(first, file), source_errors)
-            return wire.read_transcript(self._stub.UploadAndRecognize(parts, timeout=timeout))
+            return wire.read_transcript(
+                self._stub.UploadAndRecognize(parts, timeout=timeout, metadata=self._metadata)
+            )
 
     def stream(
         self,
@@ -85,7 +95,9 @@ class Client:
             yield from map(_packet, packets)
 
         with _translated(self._address) as source_errors:
-            call = self._stub.StreamingRecognize(_watched(requests(), source_errors))
+            call = self._stub.StreamingRecognize(
+                _watched(requests(), source_errors), metadata=self._metadata
+            )
             try:
                 yield from map(wire.read_update, call)
             finally:
@@ -93,7 +105,9 @@ class Client:
 
     def models(self) -> list[ModelInfo]:
         with _translated(self._address):
-            return wire.read_models(self._stub.ListModels(pb.ListModelsRequest()))
+            return wire.read_models(
+                self._stub.ListModels(pb.ListModelsRequest(), metadata=self._metadata)
+            )
 
     def close(self) -> None:
         self._channel.close()
@@ -108,9 +122,12 @@ class Client:
 class AsyncClient:
     """`Client`'s methods as coroutines."""
 
-    def __init__(self, address: str = DEFAULT_ADDRESS) -> None:
+    def __init__(
+        self, address: str = DEFAULT_ADDRESS, credentials: Credentials = Credentials()
+    ) -> None:
         self._address = address
-        self._channel = grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+        self._metadata = _metadata(credentials)
+        self._channel: grpc.aio.Channel = _connect(grpc.aio, address, credentials)
         self._stub = SpeechStub(self._channel)
 
     async def recognize(
@@ -122,9 +139,13 @@ class AsyncClient:
             else:
                 first = await asyncio.to_thread(_first_part, file, config)
             if len(first.audio) < _PART_BYTES:
-                return wire.read_transcript(await self._stub.Recognize(first, timeout=timeout))
+                return wire.read_transcript(
+                    await self._stub.Recognize(first, timeout=timeout, metadata=self._metadata)
+                )
             parts = _watched_async(in_thread(_parts(first, file)), source_errors)
-            return wire.read_transcript(await self._stub.UploadAndRecognize(parts, timeout=timeout))
+            return wire.read_transcript(
+                await self._stub.UploadAndRecognize(parts, timeout=timeout, metadata=self._metadata)
+            )
 
     async def stream(
         self,
@@ -138,7 +159,9 @@ class AsyncClient:
                 yield _packet(packet)
 
         with _translated(self._address) as source_errors:
-            call = self._stub.StreamingRecognize(_watched_async(requests(), source_errors))
+            call = self._stub.StreamingRecognize(
+                _watched_async(requests(), source_errors), metadata=self._metadata
+            )
             try:
                 async for response in call:
                     yield wire.read_update(response)
@@ -147,7 +170,9 @@ class AsyncClient:
 
     async def models(self) -> list[ModelInfo]:
         with _translated(self._address):
-            return wire.read_models(await self._stub.ListModels(pb.ListModelsRequest()))
+            return wire.read_models(
+                await self._stub.ListModels(pb.ListModelsRequest(), metadata=self._metadata)
+            )
 
     async def close(self) -> None:
         await self._channel.close()
@@ -157,6 +182,25 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+def _connect(flavour: ModuleType, address: str, credentials: Credentials) -> Any:
+    files = credentials.ca, credentials.key, credentials.cert
+    if not (credentials.tls or any(files)):
+        return flavour.insecure_channel(address, _CHANNEL_OPTIONS)
+    if bool(credentials.cert) != bool(credentials.key):
+        raise errors.SetupError("A client certificate and its key go together.")
+    tls = grpc.ssl_channel_credentials(
+        *(Path(each).read_bytes() if each else None for each in files)
+    )
+    return flavour.secure_channel(address, tls, _CHANNEL_OPTIONS)
+
+
+def _metadata(credentials: Credentials) -> tuple[tuple[str, str], ...]:
+    key = credentials.api_key.strip()
+    if not (key.isascii() and key.isprintable()):
+        raise errors.SetupError("An API key is one line of ASCII.")
+    return (("authorization", f"Bearer {key}"),) if key else ()
 
 
 @contextmanager
@@ -204,6 +248,8 @@ def _translated(address: str) -> Iterator[list[Exception]]:
         if isinstance(error, errors.UnavailableError):
             error = errors.UnavailableError(f"No server is ready at {address}: {details}")
         error.status = status
+        trailers: Any = failure.trailing_metadata() or ()
+        error.request_id = dict(tuple(trailers)).get("x-request-id", "")
         raise error from None
 
 

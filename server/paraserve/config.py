@@ -1,8 +1,9 @@
 """What a caller can ask for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 
 
 class Encoding(StrEnum):
@@ -13,12 +14,20 @@ class Encoding(StrEnum):
     MULAW = "mulaw"
     ALAW = "alaw"
 
+    @property
+    def sample_bytes(self) -> int:
+        return {"pcm16": 2, "float32": 4}.get(self, 1)
+
 
 @dataclass(frozen=True)
 class RawFormat:
     encoding: Encoding = Encoding.PCM16
     sample_rate: int = 16_000
     channels: int = 1
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.encoding.sample_bytes * self.channels
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,8 @@ class Config:
     """Those that may be spoken, such as `zh` or `en-US`. With no model named, they choose one."""
     written_numbers: bool = False
     """Digits and punctuation, from a model that can write them."""
+    separate_channels: bool = False
+    """Transcribes each channel by itself, instead of their mix."""
 
 
 @dataclass(frozen=True)
@@ -45,3 +56,16 @@ class LiveOptions:
 @dataclass(frozen=True)
 class Finalise:
     """Placed among a live stream's packets, ends the sentence at that point of the audio."""
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """How a client reaches a server. Any of the files turns TLS on."""
+
+    api_key: str = field(default="", repr=False)
+    tls: bool = False
+    ca: str | Path | None = None
+    """The authority that signed the server's certificate, if it is not a public one."""
+    cert: str | Path | None = None
+    """With `key`, the client's own certificate, for mutual TLS."""
+    key: str | Path | None = None

@@ -5,6 +5,8 @@ class ParaserveError(Exception):
     """Base class. `status` is the name of the gRPC status code that stands for the failure."""
 
     status = "INTERNAL"
+    request_id = ""
+    """From a client: the id under which the server logged the call."""
 
 
 class SetupError(ParaserveError):
@@ -23,6 +25,20 @@ class UnknownModelError(ParaserveError):
 
 class OverloadedError(ParaserveError):
     status = "RESOURCE_EXHAUSTED"
+
+
+class TooLargeError(ParaserveError):
+    """Unlike an overload, this is no use retrying."""
+
+    status = "OUT_OF_RANGE"
+
+
+class UnauthenticatedError(ParaserveError):
+    status = "UNAUTHENTICATED"
+
+
+class IdleError(ParaserveError):
+    status = "DEADLINE_EXCEEDED"
 
 
 class UnavailableError(ParaserveError):

@@ -32,6 +32,8 @@ class Utterance:
     word_times: bool = False
     languages: Sequence[str] = ()
     written_numbers: bool = False
+    every_row: bool = False
+    """Asks a CTC model for the candidates of every row, blanks included, with no marks."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,9 @@ class ModelCard:
     vocabulary: list[str]
     stacking: Stacking
     exact_times: bool = False
+    ctc: bool = False
+    cost: float = 0
+    """The share of the device that a second of audio a second takes; 0 if not measured."""
     parallelism: int = 1
     """How many utterances it takes to keep the device busy."""
 

@@ -1,21 +1,28 @@
 """An engine and the recognition core in this process."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from paraserve.engine.engine import Engine
 from paraserve.metrics import Metrics
-from paraserve.options import EngineOptions, ServerOptions
+from paraserve.options import EngineOptions, Limits
 from paraserve.recognition.recognizer import Recognizer
-from paraserve.scheduling.admission import Admission
+from paraserve.runtime.device import gpu_bytes_used
+from paraserve.scheduling.admission import Seat
+
+# A command's own files compete with no one, so none is refused.
+_UNLIMITED = Limits(queued_seconds=10**9, audio_hours=math.inf)
 
 
 @contextmanager
 def open_engine(
-    models: Sequence[str], options: EngineOptions, metrics: Metrics
+    models: Sequence[str], options: EngineOptions, metrics: Metrics, on_loss: Callable[[], None]
 ) -> Iterator[Engine]:
-    with closing(Engine(models, options, metrics.record_batch)) as engine:
+    with closing(Engine(models, options, metrics.record_batch, None, on_loss)) as engine:
         metrics.watch([card.info for card in engine.cards], engine.depths)
+        if engine.on_gpu:
+            metrics.gpu_bytes.set_function(gpu_bytes_used)
         yield engine
 
 
@@ -24,12 +31,12 @@ def open_recognizer(
     models: Sequence[str],
     options: EngineOptions,
     metrics: Metrics | None = None,
-    max_requests: int = ServerOptions.max_requests,
+    limits: Limits = _UNLIMITED,
+    on_loss: Callable[[], None] = lambda: None,
 ) -> Iterator[Recognizer]:
     metrics = metrics or Metrics()
-    limits = Admission(max_requests, "requests"), Admission(options.max_streams, "streams")
     with (
-        open_engine(models, options, metrics) as engine,
-        closing(Recognizer(engine, *limits, metrics)) as core,
+        open_engine(models, options, metrics, on_loss) as engine,
+        closing(Recognizer(engine, limits, Seat(), metrics)) as core,
     ):
         yield core

@@ -1,4 +1,4 @@
-"""Runs a coroutine on the fastest event loop that the platform has."""
+"""Event loops: the fastest that the platform has, and a way to wait on one."""
 
 import asyncio
 import sys
@@ -14,3 +14,12 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
     return uvloop.run(main)
+
+
+async def first_of(*events: asyncio.Event) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()

@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from paraserve.jobs import Priority
 from paraserve.results import ModelInfo
+from paraserve.scheduling.admission import Admission, Budget
 from paraserve.scheduling.scheduler import BatchReport
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -30,12 +31,21 @@ class Metrics:
         )
         self.requests = counter("requests", "Finished calls.", ["method", "status"])
         self.audio_seconds = counter("audio_seconds", "Audio received.", ["model"])
-        self.active = gauge("active", "Requests and streams in progress.", ["kind"])
+        self._active = gauge("active", "Requests and streams in progress.", ["kind"])
         self.request_seconds = histogram(
             "request_seconds", "Time to answer a recording.", ["method"], buckets=_SECONDS
         )
         self.stage_seconds = histogram(
             "stage_seconds", "Time in each stage.", ["stage"], buckets=_SECONDS
+        )
+        lag = histogram(
+            "stream_lag_seconds", "From a live packet to its result.", ["result"], buckets=_SECONDS
+        )
+        self.interim_lag, self.final_lag = lag.labels("interim"), lag.labels("final")
+        self._saturation = gauge("saturation_ratio", "Share of each limit in use.", ["limit"])
+        self.gpu_bytes = gauge("gpu_memory_bytes", "GPU memory in use; 0 on a CPU.")
+        self._fill = histogram(
+            "batch_fill_ratio", "A batch against the largest allowed.", ["model"], buckets=_SHARES
         )
         self._batch_size = histogram("batch_size", "Items in a batch.", ["model"], buckets=_SIZES)
         self._padding = histogram(
@@ -59,7 +69,17 @@ class Metrics:
                 gauge = self._depth.labels(model.name, priority.name.lower())
                 gauge.set_function(partial(depth, model.name, priority))
 
+    def watch_limits(self, admission: Admission) -> None:
+        def own_share(budget: Budget) -> float:
+            return budget.own() / budget.limit
+
+        for name, budget in admission.budgets.items():
+            self._saturation.labels(name).set_function(partial(own_share, budget))
+        self._active.labels("requests").set_function(admission.requests.own)
+        self._active.labels("streams").set_function(admission.streams.own)
+
     def record_batch(self, report: BatchReport) -> None:
+        self._fill.labels(report.model).observe(report.fill)
         self._batch_size.labels(report.model).observe(len(report.waits_seconds))
         self._padding.labels(report.model).observe(1 - report.rows / report.padded_rows)
         self.stage_seconds.labels("inference").observe(report.run_seconds)

@@ -1,6 +1,7 @@
 """The choices that a user makes about how the server runs."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Self
 import platformdirs
 
 from paraserve.errors import SetupError
+
+MOST_STREAMS = 4096
 
 
 @dataclass(frozen=True)
@@ -48,20 +51,51 @@ class EngineOptions:
     """Batches that run side by side; by default one a core, or three on a GPU."""
     batch_size: int | None = None
     """The most utterances in a batch; by default 1 on a CPU and 128 on a GPU."""
-    max_streams: int = 4096
+    max_streams: int = MOST_STREAMS
     gpu_memory_mb: int | None = None
     cuda_graphs: bool = False
-    warm_up: bool = False
-    """Like `cuda_graphs`, this costs seconds at start, which only a server earns back."""
+    rehearse: bool = False
+    """Checks, warms up and times each model. Like `cuda_graphs`, only a server earns this back."""
     cache_dir: Path = field(default_factory=default_cache_dir)
     probe_audio: Path | None = None
     """A folder of speech to verify models with, in place of the bundled clips."""
     hub: Hub = Hub.HUGGINGFACE
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    requests: int = 1024
+    streams: int | None = None
+    """By default as many as the device can keep up with, up to MOST_STREAMS."""
+    queued_seconds: int | None = None
+    """By default as much audio as the device decodes in a minute."""
+    audio_hours: float = 24
+    upload_mb: int = 16_384
+    idle_seconds: float = 900
+
+
+@dataclass(frozen=True, kw_only=True)
+class Security:
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
+    api_keys: Sequence[str] = field(default=(), repr=False)
+    origins: Sequence[str] = ()
+    """Other sites whose pages may call the server."""
+
+
+class LogFormat(StrEnum):
+    AUTO = "auto"
+    TEXT = "text"
+    JSON = "json"
+
+
+@dataclass(frozen=True, kw_only=True)
 class ServerOptions:
     host: str = "127.0.0.1"
     port: int = 50051
     http_port: int = 8080
-    max_requests: int = 1024
+    drain_seconds: float = 20
+    limits: Limits = Limits()
+    security: Security = Security()
+    log_format: LogFormat = LogFormat.AUTO

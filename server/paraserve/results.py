@@ -26,6 +26,8 @@ class Segment:
     """Like `emotion` and `event`, given only by a model that detects it."""
     emotion: str = ""
     event: str = ""
+    channel: int = 0
+    """Counted from 1 if channels are transcribed separately."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,13 @@ class Transcript:
     segments: Sequence[Segment]
     audio_seconds: float
     model: str
+    channel_texts: Sequence[str] = ()
+    """If channels are transcribed separately, the text of each."""
 
 
 @dataclass(frozen=True)
 class Update:
-    """One result of a live stream. It replaces the interim before it; a final is never revised."""
+    """One result of a live stream. It replaces its channel's interim; a final is never revised."""
 
     segment: Segment
     is_final: bool

@@ -7,11 +7,9 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from concurrent.futures import Future
 from typing import TypeVar
 
-from paraserve.config import Encoding, RawFormat
+from paraserve.config import RawFormat
 
 T = TypeVar("T")
-
-SAMPLE_BYTES = {Encoding.PCM16: 2, Encoding.FLOAT32: 4, Encoding.MULAW: 1, Encoding.ALAW: 1}
 
 
 async def in_thread(items: Iterator[T]) -> AsyncIterator[T]:
@@ -38,7 +36,7 @@ async def paced(
     blocks: AsyncIterable[bytes], raw: RawFormat, packet_ms: int = 100, started: float | None = None
 ) -> AsyncIterator[bytes]:
     """Each packet is due when its last sample would have been spoken, counting from `started`."""
-    frame_bytes = SAMPLE_BYTES[raw.encoding] * raw.channels
+    frame_bytes = raw.frame_bytes
     packet_bytes = max(1, raw.sample_rate * packet_ms // 1000) * frame_bytes
     started, sent = started or time.monotonic(), 0
     async for block in blocks:

@@ -20,6 +20,7 @@ def write_config(config: Config) -> pb.RecognitionConfig:
         word_times=config.word_times,
         languages=config.languages,
         written_numbers=config.written_numbers,
+        separate_channels=config.separate_channels,
     )
     if raw := config.raw:
         message.raw.encoding = _CODES[raw.encoding]
@@ -37,7 +38,12 @@ def read_config(message: pb.RecognitionConfig) -> Config:
         encoding = _ENCODINGS[message.raw.encoding]
         raw = RawFormat(encoding, message.raw.sample_rate_hertz, message.raw.channels or 1)
     return Config(
-        message.model, raw, message.word_times, tuple(message.languages), message.written_numbers
+        message.model,
+        raw,
+        message.word_times,
+        tuple(message.languages),
+        message.written_numbers,
+        message.separate_channels,
     )
 
 
@@ -56,12 +62,15 @@ def write_transcript(transcript: Transcript) -> pb.RecognizeResponse:
         segments=map(_write_segment, transcript.segments),
         audio_seconds=transcript.audio_seconds,
         model=transcript.model,
+        channel_texts=transcript.channel_texts,
     )
 
 
 def read_transcript(message: pb.RecognizeResponse) -> Transcript:
     segments = [_read_segment(segment) for segment in message.segments]
-    return Transcript(message.text, segments, message.audio_seconds, message.model)
+    return Transcript(
+        message.text, segments, message.audio_seconds, message.model, tuple(message.channel_texts)
+    )
 
 
 def write_update(update: Update) -> pb.StreamingRecognizeResponse:
@@ -103,4 +112,5 @@ def _read_segment(message: pb.Segment) -> Segment:
         message.language,
         message.emotion,
         message.event,
+        message.channel,
     )

@@ -1,30 +1,68 @@
-"""A whole server in one process."""
+"""Both ports in front of one recognition core."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    suppress,
+)
+from functools import partial
 
-from paraserve.api.grpc_server import open_grpc
-from paraserve.api.http_door import open_http
-from paraserve.api.ports import Addresses
-from paraserve.local import open_recognizer
+from prometheus_client import generate_latest
+
+from paraserve.api.gate import LAST_FINALS_SECONDS, Gate
+from paraserve.api.grpc_server import GrpcPort
+from paraserve.api.http_server import Scrape, open_http
+from paraserve.api.ports import Running
 from paraserve.metrics import Metrics
 from paraserve.options import EngineOptions, ServerOptions
+from paraserve.recognition.recognizer import Recognizer
+
+OpenCore = Callable[[Callable[[], None]], AbstractContextManager[Recognizer]]
+"""Takes what to call, from any thread, if the engine is lost."""
+
+
+def running_server(
+    models: Sequence[str], engine: EngineOptions, options: ServerOptions
+) -> AbstractAsyncContextManager[Running]:
+    """A whole server in one process."""
+    from paraserve.local import open_recognizer  # A worker never loads models.
+
+    metrics = Metrics()
+    core = partial(open_recognizer, models, engine, metrics, options.limits)
+    scrape = partial(asyncio.to_thread, generate_latest, metrics.registry)
+    return open_doors(Gate(options, metrics), core, scrape, shared_ports=False)
 
 
 @asynccontextmanager
-async def running_server(
-    models: Sequence[str], engine: EngineOptions, options: ServerOptions
-) -> AsyncIterator[Addresses]:
+async def open_doors(
+    gate: Gate, open_core: OpenCore, scrape: Scrape, *, shared_ports: bool
+) -> AsyncIterator[Running]:
     """The ports open first, so that a clash shows at once and probes get answers during loading."""
-    metrics, ready = Metrics(), asyncio.Event()
-    core = open_recognizer(models, engine, metrics, options.max_requests)
-    async with (
-        open_http(options, metrics.registry, ready.is_set) as http,
-        open_grpc(options, metrics, core) as grpc,
-    ):
-        ready.set()
-        try:
-            yield Addresses(grpc, http)
-        finally:
-            ready.clear()
+    lost, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def on_loss() -> None:
+        gate.ready = False
+        with suppress(RuntimeError):  # The loop may have closed.
+            loop.call_soon_threadsafe(lost.set)
+
+    async def drain() -> None:
+        patience = 0 if lost.is_set() else gate.options.drain_seconds
+        grace = patience + LAST_FINALS_SECONDS
+        await asyncio.gather(gate.drain(patience), grpc_port.stop(grace))
+
+    async with AsyncExitStack() as stack:
+        outlives_calls = stack.enter_context(ExitStack())
+        http = await stack.enter_async_context(open_http(gate, scrape, shared=shared_ports))
+        grpc_port = GrpcPort(gate, shared=shared_ports)
+        await grpc_port.start()
+        stack.callback(asyncio.create_task(gate.end_idle_calls()).cancel)
+        stack.push_async_callback(drain)
+        gate.core = await asyncio.to_thread(outlives_calls.enter_context, open_core(on_loss))
+        gate.ready = True
+        await grpc_port.announce()
+        yield Running(grpc_port.address, http, gate.core.describe_limits(), lost)

@@ -1,1 +1,4 @@
-"""Bytes to 16 kHz mono floats, and voice activity."""
+"""Bytes to 16 kHz floats, and voice activity.
+
+Decoders give blocks of [samples, tracks]. A track is one channel, or the mix of them all.
+"""

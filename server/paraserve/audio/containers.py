@@ -1,5 +1,6 @@
 """Decodes compressed audio, and the sound of videos, with FFmpeg."""
 
+import math
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
@@ -8,7 +9,7 @@ import av
 import numpy as np
 
 from paraserve.arrays import Floats
-from paraserve.audio.samples import Converter, check_floats
+from paraserve.audio.samples import Converter, check_duration, check_floats
 from paraserve.errors import InvalidRequestError
 
 # Playlists and concat scripts are not listed, and no protocol is: bytes cannot open files or URLs.
@@ -23,19 +24,47 @@ _LENIENT_TAGS: dict[str, Any] = (
 )
 
 
-def decode_container(file: Any, block_frames: int) -> Iterator[Floats]:
+# A live source cannot wait while FFmpeg studies its first seconds.
+_PIPE_OPTIONS = {"probesize": "32", "analyzeduration": "1"}
+_BLOCK_FRAMES, _PIPE_BLOCK_FRAMES = 1 << 17, 1 << 9
+# These may guess their length from the first packets' bit rate.
+_UNSURE_OF_LENGTH = {"mp3", "aac", "mpeg", "mpegts", "amr", "wav"}
+
+
+def decode_container(
+    file: Any, *, separate: bool, most_hours: float = math.inf
+) -> Iterator[Floats]:
+    """`file` has `read`, and unless it is a pipe, `seek` and `tell`.
+
+    It must have no name, or FFmpeg would trust the suffix over the bytes.
+    """
+    pipe, tracks = not hasattr(file, "seek"), set[int]()
+    options = _FFMPEG_OPTIONS | (_PIPE_OPTIONS if pipe else {})
     try:
-        with av.open(file, "r", options=dict(_FFMPEG_OPTIONS), **_LENIENT_TAGS) as source:
+        with av.open(file, "r", options=options, **_LENIENT_TAGS) as source:
             if not source.streams.audio:
                 raise InvalidRequestError("The file has no sound track.")
+            if source.format.name not in _UNSURE_OF_LENGTH:
+                check_duration((source.duration or 0) / av.time_base, most_hours)
             # A broadcast, or files joined end to end, can change format on the way.
             for (rate, channels, _), frames in groupby(_frames(source), _format):
-                converter = Converter(rate, channels)
-                planar = av.AudioResampler("fltp", frame_size=block_frames)
+                converter = Converter(rate, channels, separate=separate)
+                if len(tracks := tracks | {converter.tracks}) > 1:
+                    raise InvalidRequestError(
+                        "The number of channels changes on the way, so they can only be mixed."
+                    )
+                planar = av.AudioResampler(
+                    "fltp", frame_size=_PIPE_BLOCK_FRAMES if pipe else _BLOCK_FRAMES
+                )
                 for frame in frames:
                     yield from _convert(planar.resample(frame), converter)
                 yield from _convert(planar.resample(None), converter)
                 yield converter.flush()
+            if pipe and not tracks and source.streams.audio[0].frames:
+                raise InvalidRequestError(
+                    "This file keeps its index at the end, so it cannot be streamed; send it as a"
+                    " recording."
+                )
     except av.FFmpegError as error:
         raise InvalidRequestError(
             f"The audio cannot be decoded ({error.strerror}). Send WAV, FLAC, MP3, Ogg, M4A or"

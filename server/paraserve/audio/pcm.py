@@ -30,6 +30,7 @@ _SAMPLE_BYTES = {
 _SIGNATURES = (
     (0, b"fLaC", "FLAC"),
     (0, b"OggS", "Ogg"),
+    (0, b"ID3\x02\x00", "MP3"),
     (0, b"ID3\x03\x00", "MP3"),
     (0, b"ID3\x04\x00", "MP3"),
     (0, b"\x1a\x45\xdf\xa3", "WebM"),
@@ -39,15 +40,14 @@ _MAGIC_BYTES = 12
 _LONGEST_HEADER_BYTES = 1 << 20
 # Recorders that cannot know the length write 0, or a number near 2 or 4 GiB.
 _STATED_LENGTHS = range(1, 0x7FFF0000)
-_NO_SAMPLES = np.empty(0, np.float32)
+_NO_SAMPLES = np.empty((0, 1), np.float32)
 
 
-class NotPcmError(InvalidRequestError):
-    def __init__(self) -> None:
-        super().__init__(
-            "A live stream must be uncompressed: WAV, or raw samples with their encoding and"
-            " sample rate in the config."
-        )
+class NotPcmError(Exception):
+    """The audio needs FFmpeg. `opening` is every byte given so far."""
+
+    def __init__(self, opening: bytes) -> None:
+        self.opening = opening
 
 
 @dataclass(frozen=True)
@@ -62,16 +62,13 @@ class _Layout:
 
 
 class PcmDecoder:
-    def __init__(self, raw: RawFormat | None) -> None:
+    def __init__(self, raw: RawFormat | None, *, separate: bool = False) -> None:
+        self._separate = separate
         self._declared = raw and _Layout(_SUBTYPES[raw.encoding], raw.sample_rate, raw.channels)
         self._pending = b""
         self._bytes_left: int | None = None
         self._header_needs = _MAGIC_BYTES
         self._started: tuple[_Layout, Converter] | None = None
-
-    @property
-    def started(self) -> bool:
-        return self._started is not None
 
     def decode(self, packet: bytes) -> Floats:
         self._pending += packet
@@ -99,10 +96,15 @@ class PcmDecoder:
         data, self._pending = data[:whole], data[whole:]
         if self._bytes_left is not None:
             self._bytes_left -= whole
-        return converter.convert(_to_floats(data, layout)) if data else _NO_SAMPLES
+        if not data:
+            return np.empty((0, converter.tracks), np.float32)
+        return converter.convert(_to_floats(data, layout))
 
     def _start(self, layout: _Layout) -> None:
-        self._started = layout, Converter(layout.sample_rate, layout.channels)
+        self._started = (
+            layout,
+            Converter(layout.sample_rate, layout.channels, separate=self._separate),
+        )
 
     def _read_header(self) -> bool:
         data = self._pending
@@ -110,7 +112,7 @@ class PcmDecoder:
             return False
         if data[:4] != b"RIFF" or data[8:12] != b"WAVE":
             if not self._declared:
-                raise NotPcmError
+                raise NotPcmError(self._pending)
             for offset, signature, kind in _SIGNATURES:
                 if data.startswith(signature, offset):
                     raise InvalidRequestError(
@@ -130,7 +132,7 @@ class PcmDecoder:
             chunk += 8 + size + size % 2
         self._header_needs = chunk + 8
         if self._header_needs > _LONGEST_HEADER_BYTES:
-            raise NotPcmError
+            raise NotPcmError(self._pending)
         return False
 
     def _describe(self, header: bytes) -> _Layout:
@@ -138,9 +140,9 @@ class PcmDecoder:
             with soundfile.SoundFile(io.BytesIO(header)) as file:
                 layout = _Layout(file.subtype, file.samplerate, file.channels)
         except soundfile.LibsndfileError:
-            raise NotPcmError from None
+            raise NotPcmError(self._pending) from None
         if layout.subtype not in _SAMPLE_BYTES:
-            raise NotPcmError
+            raise NotPcmError(self._pending)
         if self._declared and self._declared != layout:
             raise InvalidRequestError(
                 f"The WAV header says {layout.subtype} at {layout.sample_rate} Hz in"

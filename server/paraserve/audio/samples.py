@@ -1,10 +1,10 @@
-"""Brings decoded audio of any rate and channel count to 16 kHz mono."""
+"""Brings decoded audio of any rate and channel count to 16 kHz tracks."""
 
 import numpy as np
 import soxr
 
 from paraserve.arrays import SAMPLE_RATE, Floats
-from paraserve.errors import InvalidRequestError
+from paraserve.errors import InvalidRequestError, TooLargeError
 
 LOWEST_RATE, HIGHEST_RATE = 4_000, 384_000
 MOST_CHANNELS = 32
@@ -15,7 +15,7 @@ _LOUDEST = 16
 class Converter:
     """The output does not depend on how the input is divided."""
 
-    def __init__(self, sample_rate: int, channels: int) -> None:
+    def __init__(self, sample_rate: int, channels: int, *, separate: bool) -> None:
         if not LOWEST_RATE <= sample_rate <= HIGHEST_RATE:
             raise InvalidRequestError(
                 f"The sample rate is {sample_rate} Hz; it must be {LOWEST_RATE} to {HIGHEST_RATE}."
@@ -24,26 +24,35 @@ class Converter:
             raise InvalidRequestError(
                 f"The audio has {channels} channels; 1 to {MOST_CHANNELS} work."
             )
+        self.tracks = channels if separate else 1
         self._resampler = None
         if sample_rate != SAMPLE_RATE:
-            self._resampler = soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1)
+            self._resampler = soxr.ResampleStream(sample_rate, SAMPLE_RATE, self.tracks)
 
     def convert(self, frames: Floats) -> Floats:
         """`frames` is [samples, channels]."""
-        mono: Floats = frames[:, 0]
-        for channel in range(1, frames.shape[1]):
-            mono = mono + frames[:, channel]
-        if frames.shape[1] > 1:
-            mono /= frames.shape[1]
-        return self._resampler.resample_chunk(mono) if self._resampler else mono
+        if (channels := frames.shape[1]) > self.tracks:
+            mix = frames[:, :1]
+            for channel in range(1, channels):
+                mix = mix + frames[:, channel : channel + 1]
+            frames = mix / channels
+        return self._resampler.resample_chunk(frames) if self._resampler else frames
 
     def flush(self) -> Floats:
         """What the resampler still holds. More audio may follow."""
-        rest: Floats = np.empty(0, np.float32)
+        rest: Floats = np.empty((0, self.tracks), np.float32)
         if self._resampler:
             rest = self._resampler.resample_chunk(rest, last=True)
             self._resampler.clear()
         return rest
+
+
+def check_duration(seconds: float, most_hours: float) -> None:
+    if seconds > most_hours * 3600:
+        raise TooLargeError(
+            f"The recording is longer than {most_hours:g} hours; split it, or raise"
+            " --max-audio-hours."
+        )
 
 
 def check_floats(frames: Floats) -> Floats:

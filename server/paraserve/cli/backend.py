@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
 from typing import IO, Protocol
 
-from paraserve.config import Config, Finalise, LiveOptions
+from paraserve.config import Config, Credentials, Finalise, LiveOptions
 from paraserve.errors import SetupError
 from paraserve.models.catalogue import DEFAULT_MODEL
 from paraserve.options import EngineOptions
@@ -23,7 +23,7 @@ class Backend(Protocol):
 
 @asynccontextmanager
 async def open_backend(
-    server: str | None, models: list[str], options: EngineOptions
+    server: str | None, models: list[str], options: EngineOptions, credentials: Credentials
 ) -> AsyncIterator[tuple[Backend, str]]:
     """Also gives the model name that requests should carry."""
     if server:
@@ -31,7 +31,7 @@ async def open_backend(
             raise SetupError("With --server, --model names one of that server's models.")
         from paraserve.client import AsyncClient
 
-        async with AsyncClient(server) as client:
+        async with AsyncClient(server, credentials) as client:
             yield client, models[0] if models else ""
     else:
         from paraserve.local import open_recognizer

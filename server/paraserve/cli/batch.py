@@ -8,11 +8,20 @@ from dataclasses import dataclass, field, replace
 from paraserve.arrays import SAMPLE_RATE
 from paraserve.cli import inputs
 from paraserve.cli.backend import Backend
-from paraserve.config import Config, LiveOptions
-from paraserve.errors import ParaserveError, SetupError, UnknownModelError
+from paraserve.config import Config, Encoding, LiveOptions, RawFormat
+from paraserve.errors import (
+    OverloadedError,
+    ParaserveError,
+    SetupError,
+    UnauthenticatedError,
+    UnknownModelError,
+)
 from paraserve.results import Segment
-from paraserve.sources import SAMPLE_BYTES, in_thread
+from paraserve.sources import in_thread
 from paraserve.text.words import join
+
+# A full server is waited for, for about five minutes.
+_PAUSES_SECONDS = (0.5, 1, 2, 4, 8, *[15] * 19)
 
 
 @dataclass
@@ -27,14 +36,31 @@ class Outcome:
     def text(self) -> str:
         return join(segment.text for segment in self.segments)
 
+    @property
+    def channel_texts(self) -> dict[int, str]:
+        channels = sorted({segment.channel for segment in self.segments} - {0})
+        return {n: join(each.text for each in self.segments if each.channel == n) for n in channels}
+
 
 Work = Callable[[Outcome], Awaitable[None]]
+
+
+Shape = Callable[[AsyncIterator[bytes], RawFormat], AsyncIterator[bytes]]
 
 
 def as_recording(backend: Backend, config: Config) -> Work:
     async def work(outcome: Outcome) -> None:
         with inputs.open_recording(outcome.name) as file:
-            transcript = await backend.recognize(file, config)
+            start = file.tell()
+            for pause in (*_PAUSES_SECONDS, None):
+                try:
+                    transcript = await backend.recognize(file, config)
+                    break
+                except OverloadedError:
+                    if pause is None:
+                        raise
+                    await asyncio.sleep(pause)
+                    file.seek(start)
         outcome.segments += transcript.segments
         outcome.audio_seconds = transcript.audio_seconds
 
@@ -45,21 +71,30 @@ def as_stream(
     backend: Backend,
     config: Config,
     options: LiveOptions,
-    shape: Callable[[AsyncIterator[bytes]], AsyncIterator[bytes]] = aiter,
+    shape: Shape = lambda packets, _: packets,
     show: Callable[[Sequence[Segment], str], None] = lambda *_: None,
 ) -> Work:
     """`shape` may pace or end the audio. `show` gets the finals so far, and the interim text."""
 
     async def work(outcome: Outcome) -> None:
+        blocks = in_thread(inputs.live_blocks(outcome.name, config))
+        if (first := await anext(blocks, None)) is None:
+            return
+        raw = RawFormat(Encoding.FLOAT32, SAMPLE_RATE, first.shape[1])
+
+        async def as_bytes() -> AsyncIterator[bytes]:
+            yield first.tobytes()
+            async for block in blocks:
+                yield block.tobytes()
+
         async def packets() -> AsyncIterator[bytes]:
-            async for packet in shape(in_thread(inputs.live_blocks(outcome.name, config.raw))):
-                outcome.audio_seconds += (
-                    len(packet) / SAMPLE_BYTES[inputs.DECODED.encoding] / SAMPLE_RATE
-                )
+            async for packet in shape(as_bytes(), raw):
+                outcome.audio_seconds += len(packet) / raw.frame_bytes / SAMPLE_RATE
                 yield packet
 
-        decoded = replace(config, raw=inputs.DECODED)
-        async with aclosing(backend.stream(packets(), decoded, options)) as updates:
+        async with aclosing(
+            backend.stream(packets(), replace(config, raw=raw), options)
+        ) as updates:
             async for update in updates:
                 if update.is_final:
                     outcome.segments.append(update.segment)
@@ -77,7 +112,7 @@ async def in_order(
         async with room:
             try:
                 await work(outcome)
-            except (UnknownModelError, SetupError):
+            except (UnknownModelError, SetupError, UnauthenticatedError):
                 raise  # Every file would fail the same way.
             except ParaserveError as error:
                 outcome.error = str(error)

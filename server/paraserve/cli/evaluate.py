@@ -12,9 +12,8 @@ from paraserve.cli import batch, console
 from paraserve.cli import shared_options as shared
 from paraserve.cli.backend import open_backend
 from paraserve.cli.printing import Format, Printer, print_line
-from paraserve.config import Config, LiveOptions
+from paraserve.config import Config, Credentials, LiveOptions
 from paraserve.evaluation.corpus import Example, read_test_set
-from paraserve.options import DeviceChoice, EngineOptions
 
 
 def evaluate(
@@ -39,20 +38,20 @@ def evaluate(
     threads: shared.Threads = None,
     hub: shared.HubChoice = shared.ENGINE.hub,
     cache_dir: shared.CacheDir = shared.ENGINE.cache_dir,
+    api_key: shared.ApiKey = "",
+    tls: shared.Tls = False,
+    server_ca: shared.ServerCa = None,
+    client_cert: shared.ClientCert = None,
+    client_key: shared.ClientKey = None,
 ) -> None:
     """Measure error rates and speed on a test set. A file that fails counts as unheard."""
     logs.start()
     examples = read_test_set(path, transcripts)
-    engine = EngineOptions(
-        device=DeviceChoice.parse(device),
-        precision=precision,
-        threads=threads,
-        hub=hub,
-        cache_dir=cache_dir,
-    )
+    engine = shared.engine_options(device, precision, threads, hub, cache_dir)
+    credentials = Credentials(api_key, tls, server_ca, client_cert, client_key)
 
     async def hear() -> tuple[list[batch.Outcome], float]:
-        async with open_backend(server, model or [], engine) as (backend, name):
+        async with open_backend(server, model or [], engine, credentials) as (backend, name):
             await backend.models()  # A server that is not there is reported once.
             config, live = (
                 Config(name, languages=shared.split(language)),

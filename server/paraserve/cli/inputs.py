@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from paraserve.config import Encoding, RawFormat
-
-DECODED = RawFormat(Encoding.FLOAT32)
+from paraserve.arrays import Floats
+from paraserve.config import Config
 
 
 @contextmanager
@@ -25,12 +24,12 @@ def open_recording(name: str) -> Iterator[IO[bytes]]:
             yield copy
 
 
-def live_blocks(name: str, raw: RawFormat | None) -> Iterator[bytes]:
-    """Audio of any format as `DECODED` samples, as soon as it can be read."""
+def live_blocks(name: str, config: Config) -> Iterator[Floats]:
+    """Audio of any format as [samples, tracks], as soon as it can be read."""
     from paraserve.audio.files import decode_file
 
     with _open(name) as file:
-        yield from (samples.tobytes() for samples in decode_file(file, raw) if len(samples))
+        yield from filter(len, decode_file(file, config.raw, separate=config.separate_channels))
 
 
 def _open(name: str) -> IO[bytes]:

@@ -9,8 +9,10 @@ from typing import Annotated
 import typer
 
 from paraserve.cli import console
+from paraserve.cli import shared_options as shared
 from paraserve.cli.printing import Format
 from paraserve.cli.shared_options import option
+from paraserve.config import Credentials
 from paraserve.errors import SetupError
 
 _DEFAULT_CALLERS = 8
@@ -44,6 +46,11 @@ def load(
     plot: Annotated[
         Path | None, typer.Option(help="Draw the latencies in a .png, .svg or .pdf file.")
     ] = None,
+    api_key: shared.ApiKey = "",
+    tls: shared.Tls = False,
+    server_ca: shared.ServerCa = None,
+    client_cert: shared.ClientCert = None,
+    client_key: shared.ClientKey = None,
 ) -> None:
     """Put a server under load. Fails if a transcript changes, or on errors outside a ramp."""
     from paraserve.load import display, runner
@@ -53,7 +60,8 @@ def load(
         raise SetupError("--plot needs a .png, .svg or .pdf file in a folder that exists.")
     streams = max(streams, ramp)
     concurrency = concurrency if concurrency or rate or streams else _DEFAULT_CALLERS
-    plan = Plan(server, model, concurrency, rate, streams, seconds, packet_ms)
+    credentials = Credentials(api_key, tls, server_ca, client_cert, client_key)
+    plan = Plan(server, model, concurrency, rate, streams, seconds, packet_ms, credentials)
     clips = read_clips(audio)
     console.report(f"Decoding {len(clips)} clips alone, to compare with.")
     run = partial(runner.measure, clips=decode_alone(plan, clips), processes=processes)

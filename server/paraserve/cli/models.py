@@ -10,7 +10,6 @@ from paraserve import logs
 from paraserve.cli import console
 from paraserve.cli import shared_options as shared
 from paraserve.models.catalogue import CATALOGUE
-from paraserve.options import DeviceChoice, EngineOptions
 
 
 def models(hub: shared.HubChoice = shared.ENGINE.hub) -> None:
@@ -49,9 +48,7 @@ def pull(
     from paraserve.runtime.device import choose_device
 
     logs.start()
-    options = EngineOptions(
-        device=DeviceChoice.parse(device), precision=precision, cache_dir=cache_dir
-    )
+    options = shared.engine_options(device, precision, None, hub, cache_dir)
     chosen = choose_device(options.device, precision)
     for name in names:
         folder = find_model(name, hub)

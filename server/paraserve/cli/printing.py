@@ -65,14 +65,23 @@ class Printer:
         """A failed file keeps its line, with any finals it had, so that line n is always file n."""
         self._display.update("" if self._live else self._progress)
         self._display.stop()
-        line = outcome.text
+        channels = outcome.channel_texts
+        line = (
+            "\t".join(channels.get(n + 1, "") for n in range(max(channels, default=0)))
+            or outcome.text
+        )
         if outcome.error:
             self.failures += 1
             report(f"{outcome.name}: {outcome.error}")
         if self._format is Format.JSON:
             fields: dict[str, object] = {"file": outcome.name}
             if outcome.segments or not outcome.error:
-                fields |= {"text": line, "segments": [*map(_segment_fields, outcome.segments)]}
+                fields |= {
+                    "text": outcome.text,
+                    "segments": [*map(_segment_fields, outcome.segments)],
+                }
+            if channels:
+                fields["channels"] = channels
             if outcome.error:
                 fields["error"] = outcome.error
             line = json.dumps(fields, ensure_ascii=False)
@@ -87,4 +96,9 @@ def print_line(line: str) -> None:
 
 
 def _segment_fields(segment: Segment) -> dict[str, object]:
-    return {name: value for name, value in asdict(segment).items() if value != ""}
+    unset = {("language", ""), ("emotion", ""), ("event", ""), ("channel", 0)}
+    return {
+        name: value
+        for name, value in asdict(segment).items()
+        if name == "words" or (name, value) not in unset
+    }

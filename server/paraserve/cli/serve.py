@@ -5,24 +5,41 @@ import signal
 import sys
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from paraserve import logs, loops, memory
+from paraserve.api.keys import read_keys
 from paraserve.cli import shared_options as shared
 from paraserve.cli.shared_options import ENGINE, option
 from paraserve.cores import usable_cores
-from paraserve.errors import SetupError
+from paraserve.errors import SetupError, UnavailableError
 from paraserve.models.catalogue import DEFAULT_MODEL, DEFAULT_STREAMING_MODEL
-from paraserve.options import DeviceChoice, EngineOptions, ServerOptions
+from paraserve.options import (
+    MOST_STREAMS,
+    DeviceChoice,
+    EngineOptions,
+    Limits,
+    LogFormat,
+    Security,
+    ServerOptions,
+)
 
 if TYPE_CHECKING:
-    from paraserve.api.ports import Addresses
+    from paraserve.api.ports import Running
 
-_SERVER = ServerOptions()
+_SERVER, _LIMITS = ServerOptions(), Limits()
 # One worker can feed the models on this many cores, or this fraction of what a large GPU takes.
 _CORES_A_WORKER, _WORKERS_A_GPU = 32, 10
+
+
+def _limit(name: str, help_text: str, **settings: Any) -> Any:
+    return option(name, help_text, rich_help_panel="Limits", **{"min": 1} | settings)
+
+
+def _secret_file(name: str, help_text: str) -> Any:
+    return option(name, help_text, rich_help_panel="Security", exists=True, dir_okay=False)
 
 
 def serve(
@@ -30,7 +47,7 @@ def serve(
     host: Annotated[str, option("host", "0.0.0.0 accepts other machines.")] = _SERVER.host,
     port: Annotated[int, option("port", "For gRPC.", min=0, max=65535)] = _SERVER.port,
     http_port: Annotated[
-        int, option("http-port", "For /metrics, /healthz and /readyz.", min=0, max=65535)
+        int, option("http-port", "For HTTP and WebSockets.", min=0, max=65535)
     ] = _SERVER.http_port,
     device: Annotated[
         str,
@@ -46,12 +63,6 @@ def serve(
         int | None,
         option("batch-size", "Most utterances in a batch.", min=1, show_default="CPU 1, CUDA 128"),
     ] = None,
-    max_requests: Annotated[
-        int, option("max-requests", "Recordings in progress before more are refused.", min=1)
-    ] = _SERVER.max_requests,
-    max_streams: Annotated[
-        int, option("max-streams", "Live streams open before more are refused.", min=1)
-    ] = ENGINE.max_streams,
     gpu_memory_mb: Annotated[
         int | None,
         option("gpu-memory-mb", "Caps each GPU's memory for weights and batches.", min=1),
@@ -68,19 +79,62 @@ def serve(
             "probe-audio", "Verify models on this folder's speech.", exists=True, file_okay=False
         ),
     ] = None,
+    drain_seconds: Annotated[
+        float, option("drain-seconds", "How long open calls may go on after SIGTERM.", min=0)
+    ] = _SERVER.drain_seconds,
+    log_format: Annotated[
+        LogFormat, option("log-format", "auto is text on a terminal, and otherwise JSON.")
+    ] = _SERVER.log_format,
+    max_requests: Annotated[
+        int, _limit("max-requests", "Recordings in progress.")
+    ] = _LIMITS.requests,
+    max_streams: Annotated[
+        int | None, _limit("max-streams", "Open live streams.", show_default="as measured")
+    ] = None,
+    max_queued_seconds: Annotated[
+        int | None,
+        _limit(
+            "max-queued-seconds", "Recorded audio in the queue.", show_default="a minute's work"
+        ),
+    ] = None,
+    max_audio_hours: Annotated[
+        float, _limit("max-audio-hours", "One recording's length.", min=0.001)
+    ] = _LIMITS.audio_hours,
+    max_upload_mb: Annotated[
+        int, _limit("max-upload-mb", "One upload's size.")
+    ] = _LIMITS.upload_mb,
+    max_idle_seconds: Annotated[
+        float, _limit("max-idle-seconds", "How long a client may send or read nothing.")
+    ] = _LIMITS.idle_seconds,
+    tls_cert: Annotated[
+        Path | None, _secret_file("tls-cert", "Turns TLS on, on both ports.")
+    ] = None,
+    tls_key: Annotated[Path | None, _secret_file("tls-key", "The certificate's key.")] = None,
+    tls_client_ca: Annotated[
+        Path | None, _secret_file("tls-client-ca", "Clients need a certificate that this signed.")
+    ] = None,
+    api_keys_file: Annotated[
+        Path | None, _secret_file("api-keys-file", "Clients need one of these keys, one a line.")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None,
+        option(
+            "allow-origin", "A site whose pages may call the server.", rich_help_panel="Security"
+        ),
+    ] = None,
 ) -> None:
     """Run the server. With no --model, it loads paraformer-zh and paraformer-zh-streaming."""
-    logs.start(logs.SERVER_LAYOUT)
+    logs.start_for_server(log_format)
     engines = [
         EngineOptions(
             device=DeviceChoice.parse(name),
             precision=precision,
             threads=threads,
             batch_size=batch_size,
-            max_streams=max_streams,
+            max_streams=max_streams or MOST_STREAMS,
             gpu_memory_mb=gpu_memory_mb,
             cuda_graphs=cuda_graphs,
-            warm_up=True,
+            rehearse=True,
             cache_dir=cache_dir,
             probe_audio=probe_audio,
             hub=hub,
@@ -88,18 +142,37 @@ def serve(
         for name in device.split(",")
     ]
     models = model or [DEFAULT_MODEL, DEFAULT_STREAMING_MODEL]
-    options, workers = (
-        ServerOptions(host, port, http_port, max_requests),
-        workers or _default_workers(engines),
+    options = ServerOptions(
+        host=host,
+        port=port,
+        http_port=http_port,
+        drain_seconds=drain_seconds,
+        log_format=log_format,
+        limits=Limits(
+            requests=max_requests,
+            streams=max_streams,
+            queued_seconds=max_queued_seconds,
+            audio_hours=max_audio_hours,
+            upload_mb=max_upload_mb,
+            idle_seconds=max_idle_seconds,
+        ),
+        security=Security(
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+            tls_client_ca=tls_client_ca,
+            api_keys=read_keys(api_keys_file) if api_keys_file else (),
+            origins=shared.split(allow_origin),
+        ),
     )
+    workers = workers or _default_workers(engines)
     if workers == len(engines) == 1:
         from paraserve.api.server import running_server
 
-        loops.run(_until_stopped(running_server(models, engines[0], options)))
+        loops.run(_until_stopped(running_server(models, engines[0], options), options))
     elif sys.platform == "linux":
         from paraserve.cluster.supervisor import running_cluster
 
-        loops.run(_until_stopped(running_cluster(models, engines, options, workers)))
+        loops.run(_until_stopped(running_cluster(models, engines, options, workers), options))
     else:
         raise SetupError("Several workers or GPUs need Linux, which balances a shared port.")
 
@@ -115,16 +188,20 @@ def _default_workers(engines: list[EngineOptions]) -> int:
     return -(-cores // _CORES_A_WORKER)
 
 
-async def _until_stopped(server: AbstractAsyncContextManager["Addresses"]) -> None:
+async def _until_stopped(
+    server: AbstractAsyncContextManager["Running"], options: ServerOptions
+) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     stop_signals = (signal.SIGINT, signal.SIGTERM)
     # There is nothing to finish while models load, or when asked twice: the signal ends it at once.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    async with server as addresses:
+    async with server as running:
         for number in stop_signals:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
         memory.settle()
-        addresses.announce()
-        await stop.wait()
+        running.announce(options)
+        await loops.first_of(stop, running.lost)
         for number in stop_signals:
             signal.signal(number, signal.SIG_DFL)
+    if running.lost.is_set():
+        raise UnavailableError("The GPU failed; start the server again.")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from paraserve.options import EngineOptions, Hub, Precision
+from paraserve.options import DeviceChoice, EngineOptions, Hub, Precision
 
 ENGINE = EngineOptions()
 JOBS = 32
@@ -42,3 +42,26 @@ Threads = Annotated[
     int | None, option("threads", "Batches run side by side.", min=1, show_default="one a core")
 ]
 CacheDir = Annotated[Path, option("cache-dir", "Where rebuilt graphs are kept.")]
+
+
+def _connection(name: str, help_text: str, **settings: Any) -> Any:
+    return option(name, help_text, rich_help_panel="With --server", **settings)
+
+
+_FILE = {"exists": True, "dir_okay": False}
+ApiKey = Annotated[str, _connection("api-key", "Safer as a variable.", show_default=False)]
+Tls = Annotated[bool, _connection("tls", "Use TLS; the three below imply it.")]
+ServerCa = Annotated[
+    Path | None, _connection("server-ca", "Signed the server's certificate.", **_FILE)
+]
+ClientCert = Annotated[Path | None, _connection("client-cert", "For mutual TLS.", **_FILE)]
+ClientKey = Annotated[Path | None, _connection("client-key", "For mutual TLS.", **_FILE)]
+
+
+def engine_options(
+    device: str, precision: Precision, threads: int | None, hub: Hub, cache_dir: Path
+) -> EngineOptions:
+    choice = DeviceChoice.parse(device)
+    return EngineOptions(
+        device=choice, precision=precision, threads=threads, hub=hub, cache_dir=cache_dir
+    )

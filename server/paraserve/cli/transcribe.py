@@ -8,14 +8,13 @@ from typing import Annotated, Any
 import typer
 
 from paraserve import logs, loops
-from paraserve.cli import batch, inputs
+from paraserve.cli import batch
 from paraserve.cli import shared_options as shared
 from paraserve.cli.backend import Backend, open_backend
 from paraserve.cli.interrupt import Interrupt
 from paraserve.cli.printing import Format, Printer
-from paraserve.config import Config, Encoding, LiveOptions, RawFormat
+from paraserve.config import Config, Credentials, Encoding, LiveOptions, RawFormat
 from paraserve.errors import SetupError
-from paraserve.options import DeviceChoice, EngineOptions
 from paraserve.sources import paced
 
 
@@ -36,6 +35,9 @@ def transcribe(
     written_numbers: Annotated[
         bool, typer.Option("--written-numbers", help="Digits and punctuation (SenseVoice).")
     ] = False,
+    separate_channels: Annotated[
+        bool, typer.Option("--separate-channels", help="A transcript for each channel.")
+    ] = False,
     stream: shared.Stream = False,
     realtime: Annotated[
         bool, typer.Option("--realtime", help="Stream at the pace of speech.")
@@ -55,6 +57,11 @@ def transcribe(
     threads: shared.Threads = None,
     hub: shared.HubChoice = shared.ENGINE.hub,
     cache_dir: shared.CacheDir = shared.ENGINE.cache_dir,
+    api_key: shared.ApiKey = "",
+    tls: shared.Tls = False,
+    server_ca: shared.ServerCa = None,
+    client_cert: shared.ClientCert = None,
+    client_key: shared.ClientKey = None,
 ) -> None:
     """Transcribe audio files, here or on a server."""
     logs.start()
@@ -63,20 +70,17 @@ def transcribe(
     live = stream or realtime
     if endpoints and not live:
         raise SetupError("--end-silence-ms and --max-sentence-ms need --stream.")
-    engine = EngineOptions(
-        device=DeviceChoice.parse(device),
-        precision=precision,
-        threads=threads,
-        hub=hub,
-        cache_dir=cache_dir,
-    )
+    engine = shared.engine_options(device, precision, threads, hub, cache_dir)
+    credentials = Credentials(api_key, tls, server_ca, client_cert, client_key)
 
     async def main() -> int:
-        async with open_backend(server, model or [], engine) as (backend, name):
+        async with open_backend(server, model or [], engine, credentials) as (backend, name):
             offered = [each for each in await backend.models() if name in {"", each.name}]
             timed = output_format is Format.JSON and all(each.word_times for each in offered)
             raw = RawFormat(**raw_fields) if raw_fields else None
-            config = Config(name, raw, timed, shared.split(language), written_numbers)
+            config = Config(
+                name, raw, timed, shared.split(language), written_numbers, separate_channels
+            )
             with Printer(output_format, len(files), live=live) as printer:
                 if live:
                     options = LiveOptions(printer.on_terminal, **endpoints)
@@ -111,8 +115,8 @@ async def _stream(
     """One file at a time, since each takes over the terminal's last line."""
     interrupt = Interrupt()
 
-    def shape(packets: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        return interrupt.ends(paced(packets, inputs.DECODED) if realtime else packets)
+    def shape(packets: AsyncIterator[bytes], raw: RawFormat) -> AsyncIterator[bytes]:
+        return interrupt.ends(paced(packets, raw) if realtime else packets)
 
     work = batch.as_stream(backend, config, options, shape, printer.show_live)
     for name in files:

@@ -5,9 +5,10 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,8 +17,8 @@ from paraserve import logs, loops, memory, threads
 from paraserve.cluster.remote import RemoteEngine, serve_worker
 from paraserve.errors import ParaserveError
 from paraserve.metrics import Metrics
-from paraserve.options import EngineOptions, ServerOptions
-from paraserve.scheduling.admission import Admission
+from paraserve.options import EngineOptions, LogFormat, ServerOptions
+from paraserve.scheduling.admission import Seat
 
 if TYPE_CHECKING:
     from paraserve.recognition.recognizer import Recognizer
@@ -26,20 +27,24 @@ if TYPE_CHECKING:
 _SWITCH_SECONDS = 0.001
 
 
+Ready = Callable[[str], None]
+"""Takes a line on the limits, if the role knows them."""
+
+
 @dataclass(frozen=True)
 class EngineRole:
     models: Sequence[str]
     options: EngineOptions
     path: str
 
-    def run(self, metrics: Metrics, ready: Callable[[], None]) -> None:
+    def run(self, metrics: Metrics, ready: Ready) -> None:
         from paraserve.local import open_engine
 
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # It must outlast the workers' last calls.
-        with open_engine(self.models, self.options, metrics) as engine:
+        with open_engine(self.models, self.options, metrics, partial(os._exit, 1)) as engine:
             Path(self.path).unlink(missing_ok=True)
             listener = socket.create_server(self.path, family=socket.AF_UNIX)
-            ready()
+            ready("")
             while True:
                 connection, _ = listener.accept()
                 threads.start("channel", serve_worker, engine, connection)
@@ -48,52 +53,48 @@ class EngineRole:
 @dataclass(frozen=True)
 class WorkerRole:
     options: ServerOptions
-    max_streams: int
     engine_path: str
-    place: int
-    requests: MutableSequence[int]
-    streams: MutableSequence[int]
+    metrics_path: str
+    seat: Seat
 
-    def run(self, metrics: Metrics, ready: Callable[[], None]) -> None:
-        self.requests[self.place] = self.streams[self.place] = 0
+    def run(self, metrics: Metrics, ready: Ready) -> None:
         loops.run(self._serve(metrics, ready))
 
-    async def _serve(self, metrics: Metrics, ready: Callable[[], None]) -> None:
-        from paraserve.api.grpc_server import open_grpc
+    async def _serve(self, metrics: Metrics, ready: Ready) -> None:
+        from paraserve.api.gate import Gate
+        from paraserve.api.server import open_doors
 
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        gate, core = Gate(self.options, metrics), partial(self._core, metrics)
+        async with open_doors(gate, core, self._scrape, shared_ports=True) as running:
+            stop = asyncio.Event()
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+            ready(running.limits)
+            await loops.first_of(stop, running.lost)
 
-        def request_stop() -> None:
-            with suppress(RuntimeError):  # The loop may have closed.
-                loop.call_soon_threadsafe(stop.set)
-
-        async with open_grpc(
-            self.options, metrics, self._core(metrics, request_stop), shared_port=True
-        ):
-            loop.add_signal_handler(signal.SIGTERM, stop.set)
-            ready()
-            await stop.wait()
+    async def _scrape(self) -> bytes:
+        """The supervisor has the totals of all processes."""
+        reader, writer = await asyncio.open_unix_connection(self.metrics_path)
+        with closing(writer):
+            return await reader.read()
 
     @contextmanager
     def _core(self, metrics: Metrics, on_engine_loss: Callable[[], None]) -> Iterator["Recognizer"]:
         from paraserve.recognition.recognizer import Recognizer
 
-        requests = Admission(self.options.max_requests, "requests", self.requests, self.place)
-        streams = Admission(self.max_streams, "streams", self.streams, self.place)
         engine = RemoteEngine(self.engine_path, on_engine_loss)
-        with closing(Recognizer(engine, requests, streams, metrics)) as core:
+        with closing(Recognizer(engine, self.options.limits, self.seat, metrics)) as core:
             yield core
 
 
 Role = EngineRole | WorkerRole
 
 
-def play(role: Role, status: Connection, scrapes: Connection) -> None:
-    """Sends None on `status` when ready, or the error that stops it from starting."""
+def play(role: Role, log_format: LogFormat, status: Connection, scrapes: Connection) -> None:
+    """Sends a string on `status` when ready, or the error that stops it from starting."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The supervisor gets Ctrl-C too, and keeps order.
     memory.tune_allocator()
     sys.setswitchinterval(_SWITCH_SECONDS)
-    logs.start(logs.SERVER_LAYOUT)
+    logs.start_for_server(log_format)
     metrics = Metrics()
 
     def answer_scrapes() -> None:
@@ -102,9 +103,9 @@ def play(role: Role, status: Connection, scrapes: Connection) -> None:
                 scrapes.send((scrapes.recv(), list(metrics.registry.collect())))
         os._exit(1)  # The supervisor has gone.
 
-    def ready() -> None:
+    def ready(limits: str) -> None:
         memory.settle()
-        status.send(None)
+        status.send(limits)
 
     threads.start("metrics", answer_scrapes)
     try:

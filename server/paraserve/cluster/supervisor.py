@@ -1,4 +1,4 @@
-"""Starts the engines and workers, replaces those that die, and answers for them over HTTP."""
+"""Starts the engines and workers, replaces those that die, and adds up their metrics."""
 
 import asyncio
 import itertools
@@ -8,20 +8,20 @@ import os
 import tempfile
 import threading
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
 from typing import Any
 
-from prometheus_client import Metric
+from prometheus_client import Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from paraserve.api.grpc_server import GRACE_SECONDS
-from paraserve.api.http_door import open_http
-from paraserve.api.ports import Addresses, address, claim_port
+from paraserve.api.gate import LAST_FINALS_SECONDS
+from paraserve.api.ports import Running, address, claim_port
 from paraserve.cluster.roles import EngineRole, Role, WorkerRole, play
 from paraserve.cluster.totals import add_up, lasting
 from paraserve.errors import ParaserveError, SetupError
-from paraserve.options import EngineOptions, ServerOptions
+from paraserve.options import EngineOptions, LogFormat, ServerOptions
+from paraserve.scheduling.admission import BUDGETS, Seat
 
 log = logging.getLogger(__name__)
 
@@ -34,29 +34,32 @@ _scrape_numbers = itertools.count()
 class _Child:
     """One role, through however many processes it takes."""
 
-    def __init__(self, name: str, role: Role) -> None:
+    def __init__(self, name: str, role: Role, log_format: LogFormat) -> None:
         self.ready = False
-        self._name, self._role = name, role
+        self._name, self._role, self._log_format = name, role, log_format
         self._lock = threading.Lock()
         self._last: list[Metric] = []
         self._past: list[Metric] = []
         self._spawn()
 
-    async def started(self) -> None:
+    async def started(self) -> str:
         await _readable(self._status.fileno())
         try:
-            error = self._status.recv()
+            outcome: str | ParaserveError = self._status.recv()
         except EOFError:
-            error = SetupError(f"{self._name} died while starting.")
-        if error:
-            raise error
+            outcome = SetupError(f"{self._name} died while starting.")
+        if isinstance(outcome, ParaserveError):
+            raise outcome
         self.ready = True
+        return outcome
 
     async def keep_alive(self) -> None:
         while True:
             await _readable(self._process.sentinel)
             self.ready = False
             self._process.join()
+            if isinstance(self._role, WorkerRole):
+                self._role.seat.clear()
             log.error("%s ended with status %s; replacing it.", self._name, self._process.exitcode)
             await asyncio.sleep(_RESTART_SECONDS)
             with self._lock:
@@ -90,7 +93,7 @@ class _Child:
         self._scrapes, scrapes = _CONTEXT.Pipe()
         with status, scrapes:
             self._process = _CONTEXT.Process(
-                target=play, args=(self._role, status, scrapes), daemon=True
+                target=play, args=(self._role, self._log_format, status, scrapes), daemon=True
             )
             self._process.start()
 
@@ -105,47 +108,45 @@ class _Totals(Collector):
 
 @asynccontextmanager
 async def running_cluster(
-    models: Sequence[str], devices: Sequence[EngineOptions], options: ServerOptions, workers: int
-) -> AsyncIterator[Addresses]:
+    models: Sequence[str], devices: Sequence[EngineOptions], options: ServerOptions, count: int
+) -> AsyncIterator[Running]:
     """Each worker belongs to one engine, so every engine gets the same number of them."""
-    options = replace(options, port=claim_port(options.host, options.port))
-    workers = -(-workers // len(devices)) * len(devices)
-    counts: list[Any] = [_CONTEXT.RawArray("i", workers) for _ in ("requests", "streams")]
-    children: list[_Child] = []
-    tasks: list[asyncio.Task[None]] = []
-    serving = False
+    host, count = options.host, -(-count // len(devices)) * len(devices)
+    port = claim_port(host, options.port, "--port")
+    options = replace(
+        options, port=port, http_port=claim_port(host, options.http_port, "--http-port")
+    )
+    counts: Any = _CONTEXT.RawArray("q", BUDGETS * count)
+    engines: list[_Child] = []
+    workers: list[_Child] = []
+    tasks: list[asyncio.Task[Any]] = []
 
-    def is_ready() -> bool:
-        engines, fronts = children[: len(devices)], children[len(devices) :]
-        return (
-            serving and any(each.ready for each in engines) and any(each.ready for each in fronts)
-        )
+    async def send_totals(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer):
+            writer.write(await asyncio.to_thread(generate_latest, _Totals([*engines, *workers])))
 
     with tempfile.TemporaryDirectory(prefix="paraserve-") as folder:
-        async with open_http(options, _Totals(children), is_ready) as http:
-            try:
-                for index, device in enumerate(devices):
-                    children.append(
-                        _Child(f"Engine {index}", EngineRole(models, device, f"{folder}/{index}"))
-                    )
-                for place in range(workers):
-                    path = f"{folder}/{place % len(devices)}"
-                    role = WorkerRole(options, devices[0].max_streams, path, place, *counts)
-                    children.append(_Child(f"Worker {place}", role))
-                tasks += [asyncio.create_task(child.started()) for child in children]
-                await asyncio.gather(*tasks)
-                tasks += [asyncio.create_task(child.keep_alive()) for child in children]
-                serving = True
-                yield Addresses(address(options.host, options.port), http)
-            finally:
-                serving = False
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
-                await asyncio.gather(
-                    *(each.stop(GRACE_SECONDS + 1) for each in children[len(devices) :])
-                )
-                await asyncio.gather(*(each.stop(0) for each in children[: len(devices)]))
+        totals = await asyncio.start_unix_server(send_totals, f"{folder}/metrics")
+        try:
+            for index, device in enumerate(devices):
+                engine = EngineRole(models, device, f"{folder}/{index}")
+                engines.append(_Child(f"Engine {index}", engine, options.log_format))
+            for place in range(count):
+                seat, path = Seat(counts, place, count, len(devices)), place % len(devices)
+                worker = WorkerRole(options, f"{folder}/{path}", f"{folder}/metrics", seat)
+                workers.append(_Child(f"Worker {place}", worker, options.log_format))
+            tasks += [asyncio.create_task(child.started()) for child in (*engines, *workers)]
+            *_, limits = await asyncio.gather(*tasks)
+            tasks += [asyncio.create_task(child.keep_alive()) for child in (*engines, *workers)]
+            yield Running(address(host, port), address(host, options.http_port), limits)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            patience = options.drain_seconds + LAST_FINALS_SECONDS + 1
+            await asyncio.gather(*(each.stop(patience) for each in workers))
+            await asyncio.gather(*(each.stop(0) for each in engines))
+            totals.close()
 
 
 async def _readable(descriptor: int) -> None:

@@ -1,24 +1,29 @@
 """Takes jobs, and hands each to its model's lane."""
 
 import dataclasses
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from paraserve.cores import usable_cores
+from paraserve.engine.cost import measure_cost
 from paraserve.engine.lanes import make_lane, warm_up
+from paraserve.engine.self_check import SelfCheck
 from paraserve.engine.workload import Item, Workload
-from paraserve.errors import OverloadedError, SetupError
-from paraserve.jobs import Chunk, Job, ModelCard, Outcome, Priority
+from paraserve.errors import OverloadedError, SetupError, UnavailableError
+from paraserve.jobs import Chunk, Job, ModelCard, Outcome, Priority, Tokens
 from paraserve.models.finding import find_model
-from paraserve.models.loading import load_model
+from paraserve.models.loading import LoadedModel, load_model
 from paraserve.options import EngineOptions
-from paraserve.runtime.device import Device, choose_device
+from paraserve.runtime.device import Device, choose_device, gpu_is_lost
 from paraserve.runtime.session import share_gpu_arena
 from paraserve.scheduling.queues import Lane, Task
 from paraserve.scheduling.scheduler import BatchReport, Scheduler
 from paraserve.scheduling.slots import Slots
+
+log = logging.getLogger(__name__)
 
 # One worker prepares its batch on the host while the others keep the GPU busy.
 _CUDA_WORKERS = 3
@@ -28,9 +33,13 @@ _SPARE_SLOTS = 256
 
 @dataclasses.dataclass(frozen=True)
 class _Served:
+    loaded: LoadedModel
     workload: Workload
     lane: Lane
     slots: Slots
+
+    def cost(self, workers: int) -> float:
+        return measure_cost(self.loaded, self.workload, self.lane, workers)
 
 
 class Engine:
@@ -40,29 +49,40 @@ class Engine:
         options: EngineOptions,
         report: Callable[[BatchReport], None] = lambda _: None,
         device: Device | None = None,
+        on_loss: Callable[[], None] = lambda: None,
     ) -> None:
+        """`on_loss` is called, from any thread, once the device can no longer be used."""
         device = device or choose_device(options.device, options.precision)
         folders = [find_model(model, options.hub) for model in dict.fromkeys(models)]
         if len({folder.name for folder in folders}) < len(folders):
             raise SetupError("Two model folders have the same name; rename one.")
         if device.is_cuda:
             share_gpu_arena(options.gpu_memory_mb)
+        self.on_gpu, self._on_loss = device.is_cuda, on_loss
         workers = options.threads or (_CUDA_WORKERS if device.is_cuda else usable_cores())
         slots = options.max_streams + _SPARE_SLOTS
-        self.cards: list[ModelCard] = []
         self._served: dict[str, _Served] = {}
         warm_ups = []
         for folder in folders:
             loaded = load_model(folder, device, options)
             workload = Workload(loaded.model, slots)
             lane = make_lane(loaded, workload, options, workers)
-            self._served[folder.name] = _Served(workload, lane, Slots(slots))
-            self.cards.append(
-                dataclasses.replace(loaded.card, parallelism=workers * lane.max_items)
-            )
-            if options.warm_up and loaded.device.is_cuda:
-                warm_ups.append(partial(warm_up, loaded, workload, lane))
+            if options.rehearse:
+                for finding in SelfCheck(loaded, workload, lane).findings():
+                    raise SetupError(f"{folder.name} fails its check. {finding.message}")
+            if loaded.device.is_cuda:
+                warm_ups += [partial(warm_up, loaded, workload, lane)] if options.rehearse else []
+                lane = dataclasses.replace(lane, run=partial(self._run_on_gpu, lane))
+            self._served[folder.name] = _Served(loaded, workload, lane, Slots(slots))
         self._scheduler = Scheduler(workers, report, warm_ups)
+        self.cards: list[ModelCard] = [
+            dataclasses.replace(
+                each.loaded.card,
+                cost=each.cost(workers) if options.rehearse else 0,
+                parallelism=workers * each.lane.max_items,
+            )
+            for each in self._served.values()
+        ]
 
     def submit(self, job: Job, reply: Callable[[Outcome], None]) -> None:
         work, served = job.work, self._served[job.model]
@@ -97,3 +117,13 @@ class Engine:
 
     def close(self) -> None:
         self._scheduler.close()
+
+    def _run_on_gpu(self, lane: Lane, items: list[Item], alone: bool) -> list[Tokens]:
+        try:
+            return lane.run(items, alone)
+        except Exception as error:
+            if not gpu_is_lost():
+                raise
+            log.critical("The GPU cannot be used again by this process: %s", error)
+            self._on_loss()
+            raise UnavailableError("The GPU failed and the server is restarting; retry.") from error

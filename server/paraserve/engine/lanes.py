@@ -13,7 +13,6 @@ from paraserve.options import EngineOptions
 from paraserve.runtime import padding
 from paraserve.runtime.session import Session
 from paraserve.scheduling.queues import Lane
-from paraserve.windows import WINDOW_ROWS
 
 _CUDA_UTTERANCES, _CUDA_CHUNKS = 128, 512
 # A core gains nothing from batching whole utterances, and little from more chunks than this.
@@ -60,7 +59,6 @@ def spread(loaded: LoadedModel, threads: int) -> Model:
 
 def warm_up(loaded: LoadedModel, workload: Workload, lane: Lane) -> None:
     """Runs the largest batches, so that the device's memory is taken now and stays flat."""
-    lengths = [WINDOW_ROWS] if workload.streaming else padding.ROW_BUCKETS
-    for rows in reversed([rows for rows in lengths if rows <= loaded.longest_rows]):
+    for rows in reversed(loaded.bucket_rows):
         items = workload.made_up(min(lane.max_items, lane.max_rows // rows), rows)
         workload.run(loaded.model, items)

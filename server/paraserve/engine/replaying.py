@@ -55,11 +55,10 @@ class Replayer:
 
     def _record_all(self) -> None:
         workload = self._workload
-        lengths = [WINDOW_ROWS] if workload.streaming else padding.ROW_BUCKETS
+        lengths = self._loaded.bucket_rows
         most = SCRATCH_SLOTS if workload.streaming else _MOST_UTTERANCES
         sizes = [1 << power for power in range(most.bit_length())]
         shapes = [(size, rows) for size in sizes for rows in lengths if size * rows <= _MOST_ROWS]
-        shapes = [shape for shape in shapes if shape[1] <= self._loaded.longest_rows]
         for shape in sorted(shapes, key=lambda shape: -shape[0] * shape[1]):
             self._filler[shape] = workload.made_up(*shape)
             workload.run(self._model, self._filler[shape])

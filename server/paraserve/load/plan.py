@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from paraserve.arrays import SAMPLE_RATE
+from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.audio.files import read_samples
 from paraserve.audio.suffixes import AUDIO_SUFFIXES
 from paraserve.client import Client
-from paraserve.config import Config, LiveOptions, RawFormat
+from paraserve.config import Config, Credentials, LiveOptions, RawFormat
 from paraserve.errors import InvalidRequestError, SetupError
 
 BYTES_A_SECOND = 2 * SAMPLE_RATE
@@ -31,6 +31,11 @@ class Clip:
     def seconds(self) -> float:
         return len(self.pcm) / BYTES_A_SECOND
 
+    @property
+    def samples(self) -> Floats:
+        scaled: Floats = np.frombuffer(self.pcm, "<i2") / np.float32(32768)
+        return scaled
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -43,6 +48,7 @@ class Plan:
     streams: int = 0
     seconds: float = 20
     packet_ms: int = 100
+    credentials: Credentials = Credentials()
     live: LiveOptions = LiveOptions()
 
     @property
@@ -74,7 +80,7 @@ def read_clips(paths: Sequence[Path]) -> list[Clip]:
 def decode_alone(plan: Plan, clips: Sequence[Clip]) -> list[Clip]:
     """Adds the transcripts that the server gives when nothing else is sent."""
     decoded = []
-    with Client(plan.server) as client:
+    with Client(plan.server, plan.credentials) as client:
         for clip in clips:
             if plan.concurrency or plan.rate:
                 clip = replace(clip, text_alone=client.recognize(clip.file, plan.file_config).text)

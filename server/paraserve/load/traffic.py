@@ -57,7 +57,9 @@ class Traffic:
         async with AsyncExitStack() as stack:
             callers = plan.concurrency + plan.streams + plan.rate
             for _ in range(min(_CONNECTIONS, math.ceil(callers / self._shares))):
-                self._clients.append(await stack.enter_async_context(AsyncClient(plan.server)))
+                self._clients.append(
+                    await stack.enter_async_context(AsyncClient(plan.server, plan.credentials))
+                )
             await asyncio.gather(
                 *(client.models() for client in self._clients), return_exceptions=True
             )

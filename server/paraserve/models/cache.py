@@ -18,7 +18,15 @@ from paraserve.options import Precision
 _VERDICT = "verdict.json"
 _PACKAGE = Path(__file__).parents[1]
 # Any change to the code that builds or checks graphs starts new entries.
-_BUILDERS = ("models/**/*.py", "runtime/*.py", "fbank.py", "features.py", "jobs.py", "windows.py")
+_BUILDERS = (
+    "models/**/*.py",
+    "runtime/*.py",
+    "fbank.py",
+    "features.py",
+    "jobs.py",
+    "windows.py",
+    "ctc.py",
+)
 
 
 @dataclass(frozen=True)

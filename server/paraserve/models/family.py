@@ -24,6 +24,7 @@ class Traits:
     languages: Sequence[str] = ()
     """Those that the model can be told to expect."""
     written_numbers: bool = False
+    ctc: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from paraserve.results import ModelInfo
 from paraserve.runtime import padding
 from paraserve.runtime.device import RUNTIME_VERSION, Device, cpu
 from paraserve.runtime.session import Runner, Session
+from paraserve.windows import WINDOW_ROWS
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +40,12 @@ class LoadedModel:
     sessions: dict[Path, Session]
 
     @property
-    def longest_rows(self) -> int:
-        return padding.bucket(self.card.stacking.count_rows(LONGEST_SAMPLES), self.device)
+    def bucket_rows(self) -> list[int]:
+        """The lengths that its batches can be padded to on a bucketed device."""
+        if self.card.info.streaming:
+            return [WINDOW_ROWS]
+        longest = self.card.stacking.count_rows(LONGEST_SAMPLES)
+        return [*padding.ROW_BUCKETS[: bisect_left(padding.ROW_BUCKETS, longest) + 1]]
 
     def reopen(self, runner: Callable[[Path, Session], Runner]) -> Model:
         """The same model, with each graph run another way."""
@@ -81,7 +87,7 @@ def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> L
         note="; ".join(notes),
     )
     return LoadedModel(
-        ModelCard(info, vocabulary, traits.stacking, traits.exact_times),
+        ModelCard(info, vocabulary, traits.stacking, traits.exact_times, traits.ctc),
         model,
         device,
         verdict.family,

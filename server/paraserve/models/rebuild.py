@@ -9,7 +9,6 @@ from paraserve.errors import InferenceError, SetupError
 from paraserve.jobs import Tokens
 from paraserve.models import verify
 from paraserve.models.cache import Verdict
-from paraserve.models.ctc import CtcModel
 from paraserve.models.export import MismatchError
 from paraserve.models.families import MODELS
 from paraserve.models.family import Rebuilt, Source
@@ -73,7 +72,7 @@ class Rebuild:
         sessions = {path.stem: Session(path, self.device) for path in self.entry.glob("*.onnx")}
         parts = Rebuilt(sessions, self.source.traits(), self.device, self.vocabulary)
         model = MODELS[self.source.family](parts)
-        return [verify.probe(model, clip) for clip in self.probes], isinstance(model, CtcModel)
+        return [verify.hear(model, clip, every_row=True) for clip in self.probes], model.traits.ctc
 
 
 def clear(entry: Path) -> None:

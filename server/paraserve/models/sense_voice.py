@@ -9,10 +9,10 @@ from typing import Self
 
 import numpy as np
 
+from paraserve import ctc
 from paraserve.arrays import Floats, Ints
 from paraserve.features import FrontEnd, add_features, add_positions, feature_session
 from paraserve.jobs import Labels, Tokens, Utterance
-from paraserve.models import ctc
 from paraserve.models.candidates import add_candidates, candidates_of
 from paraserve.models.export import Export, MismatchError
 from paraserve.models.family import Rebuilt, Traits
@@ -64,9 +64,9 @@ class SenseVoice:
         return cls(score, parts.traits, parts.vocabulary)
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
-        return [ctc.collapse(rows, self.traits.stacking.row_seconds) for rows in self.rows(batch)]
+        return ctc.as_asked(batch, self._rows(batch), self.traits.stacking.row_seconds)
 
-    def rows(self, batch: Sequence[Utterance]) -> list[Tokens]:
+    def _rows(self, batch: Sequence[Utterance]) -> list[Tokens]:
         told = [each.languages[0] if len(each.languages) == 1 else "" for each in batch]
         heard = self._hear(batch, told)
         corrected = [
@@ -140,7 +140,9 @@ class SenseVoiceSource:
         return SenseVoice(score, self.traits(), self._vocabulary)
 
     def traits(self) -> Traits:
-        return Traits(self._front_end.stacking, languages=list(_LANGUAGES), written_numbers=True)
+        return Traits(
+            self._front_end.stacking, languages=list(_LANGUAGES), written_numbers=True, ctc=True
+        )
 
     def vocabulary_size(self) -> int:
         return int(self._weights.output.weight.shape[1])

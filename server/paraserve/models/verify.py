@@ -7,9 +7,9 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from paraserve.arrays import Array, Floats
+from paraserve.ctc import collapse
 from paraserve.errors import InferenceError
 from paraserve.jobs import Tokens, Utterance
-from paraserve.models.ctc import CtcModel, collapse
 from paraserve.models.export import MismatchError
 from paraserve.models.family import Model, StreamingModel
 from paraserve.windows import Windows
@@ -35,18 +35,13 @@ class Disagreement:
         return self.changed <= DISAGREEMENT_LIMIT * self.tokens
 
 
-def hear(model: Model, clip: Floats) -> Tokens:
-    """Runs one clip alone through either kind of model."""
+def hear(model: Model, clip: Floats, *, every_row: bool = False) -> Tokens:
+    """Runs one clip alone. CTC models are compared row by row, where ties with a blank show."""
     if not isinstance(model, StreamingModel):
-        return model.run([Utterance(clip, word_times=True)])[0]
+        return model.run([Utterance(clip, word_times=True, every_row=every_row)])[0]
     windows, pool = Windows(0, model.traits.stacking), model.new_pool(1)
     windows.push(clip)
     return Tokens.join([model.run([chunk], pool, [0])[0] for chunk in windows.flush()])
-
-
-def probe(model: Model, clip: Floats) -> Tokens:
-    """As `hear`, but a CTC model is compared row by row, where near-ties with a blank show."""
-    return model.rows([Utterance(clip)])[0] if isinstance(model, CtcModel) else hear(model, clip)
 
 
 def structure_error(original: Model, clips: Sequence[Floats], rebuilt: Sequence[Tokens]) -> float:
@@ -56,7 +51,7 @@ def structure_error(original: Model, clips: Sequence[Floats], rebuilt: Sequence[
         if 0 < abs(ours.weight - round(ours.weight)) < 1e-3 or not len(ours.ids):
             continue  # The original's two token counts may disagree here, or it may throw.
         try:
-            theirs = probe(original, clip)
+            theirs = hear(original, clip, every_row=True)
         except InferenceError as error:
             raise MismatchError(f"the original cannot be compared with ({error})") from error
         errors.append(_difference(ours, theirs))

@@ -14,6 +14,8 @@ from paraserve.windows import Windows
 
 # Unique among the processes that share an engine.
 _ids = itertools.count(os.getpid() << 40)
+# Recordings must not use up the state pool that admitted streams rely on.
+_SLOTS_FOR_RECORDINGS = 16
 
 
 class ModelLink:
@@ -21,6 +23,7 @@ class ModelLink:
         self.card = card
         self.info = card.info
         self._engine = engine
+        self._borrowed_slots = asyncio.Semaphore(_SLOTS_FOR_RECORDINGS)
         self._speller = Speller(card.vocabulary)
 
     async def run(self, work: Utterance | Chunk, priority: Priority) -> Tokens:
@@ -51,9 +54,10 @@ class ModelLink:
         if not self.info.streaming:
             work = Utterance(samples, config.word_times, config.languages, config.written_numbers)
             return await self.run(work, priority)
-        with self.stream() as windows:
-            windows.push(samples)
-            return Tokens.join([await self.run(chunk, priority) for chunk in windows.flush()])
+        async with self._borrowed_slots:
+            with self.stream() as windows:
+                windows.push(samples)
+                return Tokens.join([await self.run(chunk, priority) for chunk in windows.flush()])
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[Windows]:

@@ -1,9 +1,12 @@
 """A live stream's results on their way out: every final in order, and only the newest interim."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable
+from dataclasses import replace
 
+from paraserve.metrics import Metrics
 from paraserve.results import Segment, Update
 
 # Beyond this, the stream stops reading: a fast sender or a slow reader has to wait.
@@ -11,55 +14,65 @@ _MOST_FINALS_WAITING = 4
 
 
 class Outbox:
-    def __init__(self) -> None:
-        self._finals: deque[tuple[asyncio.Future[Segment | None], float]] = deque()
-        self._interim: Update | None = None
+    def __init__(self, metrics: Metrics) -> None:
+        self.heard_at = time.monotonic()
+        """When the newest packet was read, from which a result's lag counts."""
+        self._metrics = metrics
+        self._finals: deque[tuple[int, asyncio.Future[Segment | None], float, float]] = deque()
+        self._interims: dict[int, tuple[Update, float]] = {}
         self._news = asyncio.Event()
         self._room = asyncio.Semaphore(_MOST_FINALS_WAITING)
         self._ended = False
         self._error: BaseException | None = None
 
     def show(self, interim: Update) -> None:
-        self._interim = interim
+        self._interims[interim.segment.channel] = interim, self.heard_at
         self._news.set()
 
-    async def add_final(self, segment: Awaitable[Segment | None], processed_seconds: float) -> None:
+    async def add_final(
+        self, channel: int, segment: Awaitable[Segment | None], processed_seconds: float
+    ) -> None:
         """`segment` gives None if the sentence turns out to hold no words."""
-        self._finals.append((asyncio.ensure_future(segment), processed_seconds))
-        self._interim = None
+        future = asyncio.ensure_future(segment)
+        self._finals.append((channel, future, processed_seconds, self.heard_at))
+        self._interims.pop(channel, None)
         self._news.set()
         await self._room.acquire()
 
-    def end(self, error: BaseException | None = None) -> None:
-        """The finals so far are still delivered."""
-        self._ended, self._error = True, self._error or error
+    def fail(self, error: BaseException) -> None:
+        """The first error is raised at the end, after every final."""
+        self._error = self._error or error
+
+    def end(self) -> None:
+        self._ended = True
         self._news.set()
 
     def abandon(self) -> None:
-        for future, _ in self._finals:
+        for _, future, *_ in self._finals:
             future.cancel()
 
     async def updates(self) -> AsyncIterator[Update]:
-        showing: Segment | None = None
+        showing: dict[int, Segment] = {}
         while True:
             if self._finals:
-                future, processed_seconds = self._finals[0]
-                segment = await future
+                channel, future, processed_seconds, heard_at = self._finals[0]
+                segment, shown = await future, showing.pop(channel, None)
                 self._finals.popleft()
                 self._room.release()
                 if segment:
+                    self._metrics.final_lag.observe(time.monotonic() - heard_at)
                     yield Update(segment, True, processed_seconds)
-                elif showing:
+                elif shown:
                     # An interim takes the text back, so that finals never depend on what was shown.
-                    blank = Segment("", showing.start_seconds, showing.end_seconds)
-                    yield Update(blank, False, processed_seconds)
-                showing = None
-            elif self._error:
-                raise self._error
+                    yield Update(replace(shown, text=""), False, processed_seconds)
             elif self._ended:
+                if self._error:
+                    raise self._error
                 return
-            elif interim := self._interim:
-                self._interim, showing = None, interim.segment
+            elif self._interims:
+                interim, heard_at = self._interims.pop(next(iter(self._interims)))
+                self._metrics.interim_lag.observe(time.monotonic() - heard_at)
+                showing[interim.segment.channel] = interim.segment
                 yield interim
             else:
                 self._news.clear()

@@ -1,50 +1,75 @@
 """Checks requests, picks their models and admits them."""
 
 import io
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import ExitStack, aclosing, closing, contextmanager
 from typing import IO
 
+from paraserve.arrays import SAMPLE_RATE
 from paraserve.config import Config, Finalise, LiveOptions
 from paraserve.cores import usable_cores
 from paraserve.errors import InvalidRequestError
 from paraserve.jobs import EnginePort
 from paraserve.metrics import Metrics
+from paraserve.options import Limits
 from paraserve.recognition.link import ModelLink
 from paraserve.recognition.live import LiveStream
 from paraserve.recognition.recording import Recording
 from paraserve.recognition.routing import Route, route
+from paraserve.recognition.upload import Upload
 from paraserve.results import ModelInfo, Transcript, Update
-from paraserve.scheduling.admission import Admission
+from paraserve.scheduling.admission import Admission, Seat
 from paraserve.threads import name_this_thread
 
 _LIVE_RANGES = {"end_silence_ms": (100, 10_000), "max_sentence_ms": (1_000, 30_000)}
 
 
 class Recognizer:
-    def __init__(
-        self, engine: EnginePort, requests: Admission, streams: Admission, metrics: Metrics
-    ) -> None:
+    def __init__(self, engine: EnginePort, limits: Limits, seat: Seat, metrics: Metrics) -> None:
         self._links = [ModelLink(engine, card) for card in engine.cards]
         self._metrics = metrics
-        self._requests, self._streams = requests, streams
+        self._admission = Admission(limits, engine.cards, seat)
         self._executor = ThreadPoolExecutor(
             min(4, usable_cores()), initializer=name_this_thread, initargs=("audio",)
         )
-        for admission in (requests, streams):
-            metrics.active.labels(admission.what).set_function(admission.active)
+        metrics.watch_limits(self._admission)
 
     async def models(self) -> list[ModelInfo]:
         return [link.info for link in self._links]
 
-    async def recognize(self, audio: bytes | IO[bytes], config: Config) -> Transcript:
-        chosen, file = self.route(config), io.BytesIO(audio) if isinstance(audio, bytes) else audio
-        with self._requests.admit():
-            recording = Recording(file, chosen.config, chosen.finals)
+    def describe_limits(self) -> str:
+        chosen, admission = self.route(Config()), self._admission
+        return (
+            f"Limits: {admission.most_streams(chosen.finals.card, chosen.interims.card)} live"
+            f" streams on {chosen.finals.info.name}, {admission.requests.limit} recordings,"
+            f" {admission.queue.limit // SAMPLE_RATE} s of queued audio."
+        )
+
+    @contextmanager
+    def upload(self) -> Iterator[Upload]:
+        """Admits a recording before its bytes arrive. Pass the result to `recognize`."""
+        admission = self._admission
+        admission.queue.check(0)
+        with admission.requests.admit(), closing(Upload(admission.limits.upload_mb)) as upload:
+            yield upload
+
+    async def recognize(self, audio: bytes | IO[bytes] | Upload, config: Config) -> Transcript:
+        chosen, admission = self.route(config), self._admission
+        with ExitStack() as admitted:
+            file: IO[bytes]
+            if isinstance(audio, Upload):
+                (file := audio.file).seek(0)
+            else:
+                admitted.enter_context(admission.requests.admit())
+                file = io.BytesIO(audio) if isinstance(audio, bytes) else audio
+            if isinstance(audio, bytes):
+                admitted.enter_context(admission.messages.admit(len(audio)))
+            recording = Recording(file, chosen, admission.limits.audio_hours, admission.queue)
             transcript = await recording.transcribe(self._executor)
         self._metrics.stage_seconds.labels("audio").observe(recording.decode_seconds)
-        self._metrics.audio_seconds.labels(transcript.model).inc(transcript.audio_seconds)
+        seconds = transcript.audio_seconds * max(1, len(transcript.channel_texts))
+        self._metrics.audio_seconds.labels(transcript.model).inc(seconds)
         return transcript
 
     async def stream(
@@ -54,9 +79,13 @@ class Recognizer:
             if not lowest <= getattr(options, name) <= highest:
                 raise InvalidRequestError(f"{name} must be {lowest} to {highest}.")
         chosen = self.route(config)
-        count_seconds = self._metrics.audio_seconds.labels(chosen.finals.info.name).inc
-        live = LiveStream(chosen, options, self._executor, count_seconds)
-        with self._streams.admit():
+        with ExitStack() as admitted:
+
+            def admit_track() -> None:
+                cards = chosen.finals.card, chosen.interims.card
+                admitted.enter_context(self._admission.admit_stream(*cards))
+
+            live = LiveStream(chosen, options, self._executor, self._metrics, admit_track)
             async with aclosing(live.updates(packets)) as updates:
                 async for update in updates:
                     yield update

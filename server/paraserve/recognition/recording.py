@@ -1,36 +1,48 @@
 """Transcribes a finished recording of any length."""
 
 import asyncio
+import itertools
 import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
 
 from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.audio.files import decode_file
-from paraserve.config import Config, LiveOptions
+from paraserve.audio.samples import check_duration
+from paraserve.config import LiveOptions
 from paraserve.jobs import LONGEST_SAMPLES, Priority
 from paraserve.recognition.islands import hear_speech
-from paraserve.recognition.link import ModelLink
+from paraserve.recognition.routing import Route
 from paraserve.recognition.segmenter import Piece, Segmenter
 from paraserve.recognition.segments import Speech, examine, make_segment
 from paraserve.results import Segment, Transcript
+from paraserve.scheduling.admission import Budget
 from paraserve.text.words import join
 
 _MOST_PIECES_AHEAD = 64
 
+_Pieces = list[tuple[int, Piece]]
+"""Each with the index of its track."""
+
 
 class Recording:
-    def __init__(self, file: IO[bytes], config: Config, model: ModelLink) -> None:
+    def __init__(self, file: IO[bytes], route: Route, most_hours: float, queue: Budget) -> None:
+        """`queue` counts the samples that wait for the model, of all recordings."""
         self.decode_seconds = 0.0
-        self._config = config
-        self._model = model
-        self._blocks = decode_file(file, config.raw)
+        self._config, self._model = route.config, route.finals
+        self._most_hours = most_hours
+        self._queue = queue
+        self._blocks = decode_file(
+            file, self._config.raw, separate=self._config.separate_channels, most_hours=most_hours
+        )
         self._samples = 0
-        self._finished = False
+        self._tracks = 1
+        self._begun = self._finished = False
 
     async def transcribe(self, executor: Executor) -> Transcript:
         loop, batches = asyncio.get_running_loop(), self._pieces()
@@ -39,47 +51,75 @@ class Recording:
         segments = []
         try:
             while not self._finished:
-                for speech in await loop.run_in_executor(executor, self._read, batches):
-                    pending.append(asyncio.create_task(self._hear(speech)))
-                    if len(pending) > ahead:
+                for track, speech in await loop.run_in_executor(executor, self._read, batches):
+                    pending.append(self._start(track, speech))
+                    # A long recording leaves half of the queue for new ones.
+                    while len(pending) > (0 if self._queue.fill > 0.5 else ahead):
                         segments += await pending.popleft()
             while pending:
                 segments += await pending.popleft()
         finally:
             for task in pending:
                 task.cancel()
-        segments = [segment for segment in segments if segment.text]
-        text = join(segment.text for segment in segments)
-        return Transcript(text, segments, self._samples / SAMPLE_RATE, self._model.info.name)
+        return self._transcript([segment for segment in segments if segment.text])
 
-    async def _hear(self, speech: Speech) -> list[Segment]:
+    def _start(self, track: int, speech: Speech) -> asyncio.Task[list[Segment]]:
+        """Only the first piece can be refused, so a recording that has begun is never lost."""
+        samples = len(speech.piece.samples)
+        if not self._begun:
+            self._queue.check(samples)
+        self._begun = True
+        self._queue.add(samples)
+        task = asyncio.create_task(self._hear(track, speech))
+        task.add_done_callback(lambda _: self._queue.add(-samples))
+        return task
+
+    async def _hear(self, track: int, speech: Speech) -> list[Segment]:
+        config, model = self._config, self._model
         if self._samples > LONGEST_SAMPLES:
-            return await hear_speech(speech, self._model, Priority.FILE, self._config)
-        tokens = await self._model.hear(speech.piece.samples, Priority.FILE, self._config)
-        return [make_segment(speech, tokens, self._model, word_times=self._config.word_times)]
+            segments = await hear_speech(speech, model, Priority.FILE, config)
+        else:
+            tokens = await model.hear(speech.piece.samples, Priority.FILE, config)
+            segments = [make_segment(speech, tokens, model, word_times=config.word_times)]
+        if config.separate_channels:
+            return [replace(segment, channel=track + 1) for segment in segments]
+        return segments
 
-    def _read(self, batches: Iterator[list[Piece]]) -> list[Speech]:
+    def _transcript(self, segments: list[Segment]) -> Transcript:
+        channels = range(1, self._tracks + 1) if self._config.separate_channels else ()
+        texts = tuple(join(each.text for each in segments if each.channel == n) for n in channels)
+        if channels:
+            segments.sort(key=lambda segment: (segment.start_seconds, segment.channel))
+        text, seconds = join(segment.text for segment in segments), self._samples / SAMPLE_RATE
+        return Transcript(text, segments, seconds, self._model.info.name, texts)
+
+    def _read(self, batches: Iterator[_Pieces]) -> list[tuple[int, Speech]]:
         started = time.monotonic()
-        found = [speech for piece in next(batches) if (speech := examine(piece))]
+        found = [(track, speech) for track, piece in next(batches) if (speech := examine(piece))]
         self.decode_seconds += time.monotonic() - started
         return found
 
-    def _pieces(self) -> Iterator[list[Piece]]:
-        opening: list[Floats] = []
-        for block in self._blocks:
+    def _pieces(self) -> Iterator[_Pieces]:
+        blocks, opening = self._counted_blocks(), []
+        for block in blocks:
             opening.append(block)
-            self._samples += len(block)
             if self._samples > LONGEST_SAMPLES:
                 break
         else:
             self._finished = True
-            whole = np.concatenate(opening)
-            yield [Piece(0, whole, self._samples, whole)]
+            whole = np.ascontiguousarray(np.concatenate(opening).T) if opening else ()
+            yield [(n, Piece(0, track, len(track), track)) for n, track in enumerate(whole)]
             return
-        segmenter = Segmenter(LiveOptions())
-        yield segmenter.push(np.concatenate(opening))
+        segmenters = [*enumerate(Segmenter(LiveOptions()) for _ in range(self._tracks))]
+        for block in itertools.chain(opening, blocks):
+            yield [(n, piece) for n, each in segmenters for piece in each.push(block[:, n])]
+        self._finished = True
+        yield [(n, each.cut()) for n, each in segmenters]
+
+    def _counted_blocks(self) -> Iterator[Floats]:
         for block in self._blocks:
             self._samples += len(block)
-            yield segmenter.push(block)
-        self._finished = True
-        yield [segmenter.cut()]
+            self._tracks = max(self._tracks, block.shape[1])
+            check_duration(self._samples / SAMPLE_RATE, self._most_hours)
+            if len(block):
+                yield block

@@ -25,6 +25,7 @@ class BatchReport:
     run_seconds: float
     rows: int
     padded_rows: int
+    fill: float
 
 
 class Scheduler:
@@ -89,7 +90,8 @@ class Scheduler:
             lane, rows = batch[0].lane, [task.rows for task in batch]
             waits = [started - task.arrived for task in batch]
             padded_rows = lane.padded_rows(max(rows)) * len(batch)
-            self._report(BatchReport(lane.name, waits, now - started, sum(rows), padded_rows))
+            fill = min(1, max(len(batch) / lane.max_items, padded_rows / lane.max_rows))
+            self._report(BatchReport(lane.name, waits, now - started, sum(rows), padded_rows, fill))
             for task, outcome in zip(batch, outcomes, strict=True):
                 task.done(outcome)
 

@@ -8,18 +8,20 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class RecognitionConfig(_message.Message):
-    __slots__ = ("model", "raw", "word_times", "languages", "written_numbers")
+    __slots__ = ("model", "raw", "word_times", "languages", "written_numbers", "separate_channels")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     RAW_FIELD_NUMBER: _ClassVar[int]
     WORD_TIMES_FIELD_NUMBER: _ClassVar[int]
     LANGUAGES_FIELD_NUMBER: _ClassVar[int]
     WRITTEN_NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    SEPARATE_CHANNELS_FIELD_NUMBER: _ClassVar[int]
     model: str
     raw: RawFormat
     word_times: bool
     languages: _containers.RepeatedScalarFieldContainer[str]
     written_numbers: bool
-    def __init__(self, model: _Optional[str] = ..., raw: _Optional[_Union[RawFormat, _Mapping]] = ..., word_times: bool = ..., languages: _Optional[_Iterable[str]] = ..., written_numbers: bool = ...) -> None: ...
+    separate_channels: bool
+    def __init__(self, model: _Optional[str] = ..., raw: _Optional[_Union[RawFormat, _Mapping]] = ..., word_times: bool = ..., languages: _Optional[_Iterable[str]] = ..., written_numbers: bool = ..., separate_channels: bool = ...) -> None: ...
 
 class RawFormat(_message.Message):
     __slots__ = ("encoding", "sample_rate_hertz", "channels")
@@ -52,19 +54,21 @@ class RecognizeRequest(_message.Message):
     def __init__(self, config: _Optional[_Union[RecognitionConfig, _Mapping]] = ..., audio: _Optional[bytes] = ...) -> None: ...
 
 class RecognizeResponse(_message.Message):
-    __slots__ = ("text", "segments", "audio_seconds", "model")
+    __slots__ = ("text", "segments", "audio_seconds", "model", "channel_texts")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     SEGMENTS_FIELD_NUMBER: _ClassVar[int]
     AUDIO_SECONDS_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    CHANNEL_TEXTS_FIELD_NUMBER: _ClassVar[int]
     text: str
     segments: _containers.RepeatedCompositeFieldContainer[Segment]
     audio_seconds: float
     model: str
-    def __init__(self, text: _Optional[str] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., audio_seconds: _Optional[float] = ..., model: _Optional[str] = ...) -> None: ...
+    channel_texts: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, text: _Optional[str] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., audio_seconds: _Optional[float] = ..., model: _Optional[str] = ..., channel_texts: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Segment(_message.Message):
-    __slots__ = ("text", "start_seconds", "end_seconds", "words", "language", "emotion", "event")
+    __slots__ = ("text", "start_seconds", "end_seconds", "words", "language", "emotion", "event", "channel")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     START_SECONDS_FIELD_NUMBER: _ClassVar[int]
     END_SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -72,6 +76,7 @@ class Segment(_message.Message):
     LANGUAGE_FIELD_NUMBER: _ClassVar[int]
     EMOTION_FIELD_NUMBER: _ClassVar[int]
     EVENT_FIELD_NUMBER: _ClassVar[int]
+    CHANNEL_FIELD_NUMBER: _ClassVar[int]
     text: str
     start_seconds: float
     end_seconds: float
@@ -79,7 +84,8 @@ class Segment(_message.Message):
     language: str
     emotion: str
     event: str
-    def __init__(self, text: _Optional[str] = ..., start_seconds: _Optional[float] = ..., end_seconds: _Optional[float] = ..., words: _Optional[_Iterable[_Union[Word, _Mapping]]] = ..., language: _Optional[str] = ..., emotion: _Optional[str] = ..., event: _Optional[str] = ...) -> None: ...
+    channel: int
+    def __init__(self, text: _Optional[str] = ..., start_seconds: _Optional[float] = ..., end_seconds: _Optional[float] = ..., words: _Optional[_Iterable[_Union[Word, _Mapping]]] = ..., language: _Optional[str] = ..., emotion: _Optional[str] = ..., event: _Optional[str] = ..., channel: _Optional[int] = ...) -> None: ...
 
 class Word(_message.Message):
     __slots__ = ("text", "start_seconds", "end_seconds", "confidence")

@@ -32,9 +32,14 @@ class SpeechStub(object):
     INVALID_ARGUMENT     the audio or the config is wrong; the message says how
     NOT_FOUND            no such model or language; the message lists those on offer
     FAILED_PRECONDITION  the model cannot honour an option
-    RESOURCE_EXHAUSTED   the server is full, or a message is too large
+    OUT_OF_RANGE         the recording is too large or too long
+    RESOURCE_EXHAUSTED   the server is full, or one message is over 64 MiB
+    UNAUTHENTICATED      the metadata lacks a valid "authorization: Bearer KEY"
+    DEADLINE_EXCEEDED    your deadline passed, or the call stood idle for too long
     UNAVAILABLE          the server is starting or stopping; retry
     INTERNAL             the model failed on this audio
+
+    The trailing metadata "x-request-id" names the call in the server's log. You may send your own.
     """
 
     def __init__(self, channel):
@@ -72,9 +77,14 @@ class SpeechServicer(object):
     INVALID_ARGUMENT     the audio or the config is wrong; the message says how
     NOT_FOUND            no such model or language; the message lists those on offer
     FAILED_PRECONDITION  the model cannot honour an option
-    RESOURCE_EXHAUSTED   the server is full, or a message is too large
+    OUT_OF_RANGE         the recording is too large or too long
+    RESOURCE_EXHAUSTED   the server is full, or one message is over 64 MiB
+    UNAUTHENTICATED      the metadata lacks a valid "authorization: Bearer KEY"
+    DEADLINE_EXCEEDED    your deadline passed, or the call stood idle for too long
     UNAVAILABLE          the server is starting or stopping; retry
     INTERNAL             the model failed on this audio
+
+    The trailing metadata "x-request-id" names the call in the server's log. You may send your own.
     """
 
     def Recognize(self, request, context):
@@ -142,9 +152,14 @@ class Speech(object):
     INVALID_ARGUMENT     the audio or the config is wrong; the message says how
     NOT_FOUND            no such model or language; the message lists those on offer
     FAILED_PRECONDITION  the model cannot honour an option
-    RESOURCE_EXHAUSTED   the server is full, or a message is too large
+    OUT_OF_RANGE         the recording is too large or too long
+    RESOURCE_EXHAUSTED   the server is full, or one message is over 64 MiB
+    UNAUTHENTICATED      the metadata lacks a valid "authorization: Bearer KEY"
+    DEADLINE_EXCEEDED    your deadline passed, or the call stood idle for too long
     UNAVAILABLE          the server is starting or stopping; retry
     INTERNAL             the model failed on this audio
+
+    The trailing metadata "x-request-id" names the call in the server's log. You may send your own.
     """
 
     @staticmethod

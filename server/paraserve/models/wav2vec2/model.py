@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from paraserve import ctc
 from paraserve.arrays import Floats
 from paraserve.features import Stacking
 from paraserve.jobs import Tokens, Utterance
-from paraserve.models import ctc
 from paraserve.models.family import Rebuilt, Traits
 from paraserve.models.folder import ModelFolder
 from paraserve.models.wav2vec2.checkpoint import Checkpoint
@@ -27,9 +27,9 @@ class Wav2Vec2:
         self._device = parts.device
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
-        return [ctc.collapse(rows, _ROWS.row_seconds) for rows in self.rows(batch)]
+        return ctc.as_asked(batch, self._rows(batch), _ROWS.row_seconds)
 
-    def rows(self, batch: Sequence[Utterance]) -> list[Tokens]:
+    def _rows(self, batch: Sequence[Utterance]) -> list[Tokens]:
         lengths = np.array([_ROWS.count_rows(len(each.samples)) for each in batch])
         rows = padding.bucket(int(lengths.max()), self._device)
         items = [
@@ -68,7 +68,7 @@ class Wav2Vec2Source:
         return None
 
     def traits(self) -> Traits:
-        return Traits(_ROWS, exact_times=True)
+        return Traits(_ROWS, exact_times=True, ctc=True)
 
     def vocabulary_size(self) -> int:
         return int(self._checkpoint.config["vocab_size"])

@@ -1,7 +1,6 @@
 """CTC decoding: the best token of each row, less repeats and blanks."""
 
 from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -11,10 +10,9 @@ from paraserve.jobs import Tokens, Utterance
 BLANK = 0
 
 
-@runtime_checkable
-class CtcModel(Protocol):
-    def rows(self, batch: Sequence[Utterance]) -> list[Tokens]:
-        """The candidates of every row, blanks included, with no marks."""
+def as_asked(batch: Sequence[Utterance], rows: list[Tokens], row_seconds: float) -> list[Tokens]:
+    pairs = zip(batch, rows, strict=True)
+    return [each if asked.every_row else collapse(each, row_seconds) for asked, each in pairs]
 
 
 def collapse(rows: Tokens, row_seconds: float) -> Tokens:

@@ -1,0 +1,36 @@
+"""What the doors on the HTTP port share."""
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from paraserve.errors import ParaserveError, UnauthenticatedError
+from paraserve.options import Security
+
+_STATUSES = {
+    "INVALID_ARGUMENT": 400,
+    "FAILED_PRECONDITION": 400,
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
+    "NOT_FOUND": 404,
+    "DEADLINE_EXCEEDED": 408,
+    "OUT_OF_RANGE": 413,
+    "RESOURCE_EXHAUSTED": 429,
+    "UNAVAILABLE": 503,
+}
+
+
+def check_certificate(request: web.Request, security: Security) -> None:
+    if security.tls_client_ca and not request.get_extra_info("peercert"):
+        raise UnauthenticatedError("This server needs a client certificate.")
+
+
+@web.middleware
+async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """In the form that OpenAI's clients read."""
+    try:
+        return await handler(request)
+    except ParaserveError as error:
+        status = _STATUSES.get(error.status, 500)
+        kind = "invalid_request_error" if status < 500 else "server_error"
+        body = {"message": str(error), "type": kind, "param": None, "code": error.status.lower()}
+        return web.json_response({"error": body}, status=status)

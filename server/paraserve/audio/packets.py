@@ -1,0 +1,133 @@
+"""Decodes a live stream of any format, from packets of any size."""
+
+import asyncio
+import contextlib
+import io
+import queue
+from collections.abc import AsyncIterator
+from concurrent.futures import Executor
+from types import SimpleNamespace
+
+import numpy as np
+
+from paraserve import threads
+from paraserve.arrays import SAMPLE_RATE, Floats
+from paraserve.audio.pcm import NotPcmError, PcmDecoder
+from paraserve.config import RawFormat
+
+# A packet up to this size takes less time to decode than to hand to another thread.
+_INLINE_BYTES = 16_000
+_SLICE_BYTES = 256_000
+_MOST_SAMPLES_HELD = 4 * SAMPLE_RATE
+
+
+class PacketDecoder:
+    def __init__(self, raw: RawFormat | None, executor: Executor, *, separate: bool) -> None:
+        self._pcm = PcmDecoder(raw, separate=separate)
+        self._executor = executor
+        self._separate = separate
+        self._compressed: _Compressed | None = None
+
+    async def decode(self, packet: bytes) -> AsyncIterator[Floats]:
+        """Blocks of bounded size, however much audio the packet holds."""
+        done = 0
+        try:
+            while not self._compressed and done < len(packet):
+                part, done = packet[done : done + _SLICE_BYTES], done + _SLICE_BYTES
+                if len(part) <= _INLINE_BYTES:
+                    yield self._pcm.decode(part)
+                else:
+                    loop = asyncio.get_running_loop()
+                    yield await loop.run_in_executor(self._executor, self._pcm.decode, part)
+        except NotPcmError as error:
+            self._compressed = _Compressed(separate=self._separate)
+            packet, done = error.opening + packet[done:], 0
+        if self._compressed and done < len(packet):
+            async for block in self._compressed.decode(packet):
+                yield block
+
+    def flush(self) -> Floats:
+        """What a resampler holds back. A codec cannot give up an unfinished frame."""
+        return self._pcm.flush()
+
+    async def finish(self) -> AsyncIterator[Floats]:
+        if self._compressed:
+            async for block in self._compressed.decode(b""):
+                yield block
+        else:
+            yield self._pcm.finish()
+
+    def close(self) -> None:
+        if self._compressed:
+            self._compressed.close()
+
+
+class _Compressed:
+    """FFmpeg pulls its input, so it gets a thread, which takes turns with the stream."""
+
+    def __init__(self, *, separate: bool) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._turns: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._results: asyncio.Queue[Floats | Exception | None] = asyncio.Queue()
+        self._room = queue.SimpleQueue[None]()
+        self._packet: io.BytesIO | None = None
+        self._blocks: list[Floats] = []
+        self._at_end = self._closed = False
+        threads.start("audio", self._work, separate)
+
+    async def decode(self, packet: bytes) -> AsyncIterator[Floats]:
+        """An empty packet ends the audio."""
+        self._turns.put(packet)
+        while (result := await self._results.get()) is not None:
+            if isinstance(result, Exception):
+                self._results.put_nowait(None)
+                raise result
+            yield result
+            self._room.put(None)
+
+    def close(self) -> None:
+        self._closed = True
+        self._turns.put(b"")
+        self._room.put(None)
+
+    def _work(self, separate: bool) -> None:
+        from paraserve.audio.containers import decode_container  # Slow to load.
+
+        held = 0
+        try:
+            for block in decode_container(SimpleNamespace(read=self._read), separate=separate):
+                if self._closed:
+                    return
+                held = len(block) + (held if self._blocks else 0)
+                self._blocks.append(block)
+                if held >= _MOST_SAMPLES_HELD:
+                    self._hand_over()
+            while self._read(_SLICE_BYTES):
+                pass  # Tags after the sound.
+        except Exception as error:
+            self._hand_over()
+            self._post(error)
+        else:
+            self._hand_over()
+            self._post(None)
+
+    def _read(self, size: int) -> bytes:
+        while not (self._at_end or self._closed):
+            if self._packet:
+                if data := self._packet.read(size):
+                    return data
+                self._hand_over()
+                self._post(None)
+            packet = self._turns.get()
+            self._packet, self._at_end = io.BytesIO(packet), not packet
+        return b""
+
+    def _hand_over(self) -> None:
+        if self._blocks and not self._closed:
+            self._post(np.concatenate(self._blocks))
+            self._blocks = []
+            self._room.get()
+
+    def _post(self, result: Floats | Exception | None) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop may have closed.
+            self._loop.call_soon_threadsafe(self._results.put_nowait, result)
