@@ -111,7 +111,9 @@ def main() -> None:
     speech = b"".join(clip.pcm for clip in read_clips(arguments.audio))
     print(f"{harness.describe_machine()}; {len(speech) / BYTES_A_SECOND:.0f} s of speech")
     models = (f"--model={arguments.models / name}" for name in ("large", "large-streaming"))
-    with harness.serve(*models, f"--device={arguments.device}", *extra) as server:
+    with harness.serve(
+        *models, f"--device={arguments.device}", "--max-streams=4096", *extra
+    ) as server:
         check, speed = Check(server, speech, arguments.scale, arguments.seconds), 0.0
         warm = gpu_megabytes()
         print(f"Ready after {server.start_seconds:.0f} s with {warm:.0f} MB on the GPU")

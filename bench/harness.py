@@ -4,9 +4,10 @@ import argparse
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,10 +32,10 @@ class Server:
     start_seconds: float
 
     def resident_megabytes(self) -> float:
-        return sum(each.memory_info().rss for each in self._processes()) / 1e6
+        return sum(each.memory_info().rss for each in self.processes()) / 1e6
 
     def own_megabytes(self) -> float:
-        return sum(each.memory_full_info().pss for each in self._processes()) / 1e6
+        return sum(each.memory_full_info().pss for each in self.processes()) / 1e6
 
     @contextmanager
     def watch(self) -> Iterator[list[str]]:
@@ -43,7 +44,7 @@ class Server:
         def read() -> np.ndarray:
             batches = (self.metric(f"paraserve_batch_size_{part}") for part in ("count", "sum"))
             running = self.metric("paraserve_stage_seconds_sum", stage="inference")
-            cpu = (sum(each.cpu_times()[:2]) for each in self._processes())
+            cpu = (sum(each.cpu_times()[:2]) for each in self.processes())
             return np.array([time.monotonic(), *batches, running, *cpu])
 
         before, lines = read(), []
@@ -62,7 +63,7 @@ class Server:
             s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
         )
 
-    def _processes(self) -> list[psutil.Process]:
+    def processes(self) -> list[psutil.Process]:
         return [self.process, *self.process.children(recursive=True)]
 
 
@@ -82,7 +83,8 @@ def serve(*arguments: object) -> Iterator[Server]:
         f"--http-port={http_port}",
     ]
     http, started = f"http://127.0.0.1:{http_port}", time.monotonic()
-    with subprocess.Popen([*command, *map(str, arguments)]) as process:
+    with subprocess.Popen([*command, *map(str, arguments)], stderr=subprocess.PIPE) as process:
+        threading.Thread(target=_relay, args=(process.stderr,), daemon=True).start()
         try:
             while not _is_ready(http):
                 if process.poll() is not None or time.monotonic() - started > _START_SECONDS:
@@ -138,6 +140,15 @@ class Targets:
     def _record(self, line: str, met: bool) -> None:
         self._missed |= not met
         print(f"{'met   ' if met else 'MISSED'} {line}", flush=True)
+
+
+def _relay(log: Iterable[bytes]) -> None:
+    """All but the line that each call leaves."""
+    with suppress(ValueError):
+        for line in log:
+            if b'"INFO", "message": "Call"' not in line:
+                sys.stderr.buffer.write(line)
+                sys.stderr.flush()
 
 
 def _is_ready(http: str) -> bool:

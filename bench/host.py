@@ -42,7 +42,12 @@ def main() -> None:
     lengths = np.linspace(3, 7, 41).tolist()
     random.shuffle(lengths)
     with harness.serve(
-        "--model=demo", "--model=demo-streaming", "--device=cpu", "--workers=2", "--threads=1"
+        "--model=demo",
+        "--model=demo-streaming",
+        "--device=cpu",
+        "--workers=2",
+        "--threads=1",
+        "--max-streams=4096",
     ) as server:
         base = Plan(server.address, seconds=10)
         loads = {

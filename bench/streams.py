@@ -55,7 +55,7 @@ def main() -> None:
     samples = [clip.samples for clip in clips]
     print(harness.describe_machine())
 
-    with harness.serve("--model", folder, "--device=cpu") as server:
+    with harness.serve("--model", folder, "--device=cpu", "--max-streams=4096") as server:
         before = sherpa_streams(folder, samples, cores)
         plan = Plan(
             server.address, streams=round(1.5 * before), seconds=arguments.seconds, live=NO_PAUSES

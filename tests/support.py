@@ -2,16 +2,19 @@
 
 import asyncio
 import io
+import itertools
 import os
 import queue
 import subprocess
 import sys
 import threading
+import time
 import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import soundfile
@@ -19,7 +22,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from paraserve.api.server import running_server
 from paraserve.audio.files import read_samples
-from paraserve.client import Client, Config, LiveOptions, RawFormat
+from paraserve.client import Client, Config, Credentials, LiveOptions, ParaserveError, RawFormat
 from paraserve.models.folder import BUNDLED
 from paraserve.options import ServerOptions
 
@@ -94,6 +97,8 @@ class Server:
     address: str
     http: str
     client: Client
+    stop: object = None
+    lost: object = None
 
     def get(self, path):
         with urllib.request.urlopen(f"http://{self.http}{path}") as response:
@@ -121,7 +126,7 @@ class Server:
 
 
 @contextmanager
-def serve(models, options, **server_options):
+def serve(models, options, credentials=Credentials(), **server_options):
     """A real server on a loop of its own."""
     started, stop = queue.Queue(), threading.Event()
 
@@ -139,8 +144,8 @@ def serve(models, options, **server_options):
     try:
         if isinstance(addresses := started.get(), Exception):
             raise addresses
-        with Client(addresses.grpc) as client:
-            yield Server(addresses.grpc, addresses.http, client)
+        with Client(addresses.grpc, credentials) as client:
+            yield Server(addresses.grpc, addresses.http, client, stop.set, addresses.lost)
     finally:
         stop.set()
         thread.join()
@@ -191,3 +196,58 @@ def paraserve(*arguments, stdin=b"", **environment):
     )
     assert b"Traceback" not in done.stderr
     return done.returncode, done.stdout.decode().splitlines(), done.stderr.decode()
+
+
+def eventually(check):
+    deadline = time.monotonic() + 60
+    while True:
+        try:
+            if check():
+                return
+        except (OSError, ParaserveError):
+            pass
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+class OpenStream:
+    """A live stream that stays open until `end`."""
+
+    def __init__(self, client, *sent, config=Config(raw=RawFormat())):
+        self._outgoing = queue.Queue()
+        self.send = self._outgoing.put
+        self.updates = client.stream(itertools.chain(sent, iter(self._outgoing.get, None)), config)
+
+    def end(self):
+        self.send(None)
+        return [each.segment.text for each in self.updates if each.is_final]
+
+    def __enter__(self):
+        try:
+            next(self.updates)
+        except BaseException:
+            self.send(None)
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.send(None)
+        self.updates.close()
+
+
+@contextmanager
+def held_model(model_class):
+    """The model waits until the event that this yields is set. `runs` lists its batches' sizes."""
+    go, real_run = threading.Event(), model_class.run
+    go.runs = []
+
+    def run(model, batch, *rest):
+        go.runs.append(len(batch))
+        go.wait(60)
+        return real_run(model, batch, *rest)
+
+    with mock.patch.object(model_class, "run", run):
+        try:
+            yield go
+        finally:
+            go.set()

@@ -1,7 +1,6 @@
 """A server in several processes."""
 
 import os
-import queue
 import subprocess
 import sys
 import time
@@ -10,24 +9,23 @@ from contextlib import ExitStack, contextmanager
 import psutil
 import pytest
 
-from paraserve.client import Client, Config, ParaserveError, RawFormat
-from support import CLIPS, COMMAND, TEXTS, Server, clip, finals, paraserve, pcm
+from paraserve.client import Client, ParaserveError
+from support import (
+    CLIPS,
+    COMMAND,
+    TEXTS,
+    OpenStream,
+    Server,
+    clip,
+    eventually,
+    finals,
+    paraserve,
+    pcm,
+)
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 FILE = CLIPS / "tuhao.flac"
-
-
-def eventually(check):
-    deadline = time.monotonic() + 60
-    while True:
-        try:
-            if check():
-                return
-        except (OSError, ParaserveError):
-            pass
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 @contextmanager
@@ -64,13 +62,8 @@ def recognize_anew(server):
 
 
 def hold_stream(stack, server):
-    client, outgoing = stack.enter_context(Client(server.address)), queue.Queue()
-    outgoing.put(pcm(clip("beijing")))
-    stack.callback(outgoing.put, None)
-    updates = client.stream(iter(outgoing.get, None), Config(raw=RawFormat()))
-    stack.callback(updates.close)
-    next(updates)
-    return outgoing, updates
+    client = stack.enter_context(Client(server.address))
+    return stack.enter_context(OpenStream(client, pcm(clip("beijing"))))
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.cuda)])
@@ -108,22 +101,21 @@ def test_dead_processes_are_replaced_and_counts_never_fall(free_ports):
         eventually(lambda: recognize_anew(server))
         assert server.metric("paraserve_requests_total", status="OK") == 11
 
-        outgoing, updates = hold_stream(stack, server)
+        stream = hold_stream(stack, server)
         engine.kill()
-        outgoing.put(pcm(clip("tuhao")))
+        stream.send(pcm(clip("tuhao")))
         with pytest.raises(ParaserveError) as failure:
-            list(updates)
+            list(stream.updates)
         assert failure.value.status == "UNAVAILABLE"
         eventually(lambda: recognize_anew(server) and server.get("/readyz"))
 
 
 def test_sigterm_lets_open_streams_finish_and_leaves_no_process(free_ports):
     with cluster(free_ports, "--workers=2") as (server, supervisor), ExitStack() as stack:
-        children, (outgoing, updates) = members(supervisor), hold_stream(stack, server)
+        children, stream = members(supervisor), hold_stream(stack, server)
         supervisor.terminate()
         time.sleep(0.5)
-        outgoing.put(None)
-        assert [each.segment.text for each in updates if each.is_final] == [TEXTS["beijing"]]
+        assert stream.end() == [TEXTS["beijing"]]
         assert supervisor.wait(30) == 0
         assert not any(child.is_running() for child in children)
 

@@ -245,11 +245,11 @@ def _translated(address: str) -> Iterator[list[Exception]]:
             raise
         status, details = failure.code().name, failure.details()
         error = _ERRORS.get(status, ParaserveError)(details)
-        if isinstance(error, errors.UnavailableError):
-            error = errors.UnavailableError(f"No server is ready at {address}: {details}")
-        error.status = status
         trailers: Any = failure.trailing_metadata() or ()
-        error.request_id = dict(tuple(trailers)).get("x-request-id", "")
+        request_id = dict(tuple(trailers)).get("x-request-id", "")
+        if isinstance(error, errors.UnavailableError) and not request_id:
+            error = errors.UnavailableError(f"No server is ready at {address}: {details}")
+        error.status, error.request_id = status, request_id
         raise error from None
 
 

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -33,7 +33,14 @@ class ClientGoneError(ParaserveError):
 
 
 class Gate:
-    def __init__(self, options: ServerOptions, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        options: ServerOptions,
+        metrics: Metrics,
+        others_ready: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self.others_ready = others_ready
+        """Whether the rest of the server's processes have started."""
         self.core: Recognizer | None = None
         """None until the models are loaded."""
         self.ready = False

@@ -27,7 +27,7 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
         return web.Response(text="alive\n")
 
     async def readiness(_: web.Request) -> web.Response:
-        if gate.ready:
+        if gate.ready and gate.others_ready():
             return web.Response(text="ready\n")
         return web.Response(status=503, text="not ready\n")
 

@@ -26,6 +26,7 @@ _LENIENT_TAGS: dict[str, Any] = (
 
 # A live source cannot wait while FFmpeg studies its first seconds.
 _PIPE_OPTIONS = {"probesize": "32", "analyzeduration": "1"}
+_NOT_STREAMABLE = "An M4A or MP4 file with its index at the end can only be sent as a recording."
 _BLOCK_FRAMES, _PIPE_BLOCK_FRAMES = 1 << 17, 1 << 9
 # These may guess their length from the first packets' bit rate.
 _UNSURE_OF_LENGTH = {"mp3", "aac", "mpeg", "mpegts", "amr", "wav"}
@@ -61,14 +62,12 @@ def decode_container(
                 yield from _convert(planar.resample(None), converter)
                 yield converter.flush()
             if pipe and not tracks and source.streams.audio[0].frames:
-                raise InvalidRequestError(
-                    "This file keeps its index at the end, so it cannot be streamed; send it as a"
-                    " recording."
-                )
+                raise InvalidRequestError(f"The stream gives no sound. {_NOT_STREAMABLE}")
     except av.FFmpegError as error:
         raise InvalidRequestError(
             f"The audio cannot be decoded ({error.strerror}). Send WAV, FLAC, MP3, Ogg, M4A or"
             " WebM; raw samples need their encoding and sample rate stated."
+            + (f" {_NOT_STREAMABLE}" if pipe else "")
         ) from error
 
 

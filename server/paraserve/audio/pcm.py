@@ -7,6 +7,7 @@ import numpy as np
 import soundfile
 
 from paraserve.arrays import Floats
+from paraserve.audio import mislabelled
 from paraserve.audio.samples import Converter, check_floats
 from paraserve.config import Encoding, RawFormat
 from paraserve.errors import InvalidRequestError
@@ -27,15 +28,6 @@ _SAMPLE_BYTES = {
     "FLOAT": 4,
     "DOUBLE": 8,
 }
-_SIGNATURES = (
-    (0, b"fLaC", "FLAC"),
-    (0, b"OggS", "Ogg"),
-    (0, b"ID3\x02\x00", "MP3"),
-    (0, b"ID3\x03\x00", "MP3"),
-    (0, b"ID3\x04\x00", "MP3"),
-    (0, b"\x1a\x45\xdf\xa3", "WebM"),
-    (4, b"ftyp", "MP4"),
-)
 _MAGIC_BYTES = 12
 _LONGEST_HEADER_BYTES = 1 << 20
 # Recorders that cannot know the length write 0, or a number near 2 or 4 GiB.
@@ -66,6 +58,7 @@ class PcmDecoder:
         self._separate = separate
         self._declared = raw and _Layout(_SUBTYPES[raw.encoding], raw.sample_rate, raw.channels)
         self._pending = b""
+        self._float_watch: mislabelled.FloatWatch | None = None
         self._bytes_left: int | None = None
         self._header_needs = _MAGIC_BYTES
         self._started: tuple[_Layout, Converter] | None = None
@@ -98,6 +91,8 @@ class PcmDecoder:
             self._bytes_left -= whole
         if not data:
             return np.empty((0, converter.tracks), np.float32)
+        if self._float_watch:
+            self._float_watch.push(data)
         return converter.convert(_to_floats(data, layout))
 
     def _start(self, layout: _Layout) -> None:
@@ -113,11 +108,11 @@ class PcmDecoder:
         if data[:4] != b"RIFF" or data[8:12] != b"WAVE":
             if not self._declared:
                 raise NotPcmError(self._pending)
-            for offset, signature, kind in _SIGNATURES:
-                if data.startswith(signature, offset):
-                    raise InvalidRequestError(
-                        f"The audio is {kind}, not raw; leave the encoding unset."
-                    )
+            if len(data) < mislabelled.OPENING_BYTES:
+                return False
+            mislabelled.refuse_container(data)
+            if self._declared.subtype == "PCM_16":
+                self._float_watch = mislabelled.FloatWatch()
             self._start(self._declared)
             return True
         # libsndfile reads the format, but cannot say whether the whole header has arrived.

@@ -61,7 +61,7 @@ def check_floats(frames: Floats) -> Floats:
         raise InvalidRequestError("The audio holds NaN or infinite samples. Is it really float32?")
     if peak > _LOUDEST:
         raise InvalidRequestError(
-            f"Float samples reach {peak:.3g} but must lie in [-1, 1]. Divide them by 32768, or"
-            " declare the right encoding."
+            f"Float samples reach {peak:.3g} but must lie in [-1, 1]. Divide them by 32768, if the"
+            " audio is really float32."
         )
     return frames

@@ -8,6 +8,7 @@ import typer
 
 import paraserve
 from paraserve import memory
+from paraserve.cli.check import check
 from paraserve.cli.console import report
 from paraserve.cli.evaluate import evaluate
 from paraserve.cli.load import load
@@ -21,6 +22,7 @@ app.command()(serve)
 app.command()(transcribe)
 app.command()(load)
 app.command("eval")(evaluate)
+app.command()(check)
 app.command()(models)
 app.command()(pull)
 

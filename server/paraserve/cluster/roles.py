@@ -1,6 +1,7 @@
 """What the supervisor's child processes do."""
 
 import asyncio
+import ctypes
 import os
 import signal
 import socket
@@ -56,6 +57,7 @@ class WorkerRole:
     engine_path: str
     metrics_path: str
     seat: Seat
+    all_started: ctypes.c_bool
 
     def run(self, metrics: Metrics, ready: Ready) -> None:
         loops.run(self._serve(metrics, ready))
@@ -64,7 +66,8 @@ class WorkerRole:
         from paraserve.api.gate import Gate
         from paraserve.api.server import open_doors
 
-        gate, core = Gate(self.options, metrics), partial(self._core, metrics)
+        gate = Gate(self.options, metrics, lambda: self.all_started.value)
+        core = partial(self._core, metrics)
         async with open_doors(gate, core, self._scrape, shared_ports=True) as running:
             stop = asyncio.Event()
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)

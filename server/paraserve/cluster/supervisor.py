@@ -1,6 +1,7 @@
 """Starts the engines and workers, replaces those that die, and adds up their metrics."""
 
 import asyncio
+import ctypes
 import itertools
 import logging
 import multiprocessing
@@ -117,6 +118,7 @@ async def running_cluster(
         options, port=port, http_port=claim_port(host, options.http_port, "--http-port")
     )
     counts: Any = _CONTEXT.RawArray("q", BUDGETS * count)
+    all_started = _CONTEXT.RawValue(ctypes.c_bool)
     engines: list[_Child] = []
     workers: list[_Child] = []
     tasks: list[asyncio.Task[Any]] = []
@@ -133,11 +135,14 @@ async def running_cluster(
                 engines.append(_Child(f"Engine {index}", engine, options.log_format))
             for place in range(count):
                 seat, path = Seat(counts, place, count, len(devices)), place % len(devices)
-                worker = WorkerRole(options, f"{folder}/{path}", f"{folder}/metrics", seat)
+                worker = WorkerRole(
+                    options, f"{folder}/{path}", f"{folder}/metrics", seat, all_started
+                )
                 workers.append(_Child(f"Worker {place}", worker, options.log_format))
             tasks += [asyncio.create_task(child.started()) for child in (*engines, *workers)]
             *_, limits = await asyncio.gather(*tasks)
             tasks += [asyncio.create_task(child.keep_alive()) for child in (*engines, *workers)]
+            all_started.value = True
             yield Running(address(host, port), address(host, options.http_port), limits)
         finally:
             for task in tasks:

@@ -1,0 +1,148 @@
+"""Faults of the device, the client and the process, and what they leave behind."""
+
+import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+
+from paraserve.client import Client, Config, ParaserveError, RawFormat
+from paraserve.engine import engine
+from paraserve.errors import InferenceError, UnavailableError
+from paraserve.models.paraformer.offline import OfflineParaformer
+from paraserve.models.paraformer.streaming import StreamingParaformer
+from paraserve.recognition.live import LiveStream
+from paraserve.runtime.device import Device
+from support import (
+    CLIPS,
+    RATE,
+    TEXTS,
+    OpenStream,
+    clip,
+    encoded,
+    eventually,
+    finals,
+    held_model,
+    hiss,
+    pcm,
+    serve,
+    silence,
+    with_pauses,
+)
+
+FILE, SPEECH = CLIPS / "tuhao.flac", pcm(clip("tuhao"))
+
+
+def test_running_out_of_memory_fails_only_the_recording_that_needs_too_much(options):
+    real_run = OfflineParaformer.run
+
+    def run(model, batch):
+        if len(batch) * max(len(each.samples) for each in batch) > 20 * RATE:
+            raise InferenceError("Failed to allocate memory for requested buffer")
+        return real_run(model, batch)
+
+    files = [FILE] * 5 + [encoded(with_pauses(["tuhao"] * 5))] + [FILE] * 5
+    with (
+        serve(["demo"], replace(options, threads=1, batch_size=16)) as server,
+        mock.patch.object(OfflineParaformer, "run", run),
+        held_model(OfflineParaformer) as go,
+        ThreadPoolExecutor(len(files)) as pool,
+    ):
+        calls = [pool.submit(server.client.recognize, file) for file in files]
+        eventually(lambda: sum(go.runs) + server.metric("paraserve_queue_depth") == len(files))
+        go.set()
+        assert "allocate" in str(calls.pop(5).exception())
+        assert {call.result().text for call in calls} == {TEXTS["tuhao"]}
+        assert max(go.runs) > 4
+
+
+def test_a_fatal_cuda_error_fails_readiness_and_asks_for_a_new_process(options):
+    real_load, broken = engine.load_model, InferenceError("CUDA failure 700: illegal memory access")
+
+    def load_as_if_on_a_gpu(*arguments):
+        loaded = real_load(*arguments)
+        return replace(loaded, device=Device("cuda", "", loaded.device.convolution, False))
+
+    with (
+        mock.patch.object(engine, "load_model", load_as_if_on_a_gpu),
+        mock.patch.object(engine, "gpu_is_lost", side_effect=[False, True]),
+        serve(["demo"], options) as server,
+        mock.patch.object(OfflineParaformer, "run", side_effect=broken),
+    ):
+        with pytest.raises(ParaserveError, match="failure 700"):
+            server.client.recognize(FILE)
+        assert (server.get("/readyz"), server.lost.is_set()) == ("ready\n", False)
+        with pytest.raises(UnavailableError, match="GPU failed"):
+            server.client.recognize(FILE)
+        with pytest.raises(OSError, match="503"):
+            server.get("/readyz")
+        assert server.lost.is_set()
+
+
+def test_a_stream_that_outlasts_the_drain_gets_its_final_and_is_told_to_reconnect(options):
+    heard = []
+    with (
+        serve(["demo", "demo-streaming"], options, drain_seconds=1) as server,
+        OpenStream(server.client, SPEECH) as stream,
+    ):
+        server.stop()
+        with pytest.raises(UnavailableError, match="reconnect"):
+            heard.extend(each.segment.text for each in stream.updates if each.is_final)
+    assert heard == [TEXTS["tuhao"]]
+
+
+def test_a_client_that_dies_with_a_chunk_in_a_batch_harms_no_one(server):
+    expected = finals(server.client, [SPEECH], "demo-streaming")
+    for _ in range(10):
+        with ThreadPoolExecutor() as pool, held_model(StreamingParaformer) as go:
+            with Client(server.address) as dying:
+                pool.submit(finals, dying, [pcm(clip("beijing"))], "demo-streaming")
+                eventually(lambda go=go: go.runs)
+            again = pool.submit(finals, server.client, [SPEECH], "demo-streaming")
+            go.set()
+            assert again.result() == expected
+
+
+def test_streams_that_come_and_go_leave_nothing_behind(options):
+    ogg = encoded(clip("tuhao"), format="OGG")
+
+    def visit(number):
+        if number % 3 == 0:
+            return finals(server.client, [])
+        sent, raw = (SPEECH[:40_000], RawFormat()) if number % 3 == 1 else (ogg, None)
+        with suppress(StopIteration), OpenStream(server.client, sent, config=Config(raw=raw)):
+            return None
+
+    # The pool has 257 slots, so a leak of slots would show as a refusal.
+    with serve(["demo-streaming"], replace(options, max_streams=1)) as server:
+        before = sum(each.name == "audio" for each in threading.enumerate())
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(visit, range(600)))
+        eventually(lambda: server.metric("paraserve_active") == 0)
+        eventually(lambda: sum(each.name == "audio" for each in threading.enumerate()) == before)
+        gc.collect()
+        assert sum(type(each) is LiveStream for each in gc.get_objects()) < 10
+
+
+def test_near_silence_in_a_batch_leaves_its_neighbours_their_text(server):
+    faint = hiss(0.3, 1e-4)
+    faint[1600:3200] *= 20
+    files = [FILE, encoded(faint), CLIPS / "beijing.flac", encoded(silence(0.3))] * 4
+    alone = [server.client.recognize(file) for file in files]
+    with server.mean_batch_size("demo") as mean, ThreadPoolExecutor(16) as pool:
+        with held_model(OfflineParaformer) as go:
+            calls = [pool.submit(server.client.recognize, file) for file in files]
+            eventually(lambda: sum(go.runs) + server.metric("paraserve_queue_depth") >= 8)
+        assert [call.result() for call in calls] == alone
+    assert mean[0] > 2
+
+
+def test_typing_gives_no_words(client):
+    typing = hiss(10, 1e-4)
+    for start in range(1000, len(typing) - 200, 3100):
+        typing[start : start + 160] += hiss(0.01, 0.2)
+    assert client.recognize(encoded(typing)).text == ""
+    assert finals(client, [pcm(typing)]) == []

@@ -1,0 +1,207 @@
+"""Limits, overload and back-pressure."""
+
+import errno
+import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from unittest import mock
+
+import grpc
+import numpy as np
+import pytest
+
+from paraserve.client import Config, RawFormat
+from paraserve.engine import engine
+from paraserve.errors import IdleError, OverloadedError, TooLargeError
+from paraserve.models.paraformer.offline import OfflineParaformer
+from paraserve.options import Limits
+from paraserve.recognition.upload import Upload
+from paraserve.v1 import speech_pb2 as pb
+from paraserve.v1.speech_pb2_grpc import SpeechStub
+from paraserve.wire import write_config
+from support import (
+    CLIPS,
+    RATE,
+    TEXTS,
+    OpenStream,
+    clip,
+    encoded,
+    eventually,
+    finals,
+    held_model,
+    paraserve,
+    pcm,
+    serve,
+    silence,
+    with_pauses,
+)
+
+FILE, SPEECH, RAW = CLIPS / "tuhao.flac", pcm(clip("tuhao")), Config(raw=RawFormat())
+BOTH = ["demo", "demo-streaming"]
+
+
+@pytest.fixture(scope="module")
+def small(options):
+    limits = Limits(requests=3, queued_seconds=25, audio_hours=0.05, upload_mb=8, idle_seconds=1.5)
+    with serve(BOTH, replace(options, threads=1), limits=limits) as server:
+        yield server
+
+
+def nothing_is_held(server):
+    return (
+        server.metric("paraserve_saturation_ratio") == server.metric("paraserve_queue_depth") == 0
+    )
+
+
+def test_a_tiny_file_that_decodes_to_days_is_refused_from_its_header(client):
+    flac = bytearray(encoded(silence(1), format="FLAC"))
+    flac[22:26] = (3 * 86_400 * RATE).to_bytes(4, "big")
+    with pytest.raises(TooLargeError, match="24 hours"):
+        client.recognize(bytes(flac))
+
+
+def test_a_recording_that_hides_its_length_is_stopped_at_the_limit(small):
+    flac = bytearray(encoded(silence(200), format="FLAC"))
+    flac[22:26] = bytes(4)
+    for file in (bytes(flac), encoded(silence(200))):
+        with pytest.raises(TooLargeError, match="--max-audio-hours"):
+            small.client.recognize(file)
+    assert small.client.recognize(encoded(silence(170))).text == ""
+
+
+def test_uploads_and_messages_that_are_too_large(small):
+    with pytest.raises(TooLargeError, match="over 8 MB"):
+        small.client.recognize(bytes(9 << 20), RAW)
+    with grpc.insecure_channel(small.address) as channel, pytest.raises(grpc.RpcError) as failure:
+        SpeechStub(channel).Recognize(pb.RecognizeRequest(audio=bytes(65 << 20)))
+    assert failure.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_a_full_disk_refuses_the_upload_and_nothing_else(small):
+    full = OSError(errno.ENOSPC, "No space left on device")
+    with mock.patch.object(Upload, "_store", side_effect=full):
+        with pytest.raises(OverloadedError, match="No space left"):
+            small.client.recognize(bytes(3 << 20), RAW)
+        assert small.client.recognize(FILE).text == TEXTS["tuhao"]
+
+
+def test_uploads_count_from_their_first_byte_and_stalled_ones_are_ended(small):
+    def stalled():
+        yield pb.RecognizeRequest(config=write_config(RAW), audio=SPEECH)
+        time.sleep(5)
+
+    with grpc.insecure_channel(small.address) as channel:
+        calls = [SpeechStub(channel).UploadAndRecognize.future(stalled()) for _ in range(3)]
+        eventually(lambda: small.metric("paraserve_active", kind="requests") == 3)
+        with pytest.raises(OverloadedError, match="3 requests"):
+            small.client.recognize(FILE)
+        assert {call.code() for call in calls} == {grpc.StatusCode.DEADLINE_EXCEEDED}
+    assert nothing_is_held(small)
+
+
+def test_a_full_queue_refuses_new_recordings_and_finishes_the_admitted(small):
+    long = encoded(with_pauses(["tuhao"] * 4))
+    with ThreadPoolExecutor() as pool, held_model(OfflineParaformer) as go:
+        admitted = pool.submit(small.client.recognize, long)
+        eventually(lambda: go.runs)
+        with pytest.raises(OverloadedError, match="25 s of queued audio"):
+            small.client.recognize(long)
+        command = pool.submit(paraserve, "transcribe", "--server", small.address, "-", stdin=long)
+        refusals = small.metric("paraserve_requests_total", status="RESOURCE_EXHAUSTED")
+        eventually(
+            lambda: small.metric("paraserve_requests_total", status="RESOURCE_EXHAUSTED") > refusals
+        )
+        go.set()
+        assert command.result()[:2] == (0, [admitted.result().text])
+    many = encoded(with_pauses(["tuhao"] * 30))
+    assert small.client.recognize(many).text == TEXTS["tuhao"] * 30
+
+
+def test_cancelled_and_expired_work_leaves_the_queue(small):
+    request = pb.RecognizeRequest(audio=FILE.read_bytes())
+    with grpc.insecure_channel(small.address) as channel, held_model(OfflineParaformer) as go:
+        recognize = SpeechStub(channel).Recognize.future
+        running = recognize(request)
+        eventually(lambda: go.runs)
+        cancelled, expiring = recognize(request), recognize(request, timeout=2)
+        eventually(lambda: small.metric("paraserve_queue_depth") == 2)
+        cancelled.cancel()
+        assert expiring.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+        eventually(lambda: small.metric("paraserve_queue_depth") == 0)
+        go.set()
+        assert running.result().text == TEXTS["tuhao"]
+    assert go.runs == [1]
+    assert nothing_is_held(small)
+
+
+def test_an_idle_stream_gets_its_last_final_and_is_ended(small):
+    heard = []
+    with OpenStream(small.client, SPEECH) as stream, pytest.raises(IdleError, match=r"1\.5 s"):
+        heard.extend(each.segment.text for each in stream.updates if each.is_final)
+    assert heard == [TEXTS["tuhao"]]
+
+
+def test_a_call_on_hold_is_not_idle(small):
+    def hold():
+        for _ in range(10):
+            time.sleep(0.3)
+            yield pcm(silence(30))
+        yield SPEECH
+
+    assert [each.segment.text for each in finals(small.client, hold())] == [TEXTS["tuhao"]]
+
+
+def test_a_fast_sender_waits_for_the_model(options):
+    sent, packet = itertools.count(), pcm(with_pauses(["tuhao"] * 4))
+
+    def flood():
+        while next(sent) < 2000:
+            yield packet
+
+    with serve(BOTH, options) as server, grpc.insecure_channel(server.address) as channel:
+        with held_model(OfflineParaformer) as go:
+            first = pb.StreamingRecognizeRequest(config={"config": write_config(RAW)})
+            rest = (pb.StreamingRecognizeRequest(audio=each) for each in flood())
+            call = SpeechStub(channel).StreamingRecognize(itertools.chain([first], rest))
+            eventually(lambda: go.runs)
+            time.sleep(1.5)
+            assert next(sent) < 100
+            assert server.metric("paraserve_audio_seconds_total") < 60
+            call.cancel()
+        eventually(lambda: nothing_is_held(server))
+
+
+def test_a_client_that_never_reads_is_held_back_and_then_ended(small):
+    def requests():
+        yield pb.StreamingRecognizeRequest(config={"config": write_config(RAW)})
+        yield from itertools.repeat(pb.StreamingRecognizeRequest(finalize={}))
+
+    narrow = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
+    before = small.metric("paraserve_requests_total", status="DEADLINE_EXCEEDED")
+    with grpc.insecure_channel(small.address, narrow) as channel:
+        call = SpeechStub(channel).StreamingRecognize(requests())
+        eventually(
+            lambda: small.metric("paraserve_requests_total", status="DEADLINE_EXCEEDED") > before
+        )
+        assert nothing_is_held(small)
+        call.cancel()
+
+
+def test_by_default_streams_are_admitted_by_what_their_models_cost(options):
+    costs = {"demo": 0.05, "demo-streaming": 0.1}
+    with (
+        mock.patch.object(engine, "measure_cost", lambda loaded, *_: costs[loaded.card.info.name]),
+        serve(BOTH, replace(options, rehearse=True)) as server,
+        ExitStack() as stack,
+    ):
+        admitted = [stack.enter_context(OpenStream(server.client, SPEECH)) for _ in range(3)]
+        stereo = Config(raw=RawFormat(channels=2), separate_channels=True)
+        with pytest.raises(OverloadedError, match="keep up with"):
+            list(server.client.stream([pcm(np.zeros((RATE, 2)))], stereo))
+        admitted.append(stack.enter_context(OpenStream(server.client, SPEECH)))
+        with pytest.raises(OverloadedError, match="keep up with"):
+            finals(server.client, [SPEECH])
+        assert [each.end() for each in admitted] == [[TEXTS["tuhao"]]] * 4
+        assert nothing_is_held(server)
