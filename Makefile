@@ -23,7 +23,7 @@ proto: .venv/.dev
 		--grpc_python_out=server proto/paraserve/v1/speech.proto
 
 # Full-size models with seeded random weights, for the benchmarks.
-models: $(LARGE:%=build/models/%/tokens.txt)
+models: $(LARGE:%=build/models/%/tokens.txt) build/models/large-punctuation/tokens.json
 
 # With both environments installed, this needs no network.
 gpu-check: .venv/.dev build/models/large/tokens.txt build/models/large-streaming/tokens.txt
@@ -32,6 +32,9 @@ gpu-check: .venv/.dev build/models/large/tokens.txt build/models/large-streaming
 
 build/models/%/tokens.txt: | .venv-train/.installed
 	PYTHONPATH=server $(TRAIN)/python models/generate.py build/models $* --speech $(SPEECH)
+
+build/models/large-punctuation/tokens.json: | .venv-train/.installed
+	$(TRAIN)/python models/punctuation.py build/models large-punctuation
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -62,12 +62,20 @@ def splice_words(folder: Path) -> None:
     (folder / "words.tsv").write_text("".join(lines), encoding="utf-8")
 
 
+def say_a_name(folder: Path) -> None:
+    """李明, which differs from 黎明 only in a tone."""
+    words = [BY_TEXT[text] for text in ("你好", "李明")]
+    samples = np.pad(espeak(words, random.Random(0)).samples, SAMPLE_RATE // 4)
+    soundfile.write(folder / "name.flac", samples, SAMPLE_RATE)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundled", type=Path)
     parser.add_argument("test_folder", type=Path)
     arguments = parser.parse_args()
     splice_words(arguments.test_folder)
+    say_a_name(arguments.test_folder)
     read_english(arguments.bundled / "english")
     folder = arguments.bundled / "clips"
     folder.mkdir(parents=True, exist_ok=True)

@@ -153,9 +153,7 @@ def cif_weights(
     return (torch.minimum(ends, tokens + 1) - torch.maximum(starts, tokens)).clamp(min=0)
 
 
-def export_funasr_layout(
-    model: torch.nn.Module, shape: Shape, tokens: list[str], cmvn: Cmvn, folder: Path, *, int8: bool
-) -> None:
+def run_exporter(model: torch.nn.Module, folder: Path, *, int8: bool, **classes: str) -> None:
     """Runs funasr's exporter. `int8` adds files made by its own quantisation recipe."""
     exporter = getattr(export_utils, "export", None) or export_utils.export_onnx  # The 2024 name.
     export = torch.onnx.export
@@ -164,7 +162,6 @@ def export_funasr_layout(
         export = functools.partial(export, dynamo=False)
     with mock.patch("torch.onnx.export", export), torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        settings = config(shape)
         exporter(
             copy.deepcopy(model).eval(),
             quantize=int8,
@@ -172,8 +169,15 @@ def export_funasr_layout(
             init_param=tempfile.gettempdir(),
             device="cpu",
             max_seq_len=512,
-            **{part: settings[part] for part in ("encoder", "predictor", "decoder")},
+            **classes,
         )
+
+
+def export_funasr_layout(
+    model: torch.nn.Module, shape: Shape, tokens: list[str], cmvn: Cmvn, folder: Path, *, int8: bool
+) -> None:
+    classes = {part: config(shape)[part] for part in ("encoder", "predictor", "decoder")}
+    run_exporter(model, folder, int8=int8, **classes)
     (folder / "config.yaml").write_text(yaml.safe_dump(config(shape)))
     (folder / "tokens.json").write_text(json.dumps(tokens, ensure_ascii=False), encoding="utf-8")
     (folder / "am.mvn").write_text(

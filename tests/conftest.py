@@ -64,8 +64,10 @@ def load(options):
 
 @pytest.fixture(scope="session")
 def server(options):
-    """Both toy models on one worker, with batching forced."""
-    with serve(["demo", "demo-streaming"], replace(options, threads=1, batch_size=16)) as running:
+    """The toy models on one worker, with batching forced."""
+    with serve(
+        ["demo", "demo-streaming", "demo-punct"], replace(options, threads=1, batch_size=16)
+    ) as running:
         yield running
 
 

@@ -167,7 +167,7 @@ REPLAYED = pytest.mark.parametrize("device", ["cuda-graphs", pytest.param("cuda"
 @pytest.mark.parametrize("name", ["demo", "2024-timing", "sense-voice", "wav2vec2"])
 def test_a_replay_hears_its_own_audio_whatever_came_before(load, name, device):
     loaded = load(name, "fp16", device)
-    replayer = Replayer(loaded, Workload(loaded.model, 0))
+    replayer = Replayer(loaded, Workload(loaded, 0))
     speech = all_speech()
     for start, length in enumerate([3, 1, 3, 2.9, 1, 3, 0.025] * 2):
         # Four fill a recorded batch, so the plain run has the same shapes.
@@ -181,7 +181,7 @@ def test_a_replay_hears_its_own_audio_whatever_came_before(load, name, device):
 @REPLAYED
 def test_replayed_streams_keep_their_state(load, device):
     loaded = load("2024-streaming", "fp16", device)
-    replayer = Replayer(loaded, Workload(loaded.model, 4))
+    replayer = Replayer(loaded, Workload(loaded, 4))
     windows = Windows(0, loaded.model.traits.stacking)
     windows.push(clip("weather"))
     heard = Tokens.join([replayer.run([(chunk, 2)])[0] for chunk in windows.flush()])
@@ -191,6 +191,6 @@ def test_replayed_streams_keep_their_state(load, device):
 def test_a_replay_that_keeps_a_stale_input_is_turned_off(load, caplog):
     loaded = load("demo", "fp16", "cuda-graphs")
     with mock.patch("onnxruntime.OrtValue.update_inplace"):
-        replayer = Replayer(loaded, Workload(loaded.model, 0))
+        replayer = Replayer(loaded, Workload(loaded, 0))
     assert replayer.run([Utterance(clip("hello"))]) is None
     assert "differs from a plain run" in caplog.text

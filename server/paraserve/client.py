@@ -19,7 +19,15 @@ from typing import IO, Any, Self, TypeVar
 import grpc
 
 from paraserve import errors, wire
-from paraserve.config import Config, Credentials, Encoding, Finalise, LiveOptions, RawFormat
+from paraserve.config import (
+    Config,
+    Credentials,
+    Encoding,
+    Finalise,
+    Hotword,
+    LiveOptions,
+    RawFormat,
+)
 from paraserve.errors import ParaserveError
 from paraserve.results import ModelInfo, Segment, Transcript, Update, Word
 from paraserve.sources import in_thread
@@ -33,6 +41,7 @@ __all__ = [
     "Credentials",
     "Encoding",
     "Finalise",
+    "Hotword",
     "LiveOptions",
     "ModelInfo",
     "ParaserveError",

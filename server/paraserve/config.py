@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import NamedTuple
 
 
 class Encoding(StrEnum):
@@ -30,6 +31,14 @@ class RawFormat:
         return self.encoding.sample_bytes * self.channels
 
 
+class Hotword(NamedTuple):
+    """A phrase to favour, written as it is spoken."""
+
+    text: str
+    weight: float = 1
+    """Above 0 and at most 5."""
+
+
 @dataclass(frozen=True)
 class Config:
     model: str = ""
@@ -40,9 +49,11 @@ class Config:
     languages: Sequence[str] = ()
     """Those that may be spoken, such as `zh` or `en-US`. With no model named, they choose one."""
     written_numbers: bool = False
-    """Digits and punctuation, from a model that can write them."""
+    """Numbers, dates, money and phone numbers in digits."""
     separate_channels: bool = False
     """Transcribes each channel by itself, instead of their mix."""
+    punctuation: bool = False
+    hotwords: Sequence[Hotword] = ()
 
 
 @dataclass(frozen=True)

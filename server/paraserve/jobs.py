@@ -47,10 +47,20 @@ class Chunk:
 
 
 @dataclass(frozen=True)
+class Sentence:
+    """Words for a punctuation model, which gives a token for each."""
+
+    words: Sequence[str]
+
+
+Work = Utterance | Chunk | Sentence
+
+
+@dataclass(frozen=True)
 class Job:
     id: int
     model: str
-    work: Utterance | Chunk
+    work: Work
     priority: Priority
 
 
@@ -77,6 +87,8 @@ class Tokens:
     weight: float = 0
     """The amount of CIF weight behind the tokens."""
     labels: Labels = Labels()
+    rows: "Tokens | None" = None
+    """The rows that a CTC model's tokens came from, if hotwords need them."""
 
     def split(self, count: int) -> tuple[Self, Self]:
         """The first `count` tokens, and the rest."""
@@ -105,6 +117,10 @@ class ModelCard:
     stacking: Stacking
     exact_times: bool = False
     ctc: bool = False
+    writes_text: bool = False
+    """Whether the model can write numbers and punctuation itself."""
+    punctuates: bool = False
+    """Whether it takes sentences instead of audio."""
     cost: float = 0
     """The share of the device that a second of audio a second takes; 0 if not measured."""
     parallelism: int = 1

@@ -61,3 +61,4 @@ class ModelInfo:
     word_times: bool
     written_numbers: bool
     note: str = ""
+    punctuation: bool = False

@@ -3,7 +3,7 @@
 from dataclasses import asdict, fields
 from typing import Any
 
-from paraserve.config import Config, Encoding, LiveOptions, RawFormat
+from paraserve.config import Config, Encoding, Hotword, LiveOptions, RawFormat
 from paraserve.errors import InvalidRequestError
 from paraserve.results import ModelInfo, Segment, Transcript, Update, Word
 from paraserve.v1 import speech_pb2 as pb
@@ -21,7 +21,10 @@ def write_config(config: Config) -> pb.RecognitionConfig:
         languages=config.languages,
         written_numbers=config.written_numbers,
         separate_channels=config.separate_channels,
+        punctuation=config.punctuation,
     )
+    for text, weight in config.hotwords:
+        message.hotwords.add(text=text, weight=weight)
     if raw := config.raw:
         message.raw.encoding = _CODES[raw.encoding]
         message.raw.sample_rate_hertz, message.raw.channels = raw.sample_rate, raw.channels
@@ -38,12 +41,17 @@ def read_config(message: pb.RecognitionConfig) -> Config:
         encoding = _ENCODINGS[message.raw.encoding]
         raw = RawFormat(encoding, message.raw.sample_rate_hertz, message.raw.channels or 1)
     return Config(
-        message.model,
-        raw,
-        message.word_times,
-        tuple(message.languages),
-        message.written_numbers,
-        message.separate_channels,
+        model=message.model,
+        raw=raw,
+        word_times=message.word_times,
+        languages=tuple(message.languages),
+        written_numbers=message.written_numbers,
+        separate_channels=message.separate_channels,
+        punctuation=message.punctuation,
+        hotwords=tuple(
+            Hotword(each.text, each.weight or (0 if each.HasField("weight") else 1))
+            for each in message.hotwords
+        ),
     )
 
 

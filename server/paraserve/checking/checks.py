@@ -40,7 +40,7 @@ def check_served(model: str, options: EngineOptions, ranges: Ranges) -> Report:
     _refuse_unknown(ranges, ["rows"])
     device = choose_device(options.device, options.precision)
     loaded = load_model(find_model(model, options.hub), device, options)
-    workload, info = Workload(loaded.model, 0), loaded.card.info
+    workload, info = Workload(loaded, 0), loaded.card.info
     lane = make_lane(
         loaded, workload, replace(options, batch_size=_BATCH, cuda_graphs=True), usable_cores()
     )

@@ -31,6 +31,7 @@ class Outcome:
     """After an error, the finals that came before it."""
     audio_seconds: float = 0
     error: str = ""
+    cut_short: bool = False
 
     @property
     def text(self) -> str:

@@ -66,7 +66,7 @@ def evaluate(
                 [str(example.audio.absolute()) for example in examples],
                 time.monotonic(),
             )
-            with Printer(output_format, len(files), live=False) as printer:
+            with Printer(len(files), live=False) as printer:
                 outcomes = [
                     each async for each in batch.in_order(work, files, jobs, printer.advance)
                 ]

@@ -1,9 +1,8 @@
-"""Prints transcripts to standard output, with progress or interims on a terminal."""
+"""Standard output, and progress or interims on a terminal."""
 
-import json
 import sys
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Self
 
@@ -12,8 +11,6 @@ from rich.live import Live
 from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
 
-from paraserve.cli.batch import Outcome
-from paraserve.cli.console import report
 from paraserve.results import Segment
 from paraserve.text.words import join
 
@@ -26,9 +23,7 @@ class Format(StrEnum):
 
 
 class Printer:
-    def __init__(self, output_format: Format, files: int, *, live: bool) -> None:
-        self.failures = 0
-        self._format = output_format
+    def __init__(self, files: int, *, live: bool) -> None:
         self._live = live
         console = Console(stderr=True)
         self._progress = Progress(
@@ -61,31 +56,12 @@ class Printer:
         text.stylize("dim", max(0, len(text) - len(interim)))
         self._display.update(text)
 
-    def result(self, outcome: Outcome) -> None:
-        """A failed file keeps its line, with any finals it had, so that line n is always file n."""
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Clears the terminal's last line, so that something can be printed there."""
         self._display.update("" if self._live else self._progress)
         self._display.stop()
-        channels = outcome.channel_texts
-        line = (
-            "\t".join(channels.get(n + 1, "") for n in range(max(channels, default=0)))
-            or outcome.text
-        )
-        if outcome.error:
-            self.failures += 1
-            report(f"{outcome.name}: {outcome.error}")
-        if self._format is Format.JSON:
-            fields: dict[str, object] = {"file": outcome.name}
-            if outcome.segments or not outcome.error:
-                fields |= {
-                    "text": outcome.text,
-                    "segments": [*map(_segment_fields, outcome.segments)],
-                }
-            if channels:
-                fields["channels"] = channels
-            if outcome.error:
-                fields["error"] = outcome.error
-            line = json.dumps(fields, ensure_ascii=False)
-        print_line(line)
+        yield
         self.__enter__()
 
 
@@ -93,12 +69,3 @@ def print_line(line: str) -> None:
     """UTF-8 whatever the locale. Bytes of a file name that are not text become JSON escapes."""
     sys.stdout.buffer.write(f"{line}\n".encode(errors="backslashreplace"))
     sys.stdout.buffer.flush()
-
-
-def _segment_fields(segment: Segment) -> dict[str, object]:
-    unset = {("language", ""), ("emotion", ""), ("event", ""), ("channel", 0)}
-    return {
-        name: value
-        for name, value in asdict(segment).items()
-        if name == "words" or (name, value) not in unset
-    }

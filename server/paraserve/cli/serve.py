@@ -15,7 +15,7 @@ from paraserve.cli import shared_options as shared
 from paraserve.cli.shared_options import ENGINE, option
 from paraserve.cores import usable_cores
 from paraserve.errors import SetupError, UnavailableError
-from paraserve.models.catalogue import DEFAULT_MODEL, DEFAULT_STREAMING_MODEL
+from paraserve.models.catalogue import DEFAULT_SERVED
 from paraserve.options import (
     MOST_STREAMS,
     DeviceChoice,
@@ -123,7 +123,7 @@ def serve(
         ),
     ] = None,
 ) -> None:
-    """Run the server. With no --model, it loads paraformer-zh and paraformer-zh-streaming."""
+    """Run the server. With no --model: Mandarin Paraformer, both kinds, and punctuation."""
     logs.start_for_server(log_format)
     engines = [
         EngineOptions(
@@ -141,7 +141,7 @@ def serve(
         )
         for name in device.split(",")
     ]
-    models = model or [DEFAULT_MODEL, DEFAULT_STREAMING_MODEL]
+    models = model or DEFAULT_SERVED
     options = ServerOptions(
         host=host,
         port=port,

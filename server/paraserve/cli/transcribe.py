@@ -2,7 +2,8 @@
 
 import signal
 from collections.abc import AsyncIterator
-from contextlib import aclosing
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -11,10 +12,14 @@ from paraserve import logs, loops
 from paraserve.cli import batch
 from paraserve.cli import shared_options as shared
 from paraserve.cli.backend import Backend, open_backend
+from paraserve.cli.hotword_lists import read_hotwords
 from paraserve.cli.interrupt import Interrupt
-from paraserve.cli.printing import Format, Printer
+from paraserve.cli.printing import Printer
+from paraserve.cli.rendering import TranscriptFormat
+from paraserve.cli.results import Results
 from paraserve.config import Config, Credentials, Encoding, LiveOptions, RawFormat
 from paraserve.errors import SetupError
+from paraserve.models.catalogue import DEFAULT_MODEL, DEFAULT_PUNCTUATION
 from paraserve.sources import paced
 
 
@@ -24,16 +29,32 @@ def _number(help_text: str, default: int) -> Any:
 
 def transcribe(
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Audio files; - is standard input.")
+        list[str],
+        typer.Argument(
+            metavar="FILE...", help="Recordings, or folders of them; - is standard input."
+        ),
     ],
     model: shared.Models = None,
     server: shared.Server = None,
     output_format: Annotated[
-        Format, typer.Option("--format", help="One line a file.")
-    ] = Format.TEXT,
+        TranscriptFormat, typer.Option("--format", help="text and json give one line a file.")
+    ] = TranscriptFormat.TEXT,
+    output_dir: Annotated[
+        Path | None,
+        typer.Option(
+            help="Save a file for each recording that has none here yet.", file_okay=False
+        ),
+    ] = None,
+    punctuation: Annotated[bool, typer.Option("--punctuation", help="Add punctuation.")] = False,
+    hotword: Annotated[
+        list[str] | None, typer.Option(metavar="PHRASE[:WEIGHT]", help="A phrase to favour.")
+    ] = None,
+    hotwords_file: Annotated[
+        Path | None, typer.Option(help="The same, one a line.", exists=True, dir_okay=False)
+    ] = None,
     language: shared.Languages = None,
     written_numbers: Annotated[
-        bool, typer.Option("--written-numbers", help="Digits and punctuation (SenseVoice).")
+        bool, typer.Option("--written-numbers", help="Numbers, dates and money in digits.")
     ] = False,
     separate_channels: Annotated[
         bool, typer.Option("--separate-channels", help="A transcript for each channel.")
@@ -73,23 +94,39 @@ def transcribe(
     engine = shared.engine_options(device, precision, threads, hub, cache_dir)
     credentials = Credentials(api_key, tls, server_ca, client_cert, client_key)
 
-    async def main() -> int:
-        async with open_backend(server, model or [], engine, credentials) as (backend, name):
+    config = Config(
+        raw=RawFormat(**raw_fields) if raw_fields else None,
+        languages=shared.split(language),
+        written_numbers=written_numbers,
+        separate_channels=separate_channels,
+        punctuation=punctuation,
+        hotwords=read_hotwords(hotword or [], hotwords_file),
+    )
+    models = model or []
+    if punctuation and not server:
+        models = _with_punctuation(models or [DEFAULT_MODEL])
+    results = Results(files, output_format, output_dir)
+
+    async def main() -> None:
+        async with open_backend(server, models, engine, credentials) as (backend, name):
             offered = [each for each in await backend.models() if name in {"", each.name}]
-            timed = output_format is Format.JSON and all(each.word_times for each in offered)
-            raw = RawFormat(**raw_fields) if raw_fields else None
-            config = Config(
-                name, raw, timed, shared.split(language), written_numbers, separate_channels
-            )
-            with Printer(output_format, len(files), live=live) as printer:
+            timed = output_format is TranscriptFormat.JSON and all(m.word_times for m in offered)
+            asked = replace(config, model=name, word_times=timed or output_format.is_subtitles)
+            # Hotwords that cannot work would fail every file alike.
+            if asked.hotwords:
+                await backend.recognize(b"", asked)
+            with Printer(len(results.names), live=live) as printer:
                 if live:
                     options = LiveOptions(printer.on_terminal, **endpoints)
-                    await _stream(backend, config, options, files, printer, realtime=realtime)
+                    await _stream(backend, asked, options, results, printer, realtime=realtime)
                 else:
-                    await _print_all(batch.as_recording(backend, config), files, jobs, printer)
-                return printer.failures
+                    await results.collect(
+                        batch.as_recording(backend, asked), results.names, jobs, printer
+                    )
 
-    if loops.run(main()):
+    if results.names:
+        loops.run(main())
+    if results.failures:
         raise typer.Exit(1)
 
 
@@ -97,17 +134,18 @@ def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-async def _print_all(work: batch.Work, files: list[str], jobs: int, printer: Printer) -> None:
-    async with aclosing(batch.in_order(work, files, jobs, printer.advance)) as outcomes:
-        async for outcome in outcomes:
-            printer.result(outcome)
+def _with_punctuation(models: list[str]) -> list[str]:
+    if any("punc" in Path(name).name for name in models):
+        return models
+    toys = all(name in {"demo", "demo-streaming"} for name in models)
+    return [*models, "demo-punct" if toys else DEFAULT_PUNCTUATION]
 
 
 async def _stream(
     backend: Backend,
     config: Config,
     options: LiveOptions,
-    files: list[str],
+    results: Results,
     printer: Printer,
     *,
     realtime: bool,
@@ -118,8 +156,13 @@ async def _stream(
     def shape(packets: AsyncIterator[bytes], raw: RawFormat) -> AsyncIterator[bytes]:
         return interrupt.ends(paced(packets, raw) if realtime else packets)
 
-    work = batch.as_stream(backend, config, options, shape, printer.show_live)
-    for name in files:
-        await _print_all(work, [name], 1, printer)
+    stream = batch.as_stream(backend, config, options, shape, printer.show_live)
+
+    async def work(outcome: batch.Outcome) -> None:
+        await stream(outcome)
+        outcome.cut_short = interrupt.event.is_set()
+
+    for name in results.names:
+        await results.collect(work, [name], 1, printer)
         if interrupt.event.is_set():
             raise typer.Exit(128 + signal.SIGINT)

@@ -65,7 +65,7 @@ class Engine:
         warm_ups = []
         for folder in folders:
             loaded = load_model(folder, device, options)
-            workload = Workload(loaded.model, slots)
+            workload = Workload(loaded, slots)
             lane = make_lane(loaded, workload, options, workers)
             if options.rehearse:
                 for finding in SelfCheck(loaded, workload, lane).findings():
@@ -74,6 +74,8 @@ class Engine:
                 warm_ups += [partial(warm_up, loaded, workload, lane)] if options.rehearse else []
                 lane = dataclasses.replace(lane, run=partial(self._run_on_gpu, lane))
             self._served[folder.name] = _Served(loaded, workload, lane, Slots(slots))
+        if all(each.loaded.card.punctuates for each in self._served.values()):
+            raise SetupError("A punctuation model needs a speech model beside it; add a --model.")
         self._scheduler = Scheduler(workers, report, warm_ups)
         self.cards: list[ModelCard] = [
             dataclasses.replace(

@@ -28,7 +28,12 @@ def make_lane(
     replayer, wide = None, loaded.model
     if info.rebuilt and device.bucketed and options.cuda_graphs:
         replayer = Replayer(loaded, workload)
-    elif info.rebuilt and not device.is_cuda and not info.streaming and workers > 1:
+    elif (
+        info.rebuilt
+        and not device.is_cuda
+        and not (info.streaming or loaded.card.punctuates)
+        and workers > 1
+    ):
         wide = spread(loaded, min(workers, _MOST_THREADS_FOR_ONE))
 
     def run(items: list[Item], alone: bool) -> list[Tokens]:
@@ -43,6 +48,8 @@ def make_lane(
         most = 1
     elif info.streaming:
         most = _CUDA_CHUNKS if device.is_cuda else _CPU_CHUNKS
+    elif loaded.card.punctuates:
+        most = _CUDA_UTTERANCES if device.is_cuda else _CPU_CHUNKS
     else:
         most = options.batch_size or (_CUDA_UTTERANCES if device.is_cuda else _CPU_UTTERANCES)
     return Lane(info.name, run, most, _MAX_ROWS, padded_rows, device.bucketed)

@@ -9,20 +9,24 @@ import numpy as np
 from paraserve import fbank
 from paraserve.arrays import Floats
 from paraserve.audio.files import read_samples
-from paraserve.jobs import Chunk, Tokens, Utterance
+from paraserve.jobs import Chunk, Sentence, Tokens, Utterance
 from paraserve.models.family import Model, StreamingModel
 from paraserve.models.folder import BUNDLED
+from paraserve.models.loading import LoadedModel
+from paraserve.models.punctuation import made_up_words
 from paraserve.windows import FIRST_ROW, WINDOW_ROWS
 
-Item = Utterance | tuple[Chunk, int]
-"""An utterance, or a chunk and its stream's slot."""
+Item = Utterance | Sentence | tuple[Chunk, int]
+"""A whole item, or a chunk and its stream's slot."""
 
 SCRATCH_SLOTS = 64
 """Slots after the streams' own, for made-up chunks."""
 
 
 class Workload:
-    def __init__(self, model: Model, stream_slots: int) -> None:
+    def __init__(self, loaded: LoadedModel, stream_slots: int) -> None:
+        model = loaded.model
+        self._words = loaded.vocabulary if model.traits.punctuates else None
         self.streaming = isinstance(model, StreamingModel)
         self._stacking = model.traits.stacking
         self._stream_slots = stream_slots
@@ -38,6 +42,8 @@ class Workload:
         return model.run(items)
 
     def rows(self, item: Item) -> int:
+        if isinstance(item, Sentence):
+            return len(item.words)
         return (
             self._stacking.count_rows(len(item.samples))
             if isinstance(item, Utterance)
@@ -46,6 +52,9 @@ class Workload:
 
     def made_up(self, count: int, rows: int, variant: int = 0) -> list[Item]:
         """Speech of `rows` rows, different for each item and each variant."""
+        if self._words:
+            seeds = range(variant * count, (variant + 1) * count)
+            return [Sentence(made_up_words(self._words, rows, seed)) for seed in seeds]
         length = (rows - 1) * self._stacking.shift * fbank.HOP_SAMPLES + fbank.FRAME_SAMPLES
         if self.streaming:
             length = self._stacking.end_sample(FIRST_ROW + WINDOW_ROWS - 1)

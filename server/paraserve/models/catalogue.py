@@ -88,8 +88,21 @@ CATALOGUE = {
         Entry(
             "wav2vec2-en", ("en",), 378, "Apache-2.0", "read English", "facebook/wav2vec2-base-960h"
         ),
+        Entry(
+            "punct-zh-en",
+            ("zh", "en"),
+            294,
+            "Apache-2.0",
+            "punctuation",
+            f"{_SHERPA}punct-ct-transformer-zh-en-vocab272727-2024-04-12",
+            "iic/punc_ct-transformer_zh-cn-common-vocab272727-onnx",
+        ),
+        Entry(
+            "demo-punct", ("zh", "en"), 1, "as Paraserve", "a toy that punctuates the demo's words"
+        ),
         Entry("demo", ("zh", "en"), 3, "as Paraserve", _TOY),
         Entry("demo-streaming", ("zh", "en"), 3, "as Paraserve", _TOY),
     )
 }
-DEFAULT_MODEL, DEFAULT_STREAMING_MODEL = "paraformer-zh", "paraformer-zh-streaming"
+DEFAULT_MODEL, DEFAULT_PUNCTUATION = "paraformer-zh", "punct-zh-en"
+DEFAULT_SERVED = (DEFAULT_MODEL, "paraformer-zh-streaming", DEFAULT_PUNCTUATION)

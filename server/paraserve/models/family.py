@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from paraserve.features import Stacking
-from paraserve.jobs import Chunk, Tokens, Utterance
+from paraserve.jobs import Chunk, Sentence, Tokens, Utterance
 from paraserve.runtime.device import Device
 from paraserve.runtime.layers import Network
 from paraserve.runtime.session import Runner
@@ -25,6 +25,7 @@ class Traits:
     """Those that the model can be told to expect."""
     written_numbers: bool = False
     ctc: bool = False
+    punctuates: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,13 @@ class StreamingModel(Protocol):
         """Reads and advances each stream's slot. A first chunk ignores what its slot holds."""
 
 
-Model = OfflineModel | StreamingModel
+class TextModel(Protocol):
+    traits: Traits
+
+    def run(self, batch: Sequence[Sentence]) -> list[Tokens]: ...
+
+
+Model = OfflineModel | StreamingModel | TextModel
 
 
 class Source(Protocol):

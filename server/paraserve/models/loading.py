@@ -11,18 +11,20 @@ from paraserve import memory
 from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.audio.files import read_samples
 from paraserve.errors import InvalidRequestError, SetupError
-from paraserve.jobs import LONGEST_SAMPLES, ModelCard
+from paraserve.jobs import LONGEST_SAMPLES, ModelCard, Sentence
 from paraserve.models import cache, rebuild
 from paraserve.models.export import MismatchError
 from paraserve.models.families import MODELS, read_source
 from paraserve.models.family import Model, Rebuilt
 from paraserve.models.folder import BUNDLED, ModelFolder
+from paraserve.models.punctuation import PunctuationSource, made_up_words
 from paraserve.models.side_files import languages_of, read_vocabulary
-from paraserve.options import EngineOptions
+from paraserve.options import EngineOptions, Precision
 from paraserve.results import ModelInfo
 from paraserve.runtime import padding
 from paraserve.runtime.device import RUNTIME_VERSION, Device, cpu
 from paraserve.runtime.session import Runner, Session
+from paraserve.text import numbers
 from paraserve.windows import WINDOW_ROWS
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,7 @@ class LoadedModel:
     device: Device
     family: str
     sessions: dict[Path, Session]
+    vocabulary: list[str]
 
     @property
     def bucket_rows(self) -> list[int]:
@@ -50,7 +53,7 @@ class LoadedModel:
     def reopen(self, runner: Callable[[Path, Session], Runner]) -> Model:
         """The same model, with each graph run another way."""
         runners = {path.stem: runner(path, session) for path, session in self.sessions.items()}
-        parts = Rebuilt(runners, self.model.traits, self.device, self.card.vocabulary)
+        parts = Rebuilt(runners, self.model.traits, self.device, self.vocabulary)
         return MODELS[self.family](parts)
 
 
@@ -62,7 +65,8 @@ def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> L
     if verdict.traits:
         runners = {path.stem: session for path, session in sessions.items()}
         model = MODELS[verdict.family](Rebuilt(runners, verdict.traits, device, vocabulary))
-        stepped_up = verdict.precision is not device.fastest(options.precision)
+        wanted = Precision.FP32 if model.traits.punctuates else device.fastest(options.precision)
+        stepped_up = verdict.precision is not wanted
         level = logging.WARNING if stepped_up else logging.INFO
         log.log(level, "%s: %s on %s; %s.", folder.name, precision, device.kind, verdict.report)
     else:
@@ -75,24 +79,29 @@ def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> L
     gc.collect()
     memory.return_freed()
     traits, rebuilt = model.traits, verdict.traits is not None
+    languages = [*(folder.languages or traits.languages or languages_of(vocabulary))]
     info = ModelInfo(
         name=folder.name,
-        languages=[*(folder.languages or traits.languages or languages_of(vocabulary))],
+        languages=languages,
         streaming=folder.streaming,
         device=device.kind,
         precision=precision,
         rebuilt=rebuilt,
         word_times=rebuilt,
-        written_numbers=traits.written_numbers,
+        written_numbers=traits.written_numbers or numbers.LANGUAGES.issuperset(languages),
         note="; ".join(notes),
     )
-    return LoadedModel(
-        ModelCard(info, vocabulary, traits.stacking, traits.exact_times, traits.ctc),
-        model,
-        device,
-        verdict.family,
-        sessions,
+    card = ModelCard(
+        info,
+        # Workers have no use for a punctuation model's quarter of a million words.
+        [] if traits.punctuates else vocabulary,
+        traits.stacking,
+        exact_times=traits.exact_times,
+        ctc=traits.ctc,
+        writes_text=traits.written_numbers,
+        punctuates=traits.punctuates,
     )
+    return LoadedModel(card, model, device, verdict.family, sessions, vocabulary)
 
 
 def _prepare(
@@ -111,6 +120,12 @@ def _prepare(
                 raise SetupError(
                     f"The model in {folder.path} has {size} tokens but its token list has"
                     f" {len(vocabulary)}; use the list that was published with it."
+                )
+            if source.family == PunctuationSource.family:
+                # It is too small for a lower precision to save time.
+                sentences = [Sentence(made_up_words(vocabulary, n, n)) for n in (7, 20, 45)]
+                return rebuild.Rebuild(source, vocabulary, device, sentences, entry).run(
+                    Precision.FP32
                 )
             clips = _read_probes(probes)
             return rebuild.Rebuild(source, vocabulary, device, clips, entry).run(fastest)

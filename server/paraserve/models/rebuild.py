@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from paraserve.arrays import Floats
 from paraserve.errors import InferenceError, SetupError
 from paraserve.jobs import Tokens
 from paraserve.models import verify
@@ -23,7 +22,7 @@ class Rebuild:
     source: Source
     vocabulary: Sequence[str]
     device: Device
-    probes: Sequence[Floats]
+    probes: Sequence[verify.Probe]
     entry: Path
 
     def run(self, fastest: Precision) -> Verdict:

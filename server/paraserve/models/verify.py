@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
@@ -9,10 +10,12 @@ from rapidfuzz.distance import Levenshtein
 from paraserve.arrays import Array, Floats
 from paraserve.ctc import collapse
 from paraserve.errors import InferenceError
-from paraserve.jobs import Tokens, Utterance
+from paraserve.jobs import Sentence, Tokens, Utterance
 from paraserve.models.export import MismatchError
 from paraserve.models.family import Model, StreamingModel
 from paraserve.windows import Windows
+
+Probe = Floats | Sentence
 
 # Rounding gives about 1e-4, and the mildest wrong rebuild about 0.1.
 STRUCTURE_TOLERANCE = 0.01
@@ -35,16 +38,18 @@ class Disagreement:
         return self.changed <= DISAGREEMENT_LIMIT * self.tokens
 
 
-def hear(model: Model, clip: Floats, *, every_row: bool = False) -> Tokens:
+def hear(model: Model, clip: Probe, *, every_row: bool = False) -> Tokens:
     """Runs one clip alone. CTC models are compared row by row, where ties with a blank show."""
-    if not isinstance(model, StreamingModel):
-        return model.run([Utterance(clip, word_times=True, every_row=every_row)])[0]
+    if isinstance(clip, Sentence) or not isinstance(model, StreamingModel):
+        item = clip if isinstance(clip, Sentence) else Utterance(clip, True, every_row=every_row)
+        tokens: Tokens = cast(Any, model).run([item])[0]
+        return tokens
     windows, pool = Windows(0, model.traits.stacking), model.new_pool(1)
     windows.push(clip)
     return Tokens.join([model.run([chunk], pool, [0])[0] for chunk in windows.flush()])
 
 
-def structure_error(original: Model, clips: Sequence[Floats], rebuilt: Sequence[Tokens]) -> float:
+def structure_error(original: Model, clips: Sequence[Probe], rebuilt: Sequence[Tokens]) -> float:
     """The largest difference in log-probability. Raises MismatchError if it is beyond rounding."""
     errors: list[float] = []
     for clip, ours in zip(clips, rebuilt, strict=True):

@@ -107,7 +107,7 @@ class RepeatFollower:
     def __init__(self, model: ModelLink, origin: int, config: Config, show: Show | None) -> None:
         self.position = self._origin = origin
         self._model = model
-        self._config = config
+        self._config = replace(config, hotwords=(), written_numbers=False)
         self._show = show
         self._packets: list[Floats] = []
         self._interim: asyncio.Task[None] | None = None
@@ -148,7 +148,7 @@ class RepeatFollower:
 
     async def _last_word_end(self, length: int, sure: float) -> int | None:
         """Judged by the last `length` samples."""
-        config = replace(self._config, word_times=True, written_numbers=False)
+        config = replace(self._config, word_times=True)
         tokens = await self._model.hear(self._samples()[-length:], Priority.LIVE, config)
         for island in reversed(find_islands(tokens, self._model, CLOSE_SECONDS)):
             few = island.short and len(island.probabilities) <= _MOST_STRAY_TOKENS

@@ -10,10 +10,10 @@ import numpy as np
 
 from paraserve.arrays import Array, Floats
 from paraserve.audio.activity import FRAME_SECONDS
-from paraserve.config import Config
 from paraserve.jobs import MARKS_A_TOKEN, Priority, Tokens
 from paraserve.recognition.link import ModelLink
-from paraserve.recognition.segments import Speech, make_segment
+from paraserve.recognition.segments import Speech
+from paraserve.recognition.writing import Writer
 from paraserve.results import Segment
 
 _APART_SECONDS = 0.7
@@ -67,15 +67,9 @@ def find_islands(
     return [Island(times[0], times[-1], np.exp(scores)) for times, scores in groups]
 
 
-async def hear_speech(
-    speech: Speech, model: ModelLink, priority: Priority, config: Config
-) -> list[Segment]:
+async def hear_speech(speech: Speech, writer: Writer, priority: Priority) -> list[Segment]:
     """The piece as one segment, or if it also holds other sound, the speech around that."""
-
-    async def hear_alone(part: Speech) -> Segment:
-        heard = await model.hear(part.piece.samples, priority, config)
-        return make_segment(part, heard, model, word_times=config.word_times)
-
+    model, config = writer.route.finals, writer.route.config
     timed = replace(config, word_times=model.info.word_times)
     tokens = await model.hear(speech.piece.samples, priority, timed)
     islands = find_islands(tokens, model) if timed.word_times else []
@@ -85,15 +79,15 @@ async def hear_speech(
             return []
         if first is not groups[0]:
             rest = speech.part(slice(first.frames(_SHORE_SECONDS).start, len(speech.activity)))
-            return await hear_speech(rest, model, priority, config) if rest.activity.any() else []
+            return await hear_speech(rest, writer, priority) if rest.activity.any() else []
     other_sound = speech.activity * FRAME_SECONDS
     for island in islands:
         other_sound[island.frames(_SHORE_SECONDS)] = 0
     spans = _clear_of(other_sound, islands) if islands else []
     if not islands or spans == [slice(0, len(other_sound))]:
-        return [make_segment(speech, tokens, model, word_times=config.word_times)]
+        return [await writer.segment(speech, tokens, priority)]
     parts = (speech.part(span) for span in spans if speech.activity[span].any())
-    return await asyncio.gather(*map(hear_alone, parts))
+    return await asyncio.gather(*(writer.hear(part, priority) for part in parts))
 
 
 def _is_speech(island: Island) -> bool:

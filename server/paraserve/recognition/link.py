@@ -5,10 +5,23 @@ import contextlib
 import itertools
 import os
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 
+from paraserve import ctc
 from paraserve.arrays import Floats
-from paraserve.config import Config
-from paraserve.jobs import Chunk, EnginePort, Job, ModelCard, Outcome, Priority, Tokens, Utterance
+from paraserve.config import Config, Hotword
+from paraserve.jobs import (
+    EnginePort,
+    Job,
+    ModelCard,
+    Outcome,
+    Priority,
+    Tokens,
+    Utterance,
+    Work,
+)
+from paraserve.text.hotwords import Booster, Phrases
 from paraserve.text.words import Speller, Spelling
 from paraserve.windows import Windows
 
@@ -26,7 +39,7 @@ class ModelLink:
         self._borrowed_slots = asyncio.Semaphore(_SLOTS_FOR_RECORDINGS)
         self._speller = Speller(card.vocabulary)
 
-    async def run(self, work: Utterance | Chunk, priority: Priority) -> Tokens:
+    async def run(self, work: Work, priority: Priority) -> Tokens:
         loop = asyncio.get_running_loop()
         result: asyncio.Future[Outcome] = loop.create_future()
 
@@ -52,8 +65,14 @@ class ModelLink:
     async def hear(self, samples: Floats, priority: Priority, config: Config) -> Tokens:
         """Decodes a finished piece of audio with either kind of model."""
         if not self.info.streaming:
-            work = Utterance(samples, config.word_times, config.languages, config.written_numbers)
-            return await self.run(work, priority)
+            rows = self.card.ctc and bool(config.hotwords)
+            work = Utterance(
+                samples, config.word_times, config.languages, config.written_numbers, rows
+            )
+            heard = await self.run(work, priority)
+            if rows:
+                return replace(ctc.collapse(heard, self.card.stacking.row_seconds), rows=heard)
+            return heard
         async with self._borrowed_slots:
             with self.stream() as windows:
                 windows.push(samples)
@@ -66,6 +85,13 @@ class ModelLink:
             yield Windows(stream, self.card.stacking)
         finally:
             self._engine.end_stream(stream)
+
+    @cached_property
+    def booster(self) -> Booster:
+        return Booster(self.card.vocabulary, ctc=self.card.ctc)
+
+    def phrases(self, hotwords: tuple[Hotword, ...]) -> Phrases:
+        return self.booster.prepare(hotwords)
 
     def spell(self, tokens: Tokens) -> list[Spelling]:
         # A streaming model cannot see the end, so an end token from it closes nothing.

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
-from concurrent.futures import Executor
 
 from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.audio.packets import PacketDecoder
@@ -11,27 +10,27 @@ from paraserve.config import Finalise, LiveOptions
 from paraserve.errors import IdleError, InvalidRequestError, UnavailableError
 from paraserve.metrics import Metrics
 from paraserve.recognition.outbox import Outbox
-from paraserve.recognition.routing import Route
 from paraserve.recognition.track import STEP, Track
+from paraserve.recognition.writing import Writer
 from paraserve.results import Update
 
 
 class LiveStream:
     def __init__(
         self,
-        route: Route,
+        writer: Writer,
         options: LiveOptions,
-        executor: Executor,
         metrics: Metrics,
         admit_track: Callable[[], None],
     ) -> None:
-        self._route = route
+        self._writer, route = writer, writer.route
         self._options = options
-        self._executor = executor
         self._count_seconds = metrics.audio_seconds.labels(route.finals.info.name).inc
         self._admit_track = admit_track
         config = route.config
-        self._decoder = PacketDecoder(config.raw, executor, separate=config.separate_channels)
+        self._decoder = PacketDecoder(
+            config.raw, writer.executor, separate=config.separate_channels
+        )
         self._outbox = Outbox(metrics)
         self._tracks: list[Track] = []
         self._position = 0
@@ -94,7 +93,5 @@ class LiveStream:
 
     def _add_track(self) -> None:
         self._admit_track()
-        channel = len(self._tracks) + 1 if self._route.config.separate_channels else 0
-        self._tracks.append(
-            Track(channel, self._route, self._options, self._executor, self._outbox)
-        )
+        channel = len(self._tracks) + 1 if self._writer.route.config.separate_channels else 0
+        self._tracks.append(Track(channel, self._writer, self._options, self._outbox))

@@ -16,8 +16,9 @@ from paraserve.options import Limits
 from paraserve.recognition.link import ModelLink
 from paraserve.recognition.live import LiveStream
 from paraserve.recognition.recording import Recording
-from paraserve.recognition.routing import Route, route
+from paraserve.recognition.routing import Route, describe, route
 from paraserve.recognition.upload import Upload
+from paraserve.recognition.writing import Writer
 from paraserve.results import ModelInfo, Transcript, Update
 from paraserve.scheduling.admission import Admission, Seat
 from paraserve.threads import name_this_thread
@@ -36,7 +37,7 @@ class Recognizer:
         metrics.watch_limits(self._admission)
 
     async def models(self) -> list[ModelInfo]:
-        return [link.info for link in self._links]
+        return describe(self._links)
 
     def describe_limits(self) -> str:
         chosen, admission = self.route(Config()), self._admission
@@ -65,8 +66,9 @@ class Recognizer:
                 file = io.BytesIO(audio) if isinstance(audio, bytes) else audio
             if isinstance(audio, bytes):
                 admitted.enter_context(admission.messages.admit(len(audio)))
-            recording = Recording(file, chosen, admission.limits.audio_hours, admission.queue)
-            transcript = await recording.transcribe(self._executor)
+            writer = await Writer.open(chosen, self._executor)
+            recording = Recording(file, writer, admission.limits.audio_hours, admission.queue)
+            transcript = await recording.transcribe()
         self._metrics.stage_seconds.labels("audio").observe(recording.decode_seconds)
         seconds = transcript.audio_seconds * max(1, len(transcript.channel_texts))
         self._metrics.audio_seconds.labels(transcript.model).inc(seconds)
@@ -85,7 +87,8 @@ class Recognizer:
                 cards = chosen.finals.card, chosen.interims.card
                 admitted.enter_context(self._admission.admit_stream(*cards))
 
-            live = LiveStream(chosen, options, self._executor, self._metrics, admit_track)
+            writer = await Writer.open(chosen, self._executor)
+            live = LiveStream(writer, options, self._metrics, admit_track)
             async with aclosing(live.updates(packets)) as updates:
                 async for update in updates:
                     yield update

@@ -5,7 +5,6 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Executor
 from dataclasses import replace
 from typing import IO
 
@@ -17,9 +16,9 @@ from paraserve.audio.samples import check_duration
 from paraserve.config import LiveOptions
 from paraserve.jobs import LONGEST_SAMPLES, Priority
 from paraserve.recognition.islands import hear_speech
-from paraserve.recognition.routing import Route
 from paraserve.recognition.segmenter import Piece, Segmenter
-from paraserve.recognition.segments import Speech, examine, make_segment
+from paraserve.recognition.segments import Speech, examine
+from paraserve.recognition.writing import Writer
 from paraserve.results import Segment, Transcript
 from paraserve.scheduling.admission import Budget
 from paraserve.text.words import join
@@ -31,10 +30,10 @@ _Pieces = list[tuple[int, Piece]]
 
 
 class Recording:
-    def __init__(self, file: IO[bytes], route: Route, most_hours: float, queue: Budget) -> None:
+    def __init__(self, file: IO[bytes], writer: Writer, most_hours: float, queue: Budget) -> None:
         """`queue` counts the samples that wait for the model, of all recordings."""
         self.decode_seconds = 0.0
-        self._config, self._model = route.config, route.finals
+        self._writer, self._config, self._model = writer, writer.route.config, writer.route.finals
         self._most_hours = most_hours
         self._queue = queue
         self._blocks = decode_file(
@@ -44,14 +43,14 @@ class Recording:
         self._tracks = 1
         self._begun = self._finished = False
 
-    async def transcribe(self, executor: Executor) -> Transcript:
-        loop, batches = asyncio.get_running_loop(), self._pieces()
+    async def transcribe(self) -> Transcript:
+        batches = self._pieces()
         ahead = min(self._model.card.parallelism + 1, _MOST_PIECES_AHEAD)
         pending: deque[asyncio.Task[list[Segment]]] = deque()
         segments = []
         try:
             while not self._finished:
-                for track, speech in await loop.run_in_executor(executor, self._read, batches):
+                for track, speech in await self._writer.off_loop(self._read, batches):
                     pending.append(self._start(track, speech))
                     # A long recording leaves half of the queue for new ones.
                     while len(pending) > (0 if self._queue.fill > 0.5 else ahead):
@@ -75,13 +74,11 @@ class Recording:
         return task
 
     async def _hear(self, track: int, speech: Speech) -> list[Segment]:
-        config, model = self._config, self._model
         if self._samples > LONGEST_SAMPLES:
-            segments = await hear_speech(speech, model, Priority.FILE, config)
+            segments = await hear_speech(speech, self._writer, Priority.FILE)
         else:
-            tokens = await model.hear(speech.piece.samples, Priority.FILE, config)
-            segments = [make_segment(speech, tokens, model, word_times=config.word_times)]
-        if config.separate_channels:
+            segments = [await self._writer.hear(speech, Priority.FILE)]
+        if self._config.separate_channels:
             return [replace(segment, channel=track + 1) for segment in segments]
         return segments
 

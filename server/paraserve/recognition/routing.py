@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from paraserve.config import Config
 from paraserve.errors import InvalidRequestError, SetupError, UnknownModelError
 from paraserve.recognition.link import ModelLink
+from paraserve.results import ModelInfo
 
 _SHOWN_CHARACTERS = 100
 
@@ -17,9 +18,21 @@ class Route:
     """With its languages reduced to codes such as `zh`."""
     finals: ModelLink
     interims: ModelLink
+    punctuator: ModelLink | None
 
 
-def route(config: Config, models: Sequence[ModelLink]) -> Route:
+def describe(loaded: Sequence[ModelLink]) -> list[ModelInfo]:
+    """The speech models."""
+    punctuated = any(each.card.punctuates for each in loaded)
+    return [
+        replace(each.info, punctuation=punctuated or each.card.writes_text)
+        for each in loaded
+        if not each.card.punctuates
+    ]
+
+
+def route(config: Config, loaded: Sequence[ModelLink]) -> Route:
+    models = [each for each in loaded if not each.card.punctuates]
     codes = (re.split("[-_]", tag.strip().lower())[0] for tag in config.languages)
     languages = tuple(dict.fromkeys(filter(None, codes)))
     finals = (
@@ -29,13 +42,30 @@ def route(config: Config, models: Sequence[ModelLink]) -> Route:
     if config.word_times and not info.word_times:
         raise SetupError(f"{info.name} runs unmodified and gives no word times; leave them off.")
     if config.written_numbers and not info.written_numbers:
-        raise SetupError(f"{info.name} cannot write numbers; use sense-voice, or leave them off.")
+        raise SetupError(
+            f"{info.name} cannot write numbers, which works only for Mandarin and English."
+        )
     # A streaming model gives the interims only if it knows whatever may be spoken.
-    expected = languages or (info.languages if info.written_numbers else info.languages[:1])
+    expected = languages or (info.languages if finals.card.writes_text else info.languages[:1])
     streaming = (
         each for each in (finals, *models) if each.info.streaming and _knows(each, expected)
     )
-    return Route(replace(config, languages=languages), finals, next(streaming, finals))
+    config = replace(config, languages=languages)
+    return Route(config, finals, next(streaming, finals), _punctuator(config, finals, loaded))
+
+
+def _punctuator(config: Config, finals: ModelLink, loaded: Sequence[ModelLink]) -> ModelLink | None:
+    if not config.punctuation or (finals.card.writes_text and config.written_numbers):
+        return None
+    able = (each for each in loaded if each.card.punctuates and _knows(each, config.languages))
+    if punctuator := next(able, None):
+        return punctuator
+    if finals.card.writes_text:
+        raise SetupError(f"{finals.info.name} punctuates only if written numbers are on as well.")
+    raise SetupError(
+        "No punctuation model is loaded. Add --model punct-zh-en (for the toys, demo-punct) to the"
+        " server's models, or leave punctuation off."
+    )
 
 
 def _named(name: str, languages: Sequence[str], models: Sequence[ModelLink]) -> ModelLink:

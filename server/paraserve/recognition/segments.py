@@ -6,8 +6,7 @@ import numpy as np
 
 from paraserve.arrays import SAMPLE_RATE, Doubles
 from paraserve.audio.activity import FRAME_SAMPLES, FRAME_SECONDS, Flags, find_speech
-from paraserve.jobs import MARKS_A_TOKEN, Tokens
-from paraserve.recognition.link import ModelLink
+from paraserve.jobs import MARKS_A_TOKEN, ModelCard, Tokens
 from paraserve.recognition.segmenter import Piece
 from paraserve.results import Segment, Word
 from paraserve.text.words import Spelling, join, sentence
@@ -38,8 +37,9 @@ def examine(piece: Piece) -> Speech | None:
     return Speech(piece, activity) if activity.any() else None
 
 
-def make_segment(speech: Speech, tokens: Tokens, model: ModelLink, *, word_times: bool) -> Segment:
-    spellings = model.spell(tokens)
+def make_segment(
+    speech: Speech, tokens: Tokens, spellings: list[Spelling], card: ModelCard, *, word_times: bool
+) -> Segment:
     offset = speech.piece.start / SAMPLE_RATE
     active = np.flatnonzero(speech.activity)
     start, end = active[0] * FRAME_SECONDS, (active[-1] + 1) * FRAME_SECONDS
@@ -49,7 +49,7 @@ def make_segment(speech: Speech, tokens: Tokens, model: ModelLink, *, word_times
         marks = marks.clip(0, len(speech.piece.samples) / SAMPLE_RATE)
         first = marks[[word.first_token for word in spellings]]
         last = marks[[word.last_token for word in spellings]]
-        if model.card.exact_times:
+        if card.exact_times:
             starts, ends = first[:, 0], last[:, 2]
         else:
             starts, ends = _fit_to_sound(first, last, speech.activity)

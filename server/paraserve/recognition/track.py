@@ -1,10 +1,6 @@
 """Follows one track of a live stream: its sentences, their interims and their finals."""
 
-import asyncio
-from collections.abc import Callable
-from concurrent.futures import Executor
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,13 +11,11 @@ from paraserve.recognition.following import ChunkFollower, Follower, RepeatFollo
 from paraserve.recognition.islands import hear_speech
 from paraserve.recognition.link import ModelLink
 from paraserve.recognition.outbox import Outbox
-from paraserve.recognition.routing import Route
 from paraserve.recognition.segmenter import Piece, Segmenter
-from paraserve.recognition.segments import Speech, examine, make_segment, merge
+from paraserve.recognition.segments import Speech, examine, merge
+from paraserve.recognition.writing import Writer
 from paraserve.results import Segment, Update
 from paraserve.text.words import sentence
-
-T = TypeVar("T")
 
 STEP = SAMPLE_RATE // 10
 """The model's evidence is weighed only at multiples of this, so packet sizes cannot matter."""
@@ -30,13 +24,10 @@ _EVIDENCE_MARGIN = SAMPLE_RATE // 5
 
 
 class Track:
-    def __init__(
-        self, channel: int, route: Route, options: LiveOptions, executor: Executor, outbox: Outbox
-    ) -> None:
+    def __init__(self, channel: int, writer: Writer, options: LiveOptions, outbox: Outbox) -> None:
         self._channel = channel
-        self._route = route
+        self._writer, self._route = writer, writer.route
         self._options = options
-        self._executor = executor
         self._outbox = outbox
         self._segmenter = Segmenter(options)
         self._follower: Follower | None = None
@@ -78,13 +69,12 @@ class Track:
     async def _final(
         self, piece: Piece, tokens: Tokens | None, *, inherits: bool, always_answer: bool
     ) -> Segment | None:
-        model, config = self._route.finals, self._route.config
-        speech, segments = await self._off_loop(examine, piece), []
+        speech, segments = await self._writer.off_loop(examine, piece), []
         if tokens is None:
-            segments = await hear_speech(speech, model, Priority.LIVE, config) if speech else []
+            segments = await hear_speech(speech, self._writer, Priority.LIVE) if speech else []
         elif speech or inherits:
             speech = speech or Speech(piece, np.ones(1, np.bool_))
-            segments = [make_segment(speech, tokens, model, word_times=config.word_times)]
+            segments = [await self._writer.segment(speech, tokens, Priority.LIVE)]
         if segments := [segment for segment in segments if segment.text]:
             return replace(merge(segments), channel=self._channel)
         seconds = piece.end / SAMPLE_RATE
@@ -112,8 +102,3 @@ class Track:
             self._outbox.show(
                 Update(Segment(sentence(words), start, end, channel=self._channel), False, end)
             )
-
-    async def _off_loop(self, function: Callable[..., T], *arguments: object) -> T:
-        return await asyncio.get_running_loop().run_in_executor(
-            self._executor, function, *arguments
-        )

@@ -76,7 +76,10 @@ class Admission:
         self.limits, self._seat = limits, seat
         streams, queued = limits.streams or MOST_STREAMS, limits.queued_seconds
         if not queued:
-            cost = min(cards, key=lambda card: card.info.streaming).cost / seat.engines
+            cost = (
+                min(cards, key=lambda card: (card.punctuates, card.info.streaming)).cost
+                / seat.engines
+            )
             queued = math.ceil(min(_MOST_QUEUED_SECONDS, _QUEUE_WORK_SECONDS / max(cost, 1e-9)))
         budgets = {
             "requests": (limits.requests, f"of {limits.requests} requests", "--max-requests"),

@@ -9,7 +9,7 @@ WORD_START = "▁"
 
 _UNSPOKEN = frozenset({"<blank>", "<pad>", "<s>", END_TOKEN, "<unk>", "<OOV>", " "})
 _TAG = "<|"
-_CONTINUES = "@@"
+CONTINUES = "@@"
 # Chinese and Japanese, with their punctuation, are written without spaces.
 _FIRST_UNSPACED, _HANGUL = "\u2e80", range(0xAC00, 0xD7B0)
 
@@ -38,11 +38,11 @@ class Speller:
             token = self._vocabulary[token_id]
             if token == END_TOKEN and stop_at_end:
                 break
-            if token in _UNSPOKEN or token.startswith(_TAG):
+            if not is_spoken(token):
                 continue
             marked = marked or token.startswith(WORD_START)
-            if text := token.removesuffix(_CONTINUES).removeprefix(WORD_START):
-                self._add(words, text, index, marked=marked, continues=token.endswith(_CONTINUES))
+            if text := token.removesuffix(CONTINUES).removeprefix(WORD_START):
+                self._add(words, text, index, marked=marked, continues=token.endswith(CONTINUES))
                 marked = False
         return words
 
@@ -72,6 +72,10 @@ def join(parts: Iterable[str]) -> str:
     for part in filter(None, parts):
         pieces += [" ", part] if pieces and _needs_space(pieces[-1], part) else [part]
     return "".join(pieces)
+
+
+def is_spoken(token: str) -> bool:
+    return token not in _UNSPOKEN and not token.startswith(_TAG)
 
 
 def is_unspaced(character: str) -> bool:

@@ -8,20 +8,32 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class RecognitionConfig(_message.Message):
-    __slots__ = ("model", "raw", "word_times", "languages", "written_numbers", "separate_channels")
+    __slots__ = ("model", "raw", "word_times", "languages", "written_numbers", "separate_channels", "punctuation", "hotwords")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     RAW_FIELD_NUMBER: _ClassVar[int]
     WORD_TIMES_FIELD_NUMBER: _ClassVar[int]
     LANGUAGES_FIELD_NUMBER: _ClassVar[int]
     WRITTEN_NUMBERS_FIELD_NUMBER: _ClassVar[int]
     SEPARATE_CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    PUNCTUATION_FIELD_NUMBER: _ClassVar[int]
+    HOTWORDS_FIELD_NUMBER: _ClassVar[int]
     model: str
     raw: RawFormat
     word_times: bool
     languages: _containers.RepeatedScalarFieldContainer[str]
     written_numbers: bool
     separate_channels: bool
-    def __init__(self, model: _Optional[str] = ..., raw: _Optional[_Union[RawFormat, _Mapping]] = ..., word_times: bool = ..., languages: _Optional[_Iterable[str]] = ..., written_numbers: bool = ..., separate_channels: bool = ...) -> None: ...
+    punctuation: bool
+    hotwords: _containers.RepeatedCompositeFieldContainer[Hotword]
+    def __init__(self, model: _Optional[str] = ..., raw: _Optional[_Union[RawFormat, _Mapping]] = ..., word_times: bool = ..., languages: _Optional[_Iterable[str]] = ..., written_numbers: bool = ..., separate_channels: bool = ..., punctuation: bool = ..., hotwords: _Optional[_Iterable[_Union[Hotword, _Mapping]]] = ...) -> None: ...
+
+class Hotword(_message.Message):
+    __slots__ = ("text", "weight")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    weight: float
+    def __init__(self, text: _Optional[str] = ..., weight: _Optional[float] = ...) -> None: ...
 
 class RawFormat(_message.Message):
     __slots__ = ("encoding", "sample_rate_hertz", "channels")
@@ -145,7 +157,7 @@ class ListModelsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[Model, _Mapping]]] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("name", "streaming", "device", "precision", "rebuilt", "word_times", "note", "languages", "written_numbers")
+    __slots__ = ("name", "streaming", "device", "precision", "rebuilt", "word_times", "note", "languages", "written_numbers", "punctuation")
     NAME_FIELD_NUMBER: _ClassVar[int]
     STREAMING_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
@@ -155,6 +167,7 @@ class Model(_message.Message):
     NOTE_FIELD_NUMBER: _ClassVar[int]
     LANGUAGES_FIELD_NUMBER: _ClassVar[int]
     WRITTEN_NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    PUNCTUATION_FIELD_NUMBER: _ClassVar[int]
     name: str
     streaming: bool
     device: str
@@ -164,4 +177,5 @@ class Model(_message.Message):
     note: str
     languages: _containers.RepeatedScalarFieldContainer[str]
     written_numbers: bool
-    def __init__(self, name: _Optional[str] = ..., streaming: bool = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., rebuilt: bool = ..., word_times: bool = ..., note: _Optional[str] = ..., languages: _Optional[_Iterable[str]] = ..., written_numbers: bool = ...) -> None: ...
+    punctuation: bool
+    def __init__(self, name: _Optional[str] = ..., streaming: bool = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., rebuilt: bool = ..., word_times: bool = ..., note: _Optional[str] = ..., languages: _Optional[_Iterable[str]] = ..., written_numbers: bool = ..., punctuation: bool = ...) -> None: ...

@@ -1,0 +1,69 @@
+"""What hotwords gain on real speech, with the rare words of a test set and as many distractors."""
+
+import argparse
+import random
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import wordfreq
+from rapidfuzz.distance import Levenshtein
+
+import harness
+from paraserve.client import Client, Config, Hotword
+from paraserve.evaluation.corpus import read_test_set
+
+COMMON_WORDS, KNOWN_WORDS = 5000, 50_000
+
+
+def word_lists(said: Sequence[str], seed: int = 0) -> tuple[set[str], list[str]]:
+    """The rare words that are spoken, and as many that are not."""
+    ranked, spoken = wordfreq.top_n_list("en", KNOWN_WORDS), set(" ".join(said).lower().split())
+    rare = spoken - set(ranked[:COMMON_WORDS])
+    others = [w for w in ranked[COMMON_WORDS:] if w.isascii() and w.isalpha() and w not in spoken]
+    return rare, random.Random(seed).sample(others, len(rare))
+
+
+def errors(said: Sequence[str], heard: Sequence[str], rare: set[str]) -> Counter[bool]:
+    """By whether the word is rare: the one that was said, or for an insertion the one heard."""
+    counts: Counter[bool] = Counter()
+    for truth, guess in zip(said, heard, strict=True):
+        words = truth.lower().split(), guess.lower().split()
+        for kind, at, other_at in Levenshtein.editops(*words):
+            counts[(words[1][other_at] if kind == "insert" else words[0][at]) in rare] += 1
+    return counts
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("test_set", type=Path)
+    parser.add_argument("--model", default="wav2vec2-en")
+    parser.add_argument("--seed", type=int, default=0, help="picks the distractors")
+    arguments, targets = parser.parse_args(), harness.Targets()
+    examples = read_test_set(arguments.test_set)
+    said = [example.said for example in examples]
+    rare, distractors = word_lists(said, arguments.seed)
+    words = Counter(word in rare for word in " ".join(said).lower().split())
+
+    with harness.serve("--model", arguments.model) as server, Client(server.address) as client:
+
+        def hear(config: Config) -> Counter[bool]:
+            with ThreadPoolExecutor(4) as pool:
+                heard = pool.map(lambda each: client.recognize(each.audio, config).text, examples)
+                return errors(said, list(heard), rare)
+
+        before = hear(Config())
+        after = hear(Config(hotwords=[Hotword(word) for word in [*rare, *distractors]]))
+
+    print(f"{words[True]} rare words: {before[True]} errors, then {after[True]}")
+    print(f"{words[False]} other words: {before[False]} errors, then {after[False]}")
+    targets.at_least("fall in errors on rare words, %", 100 * (1 - after[True] / before[True]), 40)
+    targets.at_most(
+        "rise on other words, points", 100 * (after[False] - before[False]) / words[False], 0.2
+    )
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()

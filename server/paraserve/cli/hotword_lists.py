@@ -1,0 +1,31 @@
+"""Reads hotwords as the command line takes them."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from paraserve.config import Hotword
+from paraserve.errors import SetupError
+
+_WEIGHTED = re.compile(r"(.*?)\s*[:：\t]\s*([^:：\t]*)")
+
+
+def read_hotwords(given: Sequence[str], file: Path | None) -> tuple[Hotword, ...]:
+    """Each is a phrase, and after a colon or a tab, perhaps its weight."""
+    try:
+        text = file.read_text("utf-8-sig") if file else ""
+    except (OSError, UnicodeError) as error:
+        raise SetupError(f"Cannot read {file} as UTF-8 text: {error}") from error
+    if "\0" in text:
+        raise SetupError(f"{file} is not UTF-8 text; save it as that.")
+    lines = (line.strip() for line in (*given, *text.splitlines()))
+    return tuple(_parse(line) for line in lines if line and not line.startswith("#"))
+
+
+def _parse(line: str) -> Hotword:
+    if not (match := _WEIGHTED.fullmatch(line)):
+        return Hotword(line)
+    try:
+        return Hotword(match[1], float(match[2]))
+    except ValueError:
+        raise SetupError(f"The weight in the hotword {line!r} is not a number.") from None

@@ -1,0 +1,47 @@
+"""A file's transcript in each format."""
+
+import json
+from dataclasses import asdict
+from enum import StrEnum
+
+from paraserve.cli.batch import Outcome
+from paraserve.results import Segment
+from paraserve.text import subtitles
+
+
+class TranscriptFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    SRT = "srt"
+    VTT = "vtt"
+
+    @property
+    def suffix(self) -> str:
+        return ".txt" if self is TranscriptFormat.TEXT else f".{self}"
+
+    @property
+    def is_subtitles(self) -> bool:
+        return self in {TranscriptFormat.SRT, TranscriptFormat.VTT}
+
+
+def render(outcome: Outcome, form: TranscriptFormat) -> str:
+    """Without the last newline. In text and JSON that is one line, even for a file that failed."""
+    channels = outcome.channel_texts
+    if form.is_subtitles:
+        write = subtitles.srt if form is TranscriptFormat.SRT else subtitles.vtt
+        return write(outcome.segments).removesuffix("\n")
+    if form is TranscriptFormat.TEXT:
+        columns = (channels.get(n + 1, "") for n in range(max(channels, default=0)))
+        return "\t".join(columns) or outcome.text
+    fields: dict[str, object] = {"file": outcome.name}
+    if outcome.segments or not outcome.error:
+        fields |= {"text": outcome.text, "segments": [*map(_segment_fields, outcome.segments)]}
+    optional = {"channels": channels, "error": outcome.error}
+    return json.dumps(
+        fields | {name: value for name, value in optional.items() if value}, ensure_ascii=False
+    )
+
+
+def _segment_fields(segment: Segment) -> dict[str, object]:
+    always = {"text", "start_seconds", "end_seconds", "words"}
+    return {name: value for name, value in asdict(segment).items() if value or name in always}

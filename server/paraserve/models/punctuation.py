@@ -1,0 +1,106 @@
+"""CT-Transformer: a SAN-M encoder that says which mark follows each word."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from paraserve.arrays import Array, Floats, Ints
+from paraserve.errors import SetupError
+from paraserve.features import Stacking, add_positions
+from paraserve.jobs import Sentence, Tokens
+from paraserve.models.candidates import add_candidates, candidates_of
+from paraserve.models.export import Export
+from paraserve.models.family import Rebuilt, Traits
+from paraserve.models.sanm import Encoder
+from paraserve.runtime import padding
+from paraserve.runtime.device import cpu
+from paraserve.runtime.layers import Linear, Network
+from paraserve.runtime.session import Session
+from paraserve.text.punctuation import MARKS
+
+_TRAITS = Traits(Stacking(), punctuates=True)
+
+Scorer = Callable[[list[Ints]], list[tuple[Ints, Floats]]]
+
+
+class Punctuator:
+    def __init__(self, score: Scorer, vocabulary: Sequence[str]) -> None:
+        self.traits = _TRAITS
+        self._score = score
+        self._ids = {word: index for index, word in enumerate(vocabulary)}
+        self._unknown = self._ids.get("<unk>", len(vocabulary) - 1)
+
+    @classmethod
+    def rebuilt(cls, parts: Rebuilt) -> Self:
+        def score(sentences: list[Ints]) -> list[tuple[Ints, Floats]]:
+            lengths = np.array([*map(len, sentences)])
+            rows = padding.bucket(int(lengths.max()), parts.device)
+            feeds: dict[str, Array] = padding.describe_rows("rows", lengths, rows)
+            feeds["words"] = np.zeros((len(sentences), rows), np.int64)
+            feeds["words"][feeds["rows_mask"][..., 0]] = np.concatenate(sentences)
+            feeds["positions"] = (
+                feeds["rows_mask"] * np.arange(1, rows + 1, dtype=np.float32)[:, None]
+            )
+            outputs, _ = parts.sessions["encoder"].run(feeds)
+            items = zip(outputs["ids"], outputs["scores"], lengths, strict=True)
+            return [(ids[:length], scores[:length]) for ids, scores, length in items]
+
+        return cls(score, parts.vocabulary)
+
+    def run(self, batch: Sequence[Sentence]) -> list[Tokens]:
+        known, unknown = self._ids, self._unknown
+        ids = [
+            np.array([known.get(word.lower(), unknown) for word in each.words]) for each in batch
+        ]
+        return [Tokens(*candidates, np.empty(0)) for candidates in self._score(ids)]
+
+
+class PunctuationSource:
+    family = "ct-transformer"
+
+    def __init__(self, export: Export, vocabulary: Sequence[str]) -> None:
+        self._export = export
+        self._vocabulary = vocabulary
+
+    def original(self, *, dequantised: bool) -> Punctuator:
+        graph: Path | bytes = self._export.runnable(dequantised=dequantised)
+        session = Session(graph, cpu())
+
+        def score_one(ids: Ints) -> tuple[Ints, Floats]:
+            (logits,) = session.run_in_order(
+                ids[None].astype(np.int32), np.array([len(ids)], np.int32)
+            )
+            return candidates_of(logits[0])
+
+        return Punctuator(lambda sentences: [*map(score_one, sentences)], self._vocabulary)
+
+    def traits(self) -> Traits:
+        return _TRAITS
+
+    def vocabulary_size(self) -> int:
+        return len(self._parts[0])
+
+    def graphs(self, new_network: Callable[[], Network]) -> Iterator[tuple[str, Network]]:
+        (table, encoder, output), net = self._parts, new_network()
+        words = net.input("words", np.int64, "batch", "rows")
+        (embedded,) = net.ops("Gather", [table, words], [np.float32])
+        x = add_positions(net, embedded, table.shape[1], encoder.width)
+        add_candidates(net, net.linear(encoder.add(net, x, net.rows_input("rows")), output))
+        yield "encoder", net
+
+    @cached_property
+    def _parts(self) -> tuple[Floats, Encoder, Linear]:
+        export = self._export
+        output = export.linear("decoder")
+        if output.weight.shape[1] != len(MARKS):
+            raise SetupError(
+                f"This punctuation model has other marks than {' '.join(MARKS).strip()}."
+            )
+        return export.constant(export.node("embed", "Gather")), Encoder.read(export), output
+
+
+def made_up_words(vocabulary: Sequence[str], count: int, seed: int) -> list[str]:
+    return [vocabulary[(seed * 104_729 + index) * 7919 % len(vocabulary)] for index in range(count)]

@@ -1,0 +1,99 @@
+"""Turns a piece's tokens into the text that its caller asked for."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
+
+import numpy as np
+
+from paraserve import ctc
+from paraserve.jobs import Priority, Sentence, Tokens
+from paraserve.recognition.link import ModelLink
+from paraserve.recognition.routing import Route
+from paraserve.recognition.segments import Speech, make_segment
+from paraserve.results import Segment
+from paraserve.text.hotwords import Phrases
+from paraserve.text.numbers import write_numbers
+from paraserve.text.punctuation import COMMA, QUESTION, STOP, add_marks
+from paraserve.text.words import Spelling
+
+T = TypeVar("T")
+
+# The punctuation model was made to see a few new words at a time, after an unfinished sentence.
+_NEW_WORDS, _LONGEST_SENTENCE = 20, 200
+
+
+@dataclass(frozen=True)
+class Writer:
+    route: Route
+    executor: Executor
+    phrases: Phrases | None = None
+
+    @classmethod
+    async def open(cls, route: Route, executor: Executor) -> Self:
+        """Refuses hotwords that the model cannot spell."""
+        writer, hotwords = cls(route, executor), tuple(route.config.hotwords)
+        if not hotwords:
+            return writer
+        return replace(writer, phrases=await writer.off_loop(route.finals.phrases, hotwords))
+
+    async def hear(self, speech: Speech, priority: Priority) -> Segment:
+        tokens = await self.route.finals.hear(speech.piece.samples, priority, self.route.config)
+        return await self.segment(speech, tokens, priority)
+
+    async def segment(self, speech: Speech, tokens: Tokens, priority: Priority) -> Segment:
+        model, config = self.route.finals, self.route.config
+        if self.phrases:
+            tokens = await self.off_loop(self._boost, tokens, self.phrases)
+        words = model.spell(tokens)
+        if words and (punctuator := self.route.punctuator):
+            classes = await choose_marks([word.text for word in words], punctuator, priority)
+            words = await self.off_loop(self._polish, words, classes)
+        elif words and self._writes_numbers:
+            words = await self.off_loop(write_numbers, words)
+        return make_segment(speech, tokens, words, model.card, word_times=config.word_times)
+
+    async def off_loop(self, function: Callable[..., T], *arguments: object) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self.executor, function, *arguments)
+
+    @property
+    def _writes_numbers(self) -> bool:
+        return self.route.config.written_numbers and not self.route.finals.card.writes_text
+
+    def _polish(self, words: list[Spelling], classes: list[int]) -> list[Spelling]:
+        marked = add_marks(words, classes)
+        return write_numbers(marked) if self._writes_numbers else marked
+
+    def _boost(self, tokens: Tokens, phrases: Phrases) -> Tokens:
+        model, rows = self.route.finals, tokens.rows or tokens
+        choices = model.booster.choose(rows.ids, rows.scores, phrases)[:, None]
+        order = np.argsort(np.arange(rows.ids.shape[1]) != choices, axis=1, kind="stable")
+        ids, scores = (
+            np.take_along_axis(rows.ids, order, 1),
+            np.take_along_axis(rows.scores, order, 1),
+        )
+        rows = replace(rows, ids=ids, scores=scores)
+        return ctc.collapse(rows, model.card.stacking.row_seconds) if tokens.rows else rows
+
+
+async def choose_marks(words: list[str], model: ModelLink, priority: Priority) -> list[int]:
+    """One class for each word. A sentence is settled once words have been seen to follow it."""
+
+    async def classify(end: int) -> list[int]:
+        tokens = await model.run(Sentence(words[len(settled) : end]), priority)
+        return list(tokens.ids[:, 0].tolist())
+
+    settled: list[int] = []
+    classes: list[int] = []
+    for end in range(_NEW_WORDS, len(words) + _NEW_WORDS, _NEW_WORDS):
+        classes = await classify(end)
+        inner = range(len(classes) - 2, 0, -1)
+        last = next((at for at in inner if classes[at] in (STOP, QUESTION)), 0)
+        if not last and len(classes) >= _LONGEST_SENTENCE:
+            last = next((at for at in inner if classes[at] == COMMA), 0)
+            classes[last] = STOP if last else classes[last]
+        if last:
+            settled, classes = settled + classes[: last + 1], []
+    return settled + (classes or await classify(len(words)))

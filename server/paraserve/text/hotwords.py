@@ -1,0 +1,179 @@
+"""Favours a caller's phrases among a model's top candidates, whatever its vocabulary.
+
+Tokens and phrases are both reduced to letters, with a space at the edges of each word and of each
+Chinese character. So a phrase is found however the model divides it into tokens.
+"""
+
+import heapq
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from paraserve.arrays import Floats, Ints
+from paraserve.config import Hotword
+from paraserve.errors import InvalidRequestError
+from paraserve.text.words import CONTINUES, WORD_START, is_spoken, is_unspaced
+
+MOST_PHRASES, LONGEST_PHRASE, HEAVIEST = 10_000, 100, 5
+# At weight 1, a phrase may be this much less likely than what the model heard.
+_NATS_A_LETTER, _LETTERS_A_CHARACTER, _MOST_NATS = 1, 3, 12
+# Every prefix gets this much credit for the letters that may follow it.
+_HEAD_START_LETTERS = 5
+_BEAM = 24
+_BLANK = 0
+_SEPARATORS = re.compile(r"[^\w']+|_")
+_SHOWN = 10
+
+_Trail = tuple[int, int, "_Trail"] | None
+"""A row, the candidate taken there instead of the best, and the same for earlier rows."""
+_Paths = dict[tuple[str, int], tuple[float, _Trail]]
+"""By the part of a phrase spelled so far and the last token: the score against the best path."""
+
+
+@dataclass(frozen=True)
+class Phrases:
+    bonuses: dict[str, float]
+    allowances: dict[str, float]
+    """For each prefix, how far behind the best path it may fall."""
+
+
+class Booster:
+    def __init__(self, vocabulary: Sequence[str], *, ctc: bool) -> None:
+        self._marks_starts = any(token.startswith(WORD_START) for token in vocabulary)
+        self._pieces = [_piece(token, self._marks_starts) for token in vocabulary]
+        self._known = frozenset(self._pieces)
+        self._ctc = ctc
+        # Callers send the same list again and again.
+        self.prepare = lru_cache(16)(self._prepare)
+
+    def choose(self, ids: Ints, scores: Floats, phrases: Phrases) -> Ints:
+        """Which candidate to take in each row."""
+        reach, paths = max(phrases.allowances.values()), _Paths({(" ", _BLANK): (0, None)})
+        for row, (tokens, losses) in enumerate(
+            zip(ids.tolist(), (scores - scores[:, :1]).tolist(), strict=True)
+        ):
+            options = [each for each in zip(tokens, losses, strict=True) if each[1] > -reach]
+            paths = self._advance(paths, row, options, phrases)
+        ends = (
+            (score + phrases.bonuses.get(f"{spelled} ", 0), trail)
+            for (spelled, _), (score, trail) in paths.items()
+            if spelled in {"", " "} or f"{spelled} " in phrases.bonuses
+        )
+        choices, (_, trail) = np.zeros(len(ids), np.int64), max(ends, key=lambda end: end[0])
+        while trail:
+            row, choices[row], trail = trail
+        return choices
+
+    def _advance(
+        self, paths: _Paths, row: int, options: list[tuple[int, float]], phrases: Phrases
+    ) -> _Paths:
+        """A path leaves the model's best candidates only while it spells a phrase."""
+        reached: _Paths = {}
+
+        def offer(spelled: str, token: int, score: float, trail: _Trail) -> None:
+            key = spelled, token if self._ctc else _BLANK
+            if key not in reached or score > reached[key][0]:
+                reached[key] = score, trail
+
+        for (spelled, last), (before, earlier) in paths.items():
+            free = spelled in {"", " "}
+            for column, (token, loss) in enumerate(options):
+                piece = "" if self._ctc and token in (last, _BLANK) else self._pieces[token]
+                score, trail = before + loss, (row, column, earlier) if column else earlier
+                if free and not column:
+                    offer(" " * (piece[-1] == " ") if piece else spelled, token, score, trail)
+                if not piece:
+                    if not free:
+                        offer(spelled, token, score, trail)
+                    continue
+                # Where tokens mark their starts, it takes the next word to end a phrase.
+                if piece[0] == " " and (bonus := phrases.bonuses.get(f"{spelled} ")):
+                    if not column:
+                        offer(" " * (piece[-1] == " "), token, score + bonus, trail)
+                    if piece in phrases.allowances:
+                        offer(piece, token, score + bonus, trail)
+                longer = spelled.removesuffix(" ") + piece if piece[0] == " " else spelled + piece
+                if longer in phrases.allowances and longer != " ":
+                    offer(longer, token, score, trail)
+                    if longer != spelled and (bonus := phrases.bonuses.get(longer)):
+                        offer(" ", token, score + bonus, trail)
+        return _pruned(reached, phrases)
+
+    def _prepare(self, hotwords: tuple[Hotword, ...]) -> Phrases:
+        if len(hotwords) > MOST_PHRASES:
+            raise InvalidRequestError(f"A request may have up to {MOST_PHRASES} hotwords.")
+        bonuses: dict[str, float] = {}
+        allowances: dict[str, float] = {}
+        unspellable = []
+        for text, weight in sorted(hotwords, key=lambda hotword: hotword.weight):
+            if not 0 < weight <= HEAVIEST:
+                raise InvalidRequestError(
+                    f"The hotword {text[:LONGEST_PHRASE]!r} has the weight {weight:g}; it must be"
+                    f" above 0 and at most {HEAVIEST}."
+                )
+            words = _words(text) if len(text) <= LONGEST_PHRASE else []
+            if not words or not all(map(self._can_spell, words)):
+                unspellable.append(repr(text[:LONGEST_PHRASE]))
+                continue
+            phrase, letters = f" {' '.join(words)} ", 0
+            for end, letter in enumerate(phrase, 1):
+                letters += _LETTERS_A_CHARACTER if is_unspaced(letter) else letter != " "
+                allowances[phrase[:end]] = weight * _nats(letters + _HEAD_START_LETTERS)
+            bonuses[phrase] = weight * _nats(letters)
+        if unspellable:
+            raise InvalidRequestError(
+                f"The model cannot spell {len(unspellable)} hotword(s):"
+                f" {', '.join(unspellable[:_SHOWN])}. Write each as it is spoken, in up to"
+                f" {LONGEST_PHRASE} characters, or leave it out."
+            )
+        return Phrases(bonuses, allowances)
+
+    def _can_spell(self, word: str) -> bool:
+        padded, known = f" {word} ", self._known
+        if padded in known or known.issuperset(padded):
+            return True
+        # Tokens carry the space on one side only.
+        reachable = [0, 1]
+        for end in range(2, len(padded) + 1):
+            if any(padded[start:end] in known for start in reachable):
+                reachable.append(end)
+        return reachable[-1] == len(padded) or (self._marks_starts and len(padded) - 1 in reachable)
+
+
+def _pruned(paths: _Paths, phrases: Phrases) -> _Paths:
+    free = {key: path for key, path in paths.items() if key[0] in {"", " "}}
+    best = max(score for score, _ in free.values())
+    hopeful = [
+        (key, path)
+        for key, path in paths.items()
+        if key not in free and best - path[0] < phrases.allowances[key[0]]
+    ]
+    if len(hopeful) > _BEAM:
+        hopeful = heapq.nlargest(_BEAM, hopeful, key=lambda each: each[1][0])
+    return free | dict(hopeful)
+
+
+def _nats(letters: int) -> float:
+    return min(_MOST_NATS, _NATS_A_LETTER * letters)
+
+
+def _words(text: str) -> list[str]:
+    plain = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    spread = "".join(f" {each} " if is_unspaced(each) else each for each in plain)
+    return _SEPARATORS.sub(" ", spread).split()
+
+
+def _piece(token: str, marks_starts: bool) -> str:
+    if not is_spoken(token):
+        # A path must not spell its way across the end of the speech, or an unknown word.
+        return "\0 "
+    text = token.removesuffix(CONTINUES)
+    if not (words := _words(text)):
+        return " "
+    opens = token.startswith(WORD_START) or is_unspaced(words[0][0])
+    closes = is_unspaced(words[-1][-1]) or not (marks_starts or token.endswith(CONTINUES))
+    return " " * opens + " ".join(words) + " " * closes
