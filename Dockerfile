@@ -15,7 +15,7 @@ ENV PARASERVE_HOST=0.0.0.0 \
     MODELSCOPE_CACHE=/cache/modelscope
 EXPOSE 50051 8080
 # The first start downloads and verifies the models.
-HEALTHCHECK --start-period=15m CMD ["python", "-c", "import os, urllib.request as web; web.urlopen(f'http://127.0.0.1:{os.getenv(\"PARASERVE_HTTP_PORT\", 8080)}/readyz', timeout=5)"]
+HEALTHCHECK --start-period=15m CMD python -c "import ssl, urllib.request as web; web.urlopen('http${PARASERVE_TLS_CERT:+s}://127.0.0.1:${PARASERVE_HTTP_PORT:-8080}/readyz', timeout=5, context=ssl._create_unverified_context())"
 ENTRYPOINT ["paraserve"]
 CMD ["serve"]
 

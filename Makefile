@@ -9,8 +9,8 @@ LARGE := large large-streaming large-sense-voice
 demo: .venv/.user
 	$(BIN)/python examples/demo.py
 
-test: .venv/.dev
-	$(BIN)/pytest -ra $(PYTEST_FLAGS)
+test: .venv/.dev .venv-riva/.installed
+	$(BIN)/pytest -ra -n 2 --dist loadfile $(PYTEST_FLAGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -20,7 +20,7 @@ lint: .venv/.dev
 
 proto: .venv/.dev
 	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=server --pyi_out=server \
-		--grpc_python_out=server proto/paraserve/v1/speech.proto
+		--grpc_python_out=server proto/paraserve/v1/*.proto
 
 # Full-size models with seeded random weights, for the benchmarks.
 models: $(LARGE:%=build/models/%/tokens.txt) build/models/large-punctuation/tokens.json
@@ -46,6 +46,12 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/.user
+
+# Its pins and its copy of gRPC's health messages clash with ours.
+.venv-riva/.installed:
+	$(PYTHON) -m venv .venv-riva
+	.venv-riva/bin/pip install --quiet nvidia-riva-client==2.28.0
+	touch $@
 
 .venv-train/.installed: models/requirements.txt
 	$(PYTHON) -m venv .venv-train

@@ -1,6 +1,5 @@
 import itertools
 import os
-import socket
 from dataclasses import replace
 from functools import cache
 
@@ -11,7 +10,7 @@ from paraserve.models.finding import find_model
 from paraserve.models.loading import load_model
 from paraserve.options import DeviceChoice, EngineOptions, Precision
 from paraserve.runtime.device import Convolution, Device, choose_device, cpu, cuda_convolution
-from support import model_path, serve
+from support import model_path, serve, unused_ports
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -26,7 +25,11 @@ DEVICES = {
 }
 
 
-OPTIONAL = {"cuda": "needs a GPU", "published": "downloads real weights"}
+OPTIONAL = {
+    "cuda": "needs a GPU",
+    "published": "downloads real weights",
+    "programs": "needs the programs in .ci/packages",
+}
 
 
 def pytest_addoption(parser):
@@ -78,8 +81,4 @@ def client(server):
 
 @pytest.fixture
 def free_ports():
-    with (
-        socket.create_server(("127.0.0.1", 0)) as one,
-        socket.create_server(("127.0.0.1", 0)) as two,
-    ):
-        return one.getsockname()[1], two.getsockname()[1]
+    return unused_ports(2)

@@ -5,18 +5,20 @@ import io
 import itertools
 import os
 import queue
+import socket
 import subprocess
 import sys
 import threading
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import psutil
 import soundfile
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -251,3 +253,32 @@ def held_model(model_class):
             yield go
         finally:
             go.set()
+
+
+@contextmanager
+def serve_apart(ports, *arguments):
+    """A server in a process of its own."""
+    models = "--model=demo", "--model=demo-streaming"
+    command = [
+        *COMMAND,
+        "serve",
+        *models,
+        f"--port={ports[0]}",
+        f"--http-port={ports[1]}",
+        *arguments,
+    ]
+    server = Server(*(f"127.0.0.1:{port}" for port in ports), None)
+    with subprocess.Popen(command) as process:
+        try:
+            eventually(lambda: process.poll() is not None or server.get("/readyz"))
+            yield server, psutil.Process(process.pid)
+        finally:
+            process.terminate()
+
+
+def unused_ports(count):
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [each.getsockname()[1] for each in sockets]

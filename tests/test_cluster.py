@@ -1,51 +1,28 @@
 """A server in several processes."""
 
 import os
-import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
-import psutil
 import pytest
 
 from paraserve.client import Client, ParaserveError
 from support import (
     CLIPS,
-    COMMAND,
     TEXTS,
     OpenStream,
-    Server,
     clip,
     eventually,
     finals,
     paraserve,
     pcm,
+    serve_apart,
 )
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 FILE = CLIPS / "tuhao.flac"
-
-
-@contextmanager
-def cluster(ports, *arguments):
-    models = "--model=demo", "--model=demo-streaming"
-    command = [
-        *COMMAND,
-        "serve",
-        *models,
-        f"--port={ports[0]}",
-        f"--http-port={ports[1]}",
-        *arguments,
-    ]
-    server = Server(*(f"127.0.0.1:{port}" for port in ports), None)
-    with subprocess.Popen(command) as process:
-        try:
-            eventually(lambda: process.poll() is not None or server.get("/readyz"))
-            yield server, psutil.Process(process.pid)
-        finally:
-            process.terminate()
 
 
 def members(supervisor):
@@ -69,7 +46,7 @@ def hold_stream(stack, server):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.cuda)])
 def test_workers_share_a_port_a_limit_and_one_set_of_metrics(free_ports, device):
     settings = "--workers=3", f"--device={device},{device}", "--max-streams=5"
-    with cluster(free_ports, *settings) as (server, supervisor), ExitStack() as stack:
+    with serve_apart(free_ports, *settings) as (server, supervisor), ExitStack() as stack:
         assert len(members(supervisor)) == 2 + 4
         assert all(recognize_anew(server) for _ in range(30))
         assert server.metric("paraserve_requests_total", status="OK") == 30
@@ -92,7 +69,7 @@ def test_workers_share_a_port_a_limit_and_one_set_of_metrics(free_ports, device)
 
 
 def test_dead_processes_are_replaced_and_counts_never_fall(free_ports):
-    with cluster(free_ports, "--workers=2") as (server, supervisor), ExitStack() as stack:
+    with serve_apart(free_ports, "--workers=2") as (server, supervisor), ExitStack() as stack:
         assert all(recognize_anew(server) for _ in range(10))
         assert server.metric("paraserve_requests_total", status="OK") == 10
         engine, *workers = members(supervisor)
@@ -111,7 +88,7 @@ def test_dead_processes_are_replaced_and_counts_never_fall(free_ports):
 
 
 def test_sigterm_lets_open_streams_finish_and_leaves_no_process(free_ports):
-    with cluster(free_ports, "--workers=2") as (server, supervisor), ExitStack() as stack:
+    with serve_apart(free_ports, "--workers=2") as (server, supervisor), ExitStack() as stack:
         children, stream = members(supervisor), hold_stream(stack, server)
         supervisor.terminate()
         time.sleep(0.5)

@@ -130,7 +130,7 @@ def test_a_language_chooses_a_model(client, languages, model):
     [
         (Config(languages=["fr"]), "NOT_FOUND", r"No model knows 'fr'.* wav2vec2 \(en\)"),
         (Config("wav2vec2", languages=["zh"]), "INVALID_ARGUMENT", "does not know 'zh'"),
-        (Config("demo", written_numbers=True), "FAILED_PRECONDITION", "use sense-voice"),
+        (Config("demo", punctuation=True), "FAILED_PRECONDITION", "--model punct-zh-en"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(client, config, status, message):

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from paraserve.audio.files import read_samples
-from paraserve.cli.hotword_lists import read_hotwords
 from paraserve.client import Config, Hotword, RawFormat
 from paraserve.ctc import collapse
 from paraserve.errors import InvalidRequestError, SetupError
 from paraserve.models.verify import hear
+from paraserve.text.hotword_lists import read_hotwords
 from paraserve.text.hotwords import Booster
 from paraserve.text.words import Speller
 from support import (

@@ -5,6 +5,12 @@ import pytest
 from paraserve.text.numbers import write_numbers
 from paraserve.text.words import Speller, sentence
 
+IDIOMS = """
+一心一意 十分感谢 万一 千万不要 七上八下 一五一十 九九八十一难 十全十美 十万火急 三五成群
+十八般武艺 五十步笑百步 十有八九 七七八八 一点一滴 三三两两 不管三七二十一 九寨沟 十三陵
+一起 快一点 三四个 几十万 数十万 成千上万 你这个二百五 乱七八糟 五一 一年一度 二十几个 十几万
+"""
+
 
 def rewritten(text):
     tokens = re.findall(r"[A-Za-z']+[,.?]?|\S[，。]?", text)
@@ -45,40 +51,7 @@ def test_numbers_are_written_in_digits(spoken, written):
 @pytest.mark.parametrize(
     "text",
     [
-        *[
-            "一心一意",
-            "十分感谢",
-            "万一",
-            "千万不要",
-            "七上八下",
-            "一五一十",
-            "九九八十一难",
-            "十全十美",
-            "十万火急",
-        ],
-        *[
-            "三五成群",
-            "十八般武艺",
-            "五十步笑百步",
-            "十有八九",
-            "七七八八",
-            "一点一滴",
-            "三三两两",
-            "不管三七二十一",
-        ],
-        *[
-            "九寨沟",
-            "十三陵",
-            "一起",
-            "快一点",
-            "三四个",
-            "几十万",
-            "成千上万",
-            "你这个二百五",
-            "乱七八糟",
-            "五一",
-            "一年一度",
-        ],
+        *IDIOMS.split(),
         "one of the best",
         "no one knows",
         "first of all wait a second",

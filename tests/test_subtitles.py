@@ -1,3 +1,4 @@
+import re
 import shutil
 import unicodedata
 
@@ -32,11 +33,9 @@ def test_cues_end_at_sentences_and_pauses_and_lines_at_clauses():
         "When the rain had stopped at last,\nwe walked down to the harbour",
         "and waited",
     ]
-    chinese = [*"今天上海的天气非常", "好，", *"我们可以一起去外滩走一", "走。", "好", "吗？"]
-    assert cues(segment(chinese)) == [
-        "今天上海的天气非常好，\n我们可以一起去外滩走一走。",
-        "好吗？",
-    ]
+    chinese = re.findall(r"\w\W?", "今天上海的天气非常好，我们可以一起去外滩走一走。好吗？")
+    first, second = cues(segment(chinese))
+    assert (first, second) == ("今天上海的天气非常好，\n我们可以一起去外滩走一走。", "好吗？")
 
 
 ENGLISH = st.lists(
@@ -83,7 +82,8 @@ def test_the_command_prints_subtitles(server, live):
         "transcribe", "-", f"--server={server.address}", "--format=srt", *live, stdin=file
     )
     first, second = srt.parse("\n".join(lines))
-    assert (status, first.content, second.content) == (0, TEXTS["tuhao"], TEXTS["hello"])
+    assert (status, first.content) == (0, TEXTS["tuhao"])
+    assert second.content.split() == TEXTS["hello"].split()
     assert second.start.total_seconds() - first.end.total_seconds() > 1.9
 
 

@@ -37,6 +37,10 @@ class UnauthenticatedError(ParaserveError):
     status = "UNAUTHENTICATED"
 
 
+class ForbiddenError(ParaserveError):
+    status = "PERMISSION_DENIED"
+
+
 class IdleError(ParaserveError):
     status = "DEADLINE_EXCEEDED"
 

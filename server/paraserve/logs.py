@@ -24,6 +24,9 @@ def _start(formatter: logging.Formatter) -> None:
     handler.setFormatter(formatter)
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("paraserve").setLevel(logging.INFO)
+    # These quote what a client sent, which may be audio or a key.
+    for name in ("aiohttp.server", "aiohttp.websocket"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
 class _Text(logging.Formatter):

@@ -85,6 +85,8 @@ class Call:
     def __init__(self, gate: Gate, method: str, headers: Mapping[str, Any]) -> None:
         given = _ID.fullmatch(headers.get(REQUEST_ID, ""))
         self.id = given[0] if given else os.urandom(8).hex()
+        self.answered = False
+        """Set while a client that hangs up would be owed nothing."""
         self.notes: dict[str, object] = {}
         """Further fields for the call's line in the log."""
         self._gate, self._method = gate, method
@@ -122,7 +124,7 @@ class Call:
             self._record("INTERNAL", error)
             raise ParaserveError(f"The server failed; its log has the cause ({self.id}).") from None
         else:
-            self._record("CANCELLED")
+            self._record("OK" if self.answered else "CANCELLED")
 
     async def read(self, message: Awaitable[T]) -> T:
         """Waits for the client, unless it idles for too long or the server stops."""

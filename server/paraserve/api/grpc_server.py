@@ -1,4 +1,4 @@
-"""The gRPC port: the speech service, health and reflection."""
+"""The gRPC port: both speech services, health and reflection."""
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -8,10 +8,15 @@ from paraserve import wire
 from paraserve.api.gate import Gate
 from paraserve.api.grpc_door import SpeechDoor
 from paraserve.api.ports import address, cannot_listen
+from paraserve.api.riva_door import RivaDoor
 from paraserve.api.tls import grpc_credentials
-from paraserve.v1 import speech_pb2, speech_pb2_grpc
+from paraserve.v1 import riva_pb2, riva_pb2_grpc, speech_pb2, speech_pb2_grpc
 
-_SERVICES = (speech_pb2.DESCRIPTOR.services_by_name["Speech"].full_name,)
+_SERVICES = tuple(
+    service.full_name
+    for module in (speech_pb2, riva_pb2)
+    for service in module.DESCRIPTOR.services_by_name.values()
+)
 _OPTIONS = (
     ("grpc.max_receive_message_length", wire.MAX_MESSAGE_BYTES),
     # Finds clients that vanished without closing, so that their streams are freed.
@@ -31,6 +36,7 @@ class GrpcPort:
         server = grpc.aio.server(options=(*_OPTIONS, ("grpc.so_reuseport", int(shared))))
         self._server, self._health = server, health.aio.HealthServicer()
         speech_pb2_grpc.add_SpeechServicer_to_server(SpeechDoor(gate), server)
+        riva_pb2_grpc.add_RivaSpeechRecognitionServicer_to_server(RivaDoor(gate), server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         reflection.enable_server_reflection(
             (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME), server

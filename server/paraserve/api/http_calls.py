@@ -1,11 +1,18 @@
 """What the doors on the HTTP port share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from paraserve.api.gate import Call, Gate
+from paraserve.api.origins import check_origin
 from paraserve.errors import ParaserveError, UnauthenticatedError
 from paraserve.options import Security
+from paraserve.recognition.recognizer import Recognizer
 
+CALL_ID = web.RequestKey("call_id", str)
 _STATUSES = {
     "INVALID_ARGUMENT": 400,
     "FAILED_PRECONDITION": 400,
@@ -17,6 +24,20 @@ _STATUSES = {
     "RESOURCE_EXHAUSTED": 429,
     "UNAVAILABLE": 503,
 }
+
+
+@contextmanager
+def http_call(gate: Gate, method: str, request: web.Request) -> Iterator[tuple[Call, Recognizer]]:
+    headers = request.headers.copy()
+    # A browser cannot put a header on a WebSocket.
+    if "api_key" in request.query and "Upgrade" in headers:
+        headers["authorization"] = f"Bearer {request.query['api_key']}"
+    call = gate.call(method, headers)
+    request[CALL_ID] = call.id
+    with call as core:
+        check_certificate(request, gate.options.security)
+        check_origin(request, gate.options.security)
+        yield call, core
 
 
 def check_certificate(request: web.Request, security: Security) -> None:

@@ -1,13 +1,18 @@
-"""The HTTP port: health checks and metrics."""
+"""The HTTP port: its doors, the page, health checks and metrics."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from paraserve.api.gate import Gate
-from paraserve.api.http_calls import check_certificate, errors_as_json
+from paraserve.api import page
+from paraserve.api.funasr_door import funasr_door
+from paraserve.api.gate import REQUEST_ID, Gate
+from paraserve.api.http_calls import CALL_ID, check_certificate, errors_as_json
+from paraserve.api.openai_door import OpenAiDoor
+from paraserve.api.origins import cors_headers
 from paraserve.api.ports import address, cannot_listen
 from paraserve.api.tls import http_context
 
@@ -31,9 +36,36 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
             return web.Response(text="ready\n")
         return web.Response(status=503, text="not ready\n")
 
-    options, app = gate.options, web.Application(middlewares=[errors_as_json])
-    for path, handler in (("/metrics", metrics), ("/healthz", health), ("/readyz", readiness)):
-        app.router.add_get(path, handler)
+    async def root(request: web.Request) -> web.StreamResponse:
+        if request.headers.get("Upgrade", "").lower() == "websocket":
+            return await funasr_door(gate, request)
+        return await page.static_file("index.html", request)
+
+    async def preflight(_: web.Request) -> web.Response:
+        return web.Response(status=204)
+
+    async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(cors_headers(request, options.security))
+        response.headers["X-Content-Type-Options"] = "nosniff"
+        if CALL_ID in request:
+            response.headers[REQUEST_ID] = request[CALL_ID]
+
+    options, openai = gate.options, OpenAiDoor(gate)
+    app = web.Application(middlewares=[errors_as_json], client_max_size=page.LARGEST_BODY_BYTES)
+    app.on_response_prepare.append(add_headers)
+    app.add_routes(
+        [
+            web.get("/", root),
+            *(web.get(f"/{name}", partial(page.static_file, name)) for name in page.FILES),
+            web.post("/v1/subtitles.{format:srt|vtt}", partial(page.make_subtitles, gate)),
+            web.post("/v1/audio/transcriptions", openai.transcribe),
+            web.get("/v1/models", openai.models),
+            web.options("/v1/{path:.*}", preflight),
+            web.get("/metrics", metrics),
+            web.get("/healthz", health),
+            web.get("/readyz", readiness),
+        ]
+    )
     # The gate has drained by the time this stops, and work must end when its client goes.
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
     await runner.setup()

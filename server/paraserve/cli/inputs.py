@@ -1,5 +1,6 @@
 """Opens the audio that a command was given. `-` is standard input."""
 
+import os
 import shutil
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from typing import IO
 
 from paraserve.arrays import Floats
 from paraserve.config import Config
+from paraserve.errors import InvalidRequestError
 
 
 @contextmanager
@@ -33,5 +35,7 @@ def live_blocks(name: str, config: Config) -> Iterator[Floats]:
 
 
 def _open(name: str) -> IO[bytes]:
+    if name != "-" and os.path.isdir(name):
+        raise InvalidRequestError("There are no recordings in this folder.")
     # Unbuffered, a read from a pipe returns what has arrived instead of waiting for more.
     return open(sys.stdin.fileno() if name == "-" else name, "rb", buffering=0, closefd=name != "-")

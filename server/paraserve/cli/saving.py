@@ -18,9 +18,7 @@ def find_recordings(name: str) -> dict[str, Path]:
         for path in paths
         if path.suffix.lower() in AUDIO_SUFFIXES and not any(p.startswith(".") for p in path.parts)
     }
-    if not inside:
-        raise SetupError(f"There are no recordings in {name}.")
-    return inside
+    return inside or {name: Path(folder.absolute().name or "root")}
 
 
 def output_paths(recordings: dict[str, Path], folder: Path, suffix: str) -> dict[str, Path]:

@@ -12,7 +12,6 @@ from paraserve import logs, loops
 from paraserve.cli import batch
 from paraserve.cli import shared_options as shared
 from paraserve.cli.backend import Backend, open_backend
-from paraserve.cli.hotword_lists import read_hotwords
 from paraserve.cli.interrupt import Interrupt
 from paraserve.cli.printing import Printer
 from paraserve.cli.rendering import TranscriptFormat
@@ -21,6 +20,7 @@ from paraserve.config import Config, Credentials, Encoding, LiveOptions, RawForm
 from paraserve.errors import SetupError
 from paraserve.models.catalogue import DEFAULT_MODEL, DEFAULT_PUNCTUATION
 from paraserve.sources import paced
+from paraserve.text.hotword_lists import read_hotwords
 
 
 def _number(help_text: str, default: int) -> Any:

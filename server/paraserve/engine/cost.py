@@ -11,6 +11,7 @@ from paraserve.windows import CENTRE_ROWS, WINDOW_ROWS
 
 # A GPU shows its speed only on full batches; a core shows it on little, and start-up stays short.
 _CUDA_SECONDS, _CPU_SECONDS, _CPU_ITEMS = 5.0, 2.5, 4
+_ENOUGH_SECONDS, _MOST_RUNS = 0.1, 5
 
 
 def measure_cost(loaded: LoadedModel, workload: Workload, lane: Lane, threads: int) -> float:
@@ -23,14 +24,15 @@ def measure_cost(loaded: LoadedModel, workload: Workload, lane: Lane, threads: i
     items = workload.made_up(min(lane.max_items, most), rows)
     # A thread's own clock is not fooled by whatever else is busy while the server starts.
     clock = time.perf_counter if on_gpu else time.thread_time
-    while True:
+    times: list[float] = []
+    while sum(times) < _ENOUGH_SECONDS and len(times) < _MOST_RUNS:
         started = clock()
         try:
             workload.run(loaded.model, items)
-            break
+            times.append(clock() - started)
         except InferenceError:
             if len(items) == 1:
                 raise
-            items = items[: len(items) // 2]  # Memory is capped.
+            items, times = items[: len(items) // 2], []  # Memory is capped.
     side_by_side = 1 if on_gpu else min(threads, usable_cores())
-    return (clock() - started) / (len(items) * new_rows * row_seconds) / side_by_side
+    return min(times) / (len(items) * new_rows * row_seconds) / side_by_side

@@ -35,6 +35,7 @@ _IDIOMS = """
 _PATTERN = re.compile(
     # Words that end in a numeral come first, so that a number can start right after them.
     f"{'|'.join(_IDIOMS.split())}|(?:周|星期|礼拜)[一二三四五六]|[统唯之单同专逐]一"
+    f"|{_NUMERAL}*几{_NUMERAL}*|数[十百千万亿]+"
     f"|(?:个|是|这)二百五(?!{_NUMERAL}|[块元])"
     f"|(?P<number>{'|'.join(_FORMS)})(?!(?<={_NUMERAL}){_NUMERAL}|(?<=一)[起定样直般些下切共旦边会])"
     f"|{_NUMERAL}+(?:点{_NUMERAL}+)?"

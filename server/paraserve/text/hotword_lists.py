@@ -1,4 +1,4 @@
-"""Reads hotwords as the command line takes them."""
+"""Hotwords as people write them: a phrase, and after a colon or a tab, perhaps its weight."""
 
 import re
 from collections.abc import Sequence
@@ -11,15 +11,19 @@ _WEIGHTED = re.compile(r"(.*?)\s*[:：\t]\s*([^:：\t]*)")
 
 
 def read_hotwords(given: Sequence[str], file: Path | None) -> tuple[Hotword, ...]:
-    """Each is a phrase, and after a colon or a tab, perhaps its weight."""
     try:
         text = file.read_text("utf-8-sig") if file else ""
     except (OSError, UnicodeError) as error:
         raise SetupError(f"Cannot read {file} as UTF-8 text: {error}") from error
     if "\0" in text:
         raise SetupError(f"{file} is not UTF-8 text; save it as that.")
-    lines = (line.strip() for line in (*given, *text.splitlines()))
-    return tuple(_parse(line) for line in lines if line and not line.startswith("#"))
+    return parse_hotwords([*given, *text.splitlines()])
+
+
+def parse_hotwords(lines: Sequence[str]) -> tuple[Hotword, ...]:
+    return tuple(
+        _parse(line) for line in map(str.strip, lines) if line and not line.startswith("#")
+    )
 
 
 def _parse(line: str) -> Hotword:

@@ -1,0 +1,150 @@
+"""The JSON of FunASR's WebSocket protocol."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from rapidfuzz.distance import Prefix
+
+from paraserve.api.foreign import boosted
+from paraserve.config import Hotword, RawFormat
+from paraserve.errors import InvalidRequestError
+from paraserve.results import Segment, Word
+from paraserve.text.words import join
+
+_TYPES: dict[str, type | tuple[type, ...]] = {
+    "mode": str,
+    "wav_name": str,
+    "wav_format": str,
+    "audio_fs": int,
+    "chunk_size": (list, str),
+    "hotwords": (str, dict),
+    "itn": bool,
+    "svs_lang": str,
+    "svs_itn": bool,
+}
+_MARKS = ",.?，。？、"
+
+
+@dataclass(frozen=True)
+class Settings:
+    mode: str
+    name: str
+    raw: RawFormat | None
+    language: str
+    numbers: bool
+    hotwords: Sequence[Hotword]
+    final_label: str
+    unused: Sequence[str]
+
+    @staticmethod
+    def known(message: Mapping[str, Any]) -> dict[str, Any]:
+        given = {name: message[name] for name in _TYPES if message.get(name) is not None}
+        for name, value in given.items():
+            if not isinstance(value, _TYPES[name]):
+                raise InvalidRequestError(f"{name} cannot be a {type(value).__name__}.")
+        return given
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> Self:
+        if (mode := given.get("mode", "2pass")) not in {"offline", "online", "2pass"}:
+            raise InvalidRequestError("mode must be offline, online or 2pass.")
+        headerless = given.get("wav_format", "pcm").lower() == "pcm"
+        # FunASR's two servers label it differently; clients of the two-pass one send a chunk size.
+        offline_label = "2pass-offline" if "chunk_size" in given else "offline"
+        return cls(
+            mode,
+            given.get("wav_name", "").encode(errors="replace").decode(),
+            RawFormat(sample_rate=given.get("audio_fs", RawFormat.sample_rate))
+            if headerless
+            else None,
+            given.get("svs_lang", ""),
+            given.get("itn", True) and given.get("svs_itn", True),
+            _read_hotwords(given.get("hotwords", "")),
+            {"offline": offline_label, "online": "2pass-online", "2pass": "2pass-offline"}[mode],
+            ["chunk_size"] * (given.get("chunk_size", [5, 10, 5]) != [5, 10, 5]),
+        )
+
+
+def _read_hotwords(given: str | dict[str, Any]) -> list[Hotword]:
+    if isinstance(given, str) and not given.lstrip().startswith("{"):
+        return [Hotword(word) for word in given.split()]
+    try:
+        weights = json.loads(given) if isinstance(given, str) else given
+        return [boosted(phrase, float(weight)) for phrase, weight in weights.items()]
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        raise InvalidRequestError(
+            'hotwords must be like {"phrase": 20}, or words with spaces.'
+        ) from None
+
+
+class Deltas:
+    """FunASR's clients append what they get, so text is sent once, with the spaces between."""
+
+    def __init__(self) -> None:
+        self._before = ""
+        self._sent = ""
+
+    def extend(self, text: str, *, closes: bool) -> str:
+        """What a sentence has gained. A revision is left for its final to make."""
+        spaced = self._spaced(text)
+        kept = Prefix.similarity(self._sent, spaced)
+        if closes:
+            # After a cut for length, words beyond it were sent, and will open the next sentence.
+            ahead = self._sent[kept:] if text and kept == len(spaced) else ""
+            self._before, self._sent = text or self._before, ahead
+        elif kept < len(self._sent):
+            return "" if kept else self._start_again(spaced)
+        else:
+            self._sent = spaced
+        return spaced[kept:]
+
+    def replace(self, text: str) -> str:
+        spaced, self._sent = self._spaced(text), ""
+        self._before = text or self._before
+        return spaced
+
+    def _start_again(self, spaced: str) -> str:
+        self._sent = spaced
+        return spaced
+
+    def _spaced(self, text: str) -> str:
+        return join([self._before[-1:], text])[len(self._before[-1:]) :]
+
+
+def timed_text(text: str, segments: Sequence[Segment]) -> dict[str, Any]:
+    """`segments` is this server's own addition, for its page."""
+    words = [word for segment in segments for word in segment.words]
+    clauses: list[list[Word]] = []
+    for segment in segments:
+        for index, word in enumerate(segment.words):
+            if not index or clauses[-1][-1].text[-1] in _MARKS:
+                clauses.append([])
+            clauses[-1].append(word)
+    own = [vars(each) | {"words": [vars(word) for word in each.words]} for each in segments]
+    if not words:
+        return {"text": text, "segments": own}
+    stamps = json.dumps([*map(_span, words)], separators=(",", ":"))
+    return {
+        "text": text,
+        "timestamp": stamps,
+        "stamp_sents": [*map(_clause, clauses)],
+        "segments": own,
+    }
+
+
+def _clause(words: list[Word]) -> dict[str, Any]:
+    text = " ".join(word.text.replace(" ", "\N{NO-BREAK SPACE}") for word in words)
+    bare, spans = text.rstrip(_MARKS), [*map(_span, words)]
+    return {
+        "text_seg": bare,
+        "punc": text[len(bare) :],
+        "start": spans[0][0],
+        "end": spans[-1][1],
+        "ts_list": spans,
+    }
+
+
+def _span(word: Word) -> list[int]:
+    return [round(1000 * word.start_seconds), round(1000 * word.end_seconds)]

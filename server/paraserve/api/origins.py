@@ -1,0 +1,51 @@
+"""Keeps other sites' pages from using the server through their visitors' browsers."""
+
+import ipaddress
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from paraserve.errors import ForbiddenError
+from paraserve.options import Security
+
+
+def check_origin(request: web.Request, security: Security) -> None:
+    origin = request.headers.get("Origin")
+    if origin is not None and not (
+        _is_allowed(origin, security) or _is_own(origin, request, security)
+    ):
+        raise ForbiddenError(
+            f"Pages from {origin[:100]} may not use this server unless --allow-origin names them."
+        )
+
+
+def cors_headers(request: web.Request, security: Security) -> dict[str, str]:
+    origin = request.headers.get("Origin", "")
+    if not (origin and _is_allowed(origin, security)):
+        return {"Vary": "Origin"}
+    return {
+        "Vary": "Origin",
+        "Access-Control-Allow-Origin": origin,
+        "Access-Control-Allow-Headers": request.headers.get("Access-Control-Request-Headers", ""),
+        "Access-Control-Expose-Headers": "x-request-id",
+    }
+
+
+def _is_allowed(origin: str, security: Security) -> bool:
+    return not {origin.lower(), "*"}.isdisjoint(
+        each.lower().strip(" /") for each in security.origins
+    )
+
+
+def _is_own(origin: str, request: web.Request, security: Security) -> bool:
+    """Any site can point its own name at this address, so a name needs a certificate or a key."""
+    with suppress(ValueError):
+        site = urlsplit(origin)
+        if site.netloc.lower() != request.host.lower():
+            return False
+        if security.tls_cert or security.api_keys or site.hostname == "localhost":
+            return True
+        ipaddress.ip_address(site.hostname or "")
+        return True
+    return False
