@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
-    AbstractContextManager,
     AsyncExitStack,
     ExitStack,
     asynccontextmanager,
@@ -22,7 +21,7 @@ from paraserve.metrics import Metrics
 from paraserve.options import EngineOptions, ServerOptions
 from paraserve.recognition.recognizer import Recognizer
 
-OpenCore = Callable[[Callable[[], None]], AbstractContextManager[Recognizer]]
+OpenCore = Callable[[Callable[[], None]], AbstractAsyncContextManager[Recognizer]]
 """Takes what to call, from any thread, if the engine is lost."""
 
 
@@ -33,7 +32,13 @@ def running_server(
     from paraserve.local import open_recognizer  # A worker never loads models.
 
     metrics = Metrics()
-    core = partial(open_recognizer, models, engine, metrics, options.limits)
+
+    @asynccontextmanager
+    async def core(on_loss: Callable[[], None]) -> AsyncIterator[Recognizer]:
+        opening = open_recognizer(models, engine, metrics, options.limits, on_loss)
+        with ExitStack() as stack:
+            yield await asyncio.to_thread(stack.enter_context, opening)
+
     scrape = partial(asyncio.to_thread, generate_latest, metrics.registry)
     return open_doors(Gate(options, metrics), core, scrape, shared_ports=False)
 
@@ -56,13 +61,13 @@ async def open_doors(
         await asyncio.gather(gate.drain(patience), grpc_port.stop(grace))
 
     async with AsyncExitStack() as stack:
-        outlives_calls = stack.enter_context(ExitStack())
+        outlives_calls = await stack.enter_async_context(AsyncExitStack())
         http = await stack.enter_async_context(open_http(gate, scrape, shared=shared_ports))
         grpc_port = GrpcPort(gate, shared=shared_ports)
         await grpc_port.start()
         stack.callback(asyncio.create_task(gate.end_idle_calls()).cancel)
         stack.push_async_callback(drain)
-        gate.core = await asyncio.to_thread(outlives_calls.enter_context, open_core(on_loss))
+        gate.core = await outlives_calls.enter_async_context(open_core(on_loss))
         gate.ready = True
         await grpc_port.announce()
         yield Running(grpc_port.address, http, gate.core.describe_limits(), lost)

@@ -1,12 +1,13 @@
 """`jobs.EnginePort` across a process boundary: both ends."""
 
+import asyncio
 import socket
-import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from typing import Any
 
-from paraserve import threads
-from paraserve.cluster.channel import Channel
+from paraserve.cluster.channel import LoopChannel, ThreadChannel
 from paraserve.errors import UnavailableError
 from paraserve.jobs import Chunk, EnginePort, Job, ModelCard, Outcome
 
@@ -15,17 +16,26 @@ _LOST = "The engine stopped and is being replaced; retry shortly."
 
 
 class RemoteEngine:
-    def __init__(self, path: str, on_loss: Callable[[], None]) -> None:
-        """Waits until the engine at `path` has loaded its models."""
-        connection = socket.socket(socket.AF_UNIX)
-        while connection.connect_ex(path):
-            time.sleep(_RETRY_SECONDS)
-        self._channel = Channel(connection)
-        self._messages = iter(self._channel)
+    """For use on one event loop."""
+
+    def __init__(self, on_loss: Callable[[], None]) -> None:
+        self.cards: Sequence[ModelCard] = []
+        self._on_loss = on_loss
+        self._channel = LoopChannel(self._receive, self._lose)
         self._replies: dict[int, Callable[[Outcome], None]] = {}
+        self._greeted = asyncio.Event()
         self._lost = False
-        self.cards: Sequence[ModelCard] = next(self._messages)
-        threads.start("channel", self._receive, on_loss)
+
+    async def connect(self, path: str) -> None:
+        """Waits until the engine at `path` has loaded its models."""
+        while True:
+            with suppress(OSError):
+                await asyncio.get_running_loop().create_unix_connection(lambda: self._channel, path)
+                break
+            await asyncio.sleep(_RETRY_SECONDS)
+        await self._greeted.wait()
+        if self._lost:
+            raise UnavailableError(_LOST)
 
     def submit(self, job: Job, reply: Callable[[Outcome], None]) -> None:
         self._replies[job.id] = reply
@@ -44,18 +54,24 @@ class RemoteEngine:
         if reply := self._replies.pop(job_id, None):
             reply(outcome)
 
-    def _receive(self, on_loss: Callable[[], None]) -> None:
-        for job_id, outcome in self._messages:
-            self._deliver(job_id, outcome)
+    def _receive(self, message: Any) -> None:
+        if self._greeted.is_set():
+            self._deliver(*message)
+        else:
+            self.cards = message
+            self._greeted.set()
+
+    def _lose(self) -> None:
         self._lost = True
+        self._greeted.set()
         for job_id in list(self._replies):
             self._deliver(job_id, UnavailableError(_LOST))
-        on_loss()
+        self._on_loss()
 
 
 def serve_worker(engine: EnginePort, connection: socket.socket) -> None:
     """Returns when the worker has gone, and what it left behind is released."""
-    channel = Channel(connection)
+    channel = ThreadChannel(connection)
     jobs: set[int] = set()
     streams: set[int] = set()
 

@@ -6,8 +6,8 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
@@ -80,11 +80,14 @@ class WorkerRole:
         with closing(writer):
             return await reader.read()
 
-    @contextmanager
-    def _core(self, metrics: Metrics, on_engine_loss: Callable[[], None]) -> Iterator["Recognizer"]:
+    @asynccontextmanager
+    async def _core(
+        self, metrics: Metrics, on_engine_loss: Callable[[], None]
+    ) -> AsyncIterator["Recognizer"]:
         from paraserve.recognition.recognizer import Recognizer
 
-        engine = RemoteEngine(self.engine_path, on_engine_loss)
+        engine = RemoteEngine(on_engine_loss)
+        await engine.connect(self.engine_path)
         with closing(Recognizer(engine, self.options.limits, self.seat, metrics)) as core:
             yield core
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -40,7 +41,7 @@ class ModelLink:
         self._speller = Speller(card.vocabulary)
 
     async def run(self, work: Work, priority: Priority) -> Tokens:
-        loop = asyncio.get_running_loop()
+        loop, thread = asyncio.get_running_loop(), threading.get_ident()
         result: asyncio.Future[Outcome] = loop.create_future()
 
         def deliver(outcome: Outcome) -> None:
@@ -48,8 +49,11 @@ class ModelLink:
                 result.set_result(outcome)
 
         def reply(outcome: Outcome) -> None:
-            with contextlib.suppress(RuntimeError):  # The caller's loop may have closed.
-                loop.call_soon_threadsafe(deliver, outcome)
+            if threading.get_ident() == thread:
+                deliver(outcome)
+            else:
+                with contextlib.suppress(RuntimeError):  # The caller's loop may have closed.
+                    loop.call_soon_threadsafe(deliver, outcome)
 
         job = Job(next(_ids), self.info.name, work, priority)
         self._engine.submit(job, reply)

@@ -1,0 +1,115 @@
+"""What each step towards readable text costs, and what a long list of hotwords adds to a request."""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+import harness
+from doors import encode, race
+from paraserve.arrays import SAMPLE_RATE
+from paraserve.audio.files import read_samples
+from paraserve.client import Client, Config, Hotword
+from paraserve.evaluation.corpus import read_test_set
+from paraserve.jobs import Sentence
+from paraserve.models.finding import find_model
+from paraserve.models.loading import load_model
+from paraserve.models.verify import hear
+from paraserve.options import EngineOptions
+from paraserve.results import Segment, Word
+from paraserve.runtime.device import cpu
+from paraserve.text import subtitles
+from paraserve.text.hotwords import Booster
+from paraserve.text.numbers import write_numbers
+from paraserve.text.punctuation import add_marks
+from paraserve.text.words import Speller, Spelling, is_unspaced, sentence
+
+PHRASES = 1000
+
+
+def report(step: str, work: Callable[..., object], items: Sequence[object], seconds: float) -> None:
+    started = time.process_time()
+    for item in items:
+        work(item)
+    print(f"{step}: {1000 * (time.process_time() - started) / seconds:.3f} ms a second of audio")
+
+
+def spell(text: str) -> list[Spelling]:
+    units = "".join(f" {each} " if is_unspaced(each) else each for each in text).split()
+    return Speller(units).words(range(len(units)), stop_at_end=False)
+
+
+def timed(words: list[Spelling]) -> Segment:
+    spread = [Word(word.text, index / 4, (index + 1) / 4, 1) for index, word in enumerate(words)]
+    return Segment(sentence(words), 0, len(words) / 4, spread)
+
+
+def main() -> None:
+    arguments, targets, rng = (
+        harness.parser(__doc__).parse_args(),
+        harness.Targets(),
+        random.Random(0),
+    )
+    large, punctuation = (str(arguments.models / name) for name in ("large", "large-punctuation"))
+    model, punctuator = (
+        load_model(find_model(name), cpu(), EngineOptions()) for name in (large, punctuation)
+    )
+    characters = [token for token in model.vocabulary if is_unspaced(token[0])]
+
+    def new_list() -> tuple[Hotword, ...]:
+        return tuple(
+            Hotword("".join(rng.choices(characters, k=rng.randint(2, 5)))) for _ in range(PHRASES)
+        )
+
+    write_numbers([*spell("九十九"), *spell("ninety nine")])  # Loads wetext.
+    for folder in arguments.audio:
+        examples = read_test_set(folder)
+        clips, texts = (
+            [read_samples(each.audio) for each in examples],
+            [spell(each.said) for each in examples],
+        )
+        seconds = sum(map(len, clips)) / SAMPLE_RATE
+        print(f"{folder.name}: {seconds:.0f} s")
+        report("Numbers", write_numbers, texts, seconds)
+        report("Placing marks", lambda words: add_marks(words, [2] * len(words)), texts, seconds)
+        report("Subtitles", lambda segment: subtitles.srt([segment]), [*map(timed, texts)], seconds)
+        sentences = [[Sentence([word.text for word in words])] for words in texts]
+        report("One pass of the punctuation model", punctuator.model.run, sentences, seconds)
+
+    booster, heard = (
+        Booster(model.vocabulary, ctc=False),
+        [hear(model.model, clip) for clip in clips[:10]],
+    )
+    phrases, seconds = booster.prepare(new_list()), sum(map(len, clips[:10])) / SAMPLE_RATE
+    report(
+        "Hotword search",
+        lambda each: booster.choose(each.ids, each.scores, phrases),
+        heard,
+        seconds,
+    )
+
+    with (
+        harness.serve(f"--model={large}", f"--model={punctuation}") as server,
+        Client(server.address) as client,
+    ):
+        recognize = partial(client.recognize, encode(np.concatenate(clips)[: 5 * SAMPLE_RATE]))
+        same, lists = Config(hotwords=new_list()), [new_list() for _ in range(21)]
+        ways = {
+            "plain": recognize,
+            "the same hotwords": partial(recognize, same),
+            "new hotwords": lambda: recognize(replace(same, hotwords=lists.pop())),
+            "punctuation and numbers": partial(
+                recognize, Config(punctuation=True, written_numbers=True)
+            ),
+        }
+        for name, ratio in race("5 s", ways, len(lists)).items():
+            if "hotwords" in name:
+                targets.at_most(f"{PHRASES} phrases, {name}, against none", ratio, 1.2)
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()
