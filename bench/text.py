@@ -1,4 +1,4 @@
-"""What each step towards readable text costs, and what a long list of hotwords adds to a request."""
+"""What each step towards readable text costs, and what a long list of hotwords adds."""
 
 import random
 import time

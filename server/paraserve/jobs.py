@@ -90,6 +90,20 @@ class Tokens:
     rows: "Tokens | None" = None
     """The rows that a CTC model's tokens came from, if hotwords need them."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """numpy takes longer to pickle three small arrays than a GPU takes to fill them."""
+        ids, scores = (
+            self.ids.astype(np.int64, copy=False),
+            self.scores.astype(np.float32, copy=False),
+        )
+        labels = tuple(vars(self.labels).values())
+        arrays = (
+            ids.tobytes(),
+            scores.tobytes(),
+            self.marks.astype(np.float64, copy=False).tobytes(),
+        )
+        return _restore_tokens, (*arrays, float(self.weight), labels, self.rows)
+
     def split(self, count: int) -> tuple[Self, Self]:
         """The first `count` tokens, and the rest."""
         cls, marks = type(self), count * MARKS_A_TOKEN
@@ -106,6 +120,24 @@ class Tokens:
             np.concatenate([np.empty(0), *(part.marks for part in parts)]),
             sum(part.weight for part in parts),
         )
+
+
+def _restore_tokens(
+    ids: bytes,
+    scores: bytes,
+    marks: bytes,
+    weight: float,
+    labels: Sequence[str],
+    rows: Tokens | None,
+) -> Tokens:
+    return Tokens(
+        np.frombuffer(ids, np.int64).reshape(-1, CANDIDATES),
+        np.frombuffer(scores, np.float32).reshape(-1, CANDIDATES),
+        np.frombuffer(marks, np.float64),
+        weight,
+        Labels(*labels),
+        rows,
+    )
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,14 @@ class Windows:
         self._stream = stream
         self._stacking = stacking
         self._row = FIRST_ROW
-        self._samples: Floats = np.empty(0, np.float32)
+        self._packets: list[Floats] = [np.empty(0, np.float32)]
+        self._window_end = stacking.end_sample(FIRST_ROW + WINDOW_ROWS - 1)
         self.received = 0
         self.consumed = 0
         """How many samples the chunks so far have covered."""
 
     def push(self, samples: Floats) -> None:
-        self._samples = np.concatenate([self._samples, samples])
+        self._packets.append(samples)
         self.received += len(samples)
 
     @property
@@ -37,9 +38,11 @@ class Windows:
         start = self._stacking.first_sample(self._row)
         self.consumed = min(self._window_end, self.received)
         last = self._stacking.count_rows(self.received) <= self._row + LEFT_ROWS + CENTRE_ROWS
-        chunk = Chunk(self._stream, self._row, self._samples[: self.consumed - start], last)
+        samples = np.concatenate(self._packets) if len(self._packets) > 1 else self._packets[0]
+        chunk = Chunk(self._stream, self._row, samples[: self.consumed - start], last)
         self._row += CENTRE_ROWS
-        self._samples = self._samples[self._stacking.first_sample(self._row) - start :]
+        self._packets = [samples[self._stacking.first_sample(self._row) - start :]]
+        self._window_end = self._stacking.end_sample(self._row + WINDOW_ROWS - 1)
         return chunk
 
     def flush(self) -> list[Chunk]:
@@ -49,7 +52,3 @@ class Windows:
         while rows and self._row + LEFT_ROWS < rows:
             chunks.append(self.take())
         return chunks
-
-    @property
-    def _window_end(self) -> int:
-        return self._stacking.end_sample(self._row + WINDOW_ROWS - 1)

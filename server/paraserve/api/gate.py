@@ -126,12 +126,12 @@ class Call:
         else:
             self._record("OK" if self.answered else "CANCELLED")
 
-    async def read(self, message: Awaitable[T]) -> T:
+    def read(self, message: Awaitable[T]) -> Awaitable[T]:
         """Waits for the client, unless it idles for too long or the server stops."""
         if self._gate.closed:
             asyncio.ensure_future(message).cancel()
             raise UnavailableError(_STOPPING)
-        return await self._wait(self._reading, message)
+        return self._wait(self._reading, message)
 
     async def read_all(self, messages: AsyncIterable[T]) -> AsyncIterator[T]:
         iterator = aiter(messages)
@@ -139,8 +139,8 @@ class Call:
             while True:
                 yield await self.read(anext(iterator))
 
-    async def write(self, sending: Awaitable[object]) -> None:
-        await self._wait(self._writing, sending)
+    def write(self, sending: Awaitable[T]) -> Awaitable[T]:
+        return self._wait(self._writing, sending)
 
     def note(self, transcript: Transcript) -> Transcript:
         self.notes |= {"model": transcript.model, "audio_seconds": transcript.audio_seconds}

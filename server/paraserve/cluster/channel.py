@@ -5,68 +5,34 @@ end copies samples while it holds the GIL.
 """
 
 import asyncio
-import contextlib
 import pickle
-import queue
 import socket
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import Any, cast
 
 import numpy as np
 
-from paraserve import threads
-
 _HEADER = struct.Struct("QQ")
 """The size of the arrays, and of the pickle after them."""
 _LARGE_BYTES = 8192
-_BUFFER_BYTES = 1 << 12
 _SOCKET_BYTES = 4 << 20
 
 
-class ThreadChannel:
-    """The engine's end. `send` never blocks."""
+class Channel(asyncio.BufferedProtocol):
+    """Either end, on an event loop: a thread for each would spend its time waiting for the GIL."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
-        self._connection = connection
-        self._outgoing: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.send = self._outgoing.put
-        threads.start("channel", self._write)
-
-    def __iter__(self) -> Iterator[Any]:
-        """Ends when the other process does."""
-        with contextlib.suppress(OSError), self._connection.makefile("rb", _BUFFER_BYTES) as file:
-            while len(header := file.read(_HEADER.size)) == _HEADER.size:
-                array_bytes, pickle_bytes = _HEADER.unpack(header)
-                body = np.empty(array_bytes + pickle_bytes, np.uint8).data
-                if file.readinto(body) != len(body):
-                    break
-                yield from _unpack(body, array_bytes)
-        self._outgoing.put(None)
-
-    def _write(self) -> None:
-        with contextlib.suppress(OSError), self._connection:
-            while True:
-                messages = [self._outgoing.get()]
-                messages += [self._outgoing.get() for _ in range(self._outgoing.qsize())]
-                if any(message is None for message in messages):
-                    return
-                self._connection.sendall(b"".join(_pack(messages)))
-
-
-class LoopChannel(asyncio.Protocol):
-    """A worker's end, on its event loop: threads there would cost more than the messages do."""
-
-    def __init__(self, receive: Callable[[Any], None], on_loss: Callable[[], None]) -> None:
+    def __init__(self, receive: Callable[[list[Any]], None], on_loss: Callable[[], None]) -> None:
         self._receive, self._on_loss = receive, on_loss
         self._loop = asyncio.get_running_loop()
+        self._transport: asyncio.Transport | None = None
         self._outgoing: list[Any] = []
-        self._incoming = bytearray()
+        self._header = memoryview(bytearray(_HEADER.size))
+        self._part = self._missing = self._header
 
     def send(self, message: Any) -> None:
-        if not self._outgoing:
+        if not self._outgoing and self._transport:
             self._loop.call_soon(self._flush)
         self._outgoing.append(message)
 
@@ -74,24 +40,28 @@ class LoopChannel(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         connection = transport.get_extra_info("socket")
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
+        self._flush()
 
-    def data_received(self, data: bytes) -> None:
-        self._incoming += data
-        while len(self._incoming) >= _HEADER.size:
-            array_bytes, pickle_bytes = _HEADER.unpack_from(self._incoming)
-            if len(self._incoming) < (end := _HEADER.size + array_bytes + pickle_bytes):
-                return
-            body = memoryview(self._incoming[_HEADER.size : end])
-            del self._incoming[:end]
-            for message in _unpack(body, array_bytes):
-                self._receive(message)
+    def get_buffer(self, _: int) -> memoryview:
+        return self._missing
+
+    def buffer_updated(self, size: int) -> None:
+        self._missing = self._missing[size:]
+        if self._missing:
+            return
+        array_bytes, pickle_bytes = _HEADER.unpack(self._header)
+        if self._part is self._header:
+            self._part = self._missing = np.empty(array_bytes + pickle_bytes, np.uint8).data
+        else:
+            body, self._part, self._missing = self._part, self._header, self._header
+            self._receive(_unpack(body, array_bytes))
 
     def connection_lost(self, _: Exception | None) -> None:
         self._on_loss()
 
     def _flush(self) -> None:
         messages, self._outgoing = self._outgoing, []
-        if not self._transport.is_closing():
+        if messages and self._transport and not self._transport.is_closing():
             self._transport.writelines(_pack(messages))
 
 

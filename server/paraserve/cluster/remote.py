@@ -1,13 +1,13 @@
 """`jobs.EnginePort` across a process boundary: both ends."""
 
 import asyncio
-import socket
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from paraserve.cluster.channel import LoopChannel, ThreadChannel
+from paraserve.cluster.channel import Channel
 from paraserve.errors import UnavailableError
 from paraserve.jobs import Chunk, EnginePort, Job, ModelCard, Outcome
 
@@ -21,7 +21,7 @@ class RemoteEngine:
     def __init__(self, on_loss: Callable[[], None]) -> None:
         self.cards: Sequence[ModelCard] = []
         self._on_loss = on_loss
-        self._channel = LoopChannel(self._receive, self._lose)
+        self._channel = Channel(self._receive, self._lose)
         self._replies: dict[int, Callable[[Outcome], None]] = {}
         self._greeted = asyncio.Event()
         self._lost = False
@@ -54,11 +54,12 @@ class RemoteEngine:
         if reply := self._replies.pop(job_id, None):
             reply(outcome)
 
-    def _receive(self, message: Any) -> None:
+    def _receive(self, messages: list[Any]) -> None:
         if self._greeted.is_set():
-            self._deliver(*message)
+            for job_id, outcome in messages:
+                self._deliver(job_id, outcome)
         else:
-            self.cards = message
+            (self.cards,) = messages
             self._greeted.set()
 
     def _lose(self) -> None:
@@ -69,30 +70,57 @@ class RemoteEngine:
         self._on_loss()
 
 
-def serve_worker(engine: EnginePort, connection: socket.socket) -> None:
-    """Returns when the worker has gone, and what it left behind is released."""
-    channel = ThreadChannel(connection)
-    jobs: set[int] = set()
-    streams: set[int] = set()
+class EngineHost:
+    """Serves every worker from one event loop, which a batch's replies wake only once."""
 
-    def reply(job_id: int, outcome: Outcome) -> None:
-        jobs.discard(job_id)
-        channel.send((job_id, outcome))
+    def __init__(self, engine: EnginePort) -> None:
+        self.engine = engine
+        self._loop = asyncio.get_running_loop()
+        self._replies: deque[tuple[_Worker, int, Outcome]] = deque()
+        self._woken = False
 
-    channel.send(engine.cards)
-    for kind, subject in channel:
-        if kind == "submit":
-            jobs.add(subject.id)
-            if isinstance(subject.work, Chunk):
-                streams.add(subject.work.stream)
-            engine.submit(subject, partial(reply, subject.id))
-        elif kind == "cancel":
-            jobs.discard(subject)
-            engine.cancel(subject)
-        else:
-            streams.discard(subject)
-            engine.end_stream(subject)
-    for job_id in list(jobs):
-        engine.cancel(job_id)
-    for stream in streams:
-        engine.end_stream(stream)
+    def accept(self) -> Channel:
+        return _Worker(self).channel
+
+    def reply(self, worker: "_Worker", job_id: int, outcome: Outcome) -> None:
+        """From any thread."""
+        self._replies.append((worker, job_id, outcome))
+        if not self._woken:
+            self._woken = True
+            self._loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._woken = False
+        while self._replies:
+            worker, job_id, outcome = self._replies.popleft()
+            worker.jobs.discard(job_id)
+            worker.channel.send((job_id, outcome))
+
+
+class _Worker:
+    def __init__(self, host: EngineHost) -> None:
+        self.jobs: set[int] = set()
+        self.channel = Channel(self._receive, self._release)
+        self._host, self._engine = host, host.engine
+        self._streams: set[int] = set()
+        self.channel.send(host.engine.cards)
+
+    def _receive(self, messages: list[Any]) -> None:
+        for kind, subject in messages:
+            if kind == "submit":
+                self.jobs.add(subject.id)
+                if isinstance(subject.work, Chunk):
+                    self._streams.add(subject.work.stream)
+                self._engine.submit(subject, partial(self._host.reply, self, subject.id))
+            elif kind == "cancel":
+                self.jobs.discard(subject)
+                self._engine.cancel(subject)
+            else:
+                self._streams.discard(subject)
+                self._engine.end_stream(subject)
+
+    def _release(self) -> None:
+        for job_id in self.jobs:
+            self._engine.cancel(job_id)
+        for stream in self._streams:
+            self._engine.end_stream(stream)

@@ -4,7 +4,6 @@ import asyncio
 import ctypes
 import os
 import signal
-import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, closing, suppress
@@ -15,8 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paraserve import logs, loops, memory, threads
-from paraserve.cluster.remote import RemoteEngine, serve_worker
+from paraserve.cluster.remote import EngineHost, RemoteEngine
 from paraserve.errors import ParaserveError
+from paraserve.jobs import EnginePort
 from paraserve.metrics import Metrics
 from paraserve.options import EngineOptions, LogFormat, ServerOptions
 from paraserve.scheduling.admission import Seat
@@ -43,12 +43,14 @@ class EngineRole:
 
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # It must outlast the workers' last calls.
         with open_engine(self.models, self.options, metrics, partial(os._exit, 1)) as engine:
-            Path(self.path).unlink(missing_ok=True)
-            listener = socket.create_server(self.path, family=socket.AF_UNIX)
+            loops.run(self._serve(engine, ready))
+
+    async def _serve(self, engine: EnginePort, ready: Ready) -> None:
+        Path(self.path).unlink(missing_ok=True)  # noqa: ASYNC240
+        loop = asyncio.get_running_loop()
+        async with await loop.create_unix_server(EngineHost(engine).accept, self.path):
             ready("")
-            while True:
-                connection, _ = listener.accept()
-                threads.start("channel", serve_worker, engine, connection)
+            await loop.create_future()
 
 
 @dataclass(frozen=True)

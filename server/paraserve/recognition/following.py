@@ -58,7 +58,8 @@ class ChunkFollower:
         self._lookahead = round(RIGHT_ROWS * model.card.stacking.row_seconds * SAMPLE_RATE)
 
     async def advance(self, samples: Floats) -> None:
-        self._windows.push(samples)
+        if len(samples):
+            self._windows.push(samples)
         self.position += len(samples)
         while self._windows.ready:
             heard = await self._model.run(self._windows.take(), Priority.LIVE)

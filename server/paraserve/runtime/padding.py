@@ -24,10 +24,13 @@ def bucket(rows: int, device: Device) -> int:
 
 
 def pad(items: Sequence[Floats], length: int) -> Floats:
-    batch = np.empty((len(items), length, *items[0].shape[1:]), np.float32)
-    for row, item in zip(batch, items, strict=True):
-        row[: len(item)] = item
-        row[len(item) :] = FILL
+    batch = np.full((len(items), length, *items[0].shape[1:]), FILL, np.float32)
+    # numpy gives up the GIL for each copy, and a busy engine then queues to get it back.
+    flat, step = batch.data.cast("B"), batch[0].nbytes
+    for index, item in enumerate(items):
+        if item.size:
+            data = np.ascontiguousarray(item, np.float32).data.cast("B")
+            flat[index * step : index * step + len(data)] = data
     return batch
 
 
