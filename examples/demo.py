@@ -32,9 +32,9 @@ def wait_until_ready(address: str, server: subprocess.Popen[bytes]) -> None:
 def main() -> None:
     port = free_port()
     address, paraserve = f"127.0.0.1:{port}", [sys.executable, "-m", "paraserve"]
-    models = ["--model", "demo", "--model", "demo-streaming"]
+    models = ["--model", "demo", "--model", "demo-streaming", "--model", "demo-punct"]
     with subprocess.Popen(
-        [*paraserve, "serve", *models, f"--port={port}", "--http-port=0"]
+        [*paraserve, "serve", *models, f"--port={port}", "--http-port=0", "--log-format=text"]
     ) as server:
         try:
             wait_until_ready(address, server)
@@ -42,7 +42,7 @@ def main() -> None:
                 print("\nA recording, over gRPC:")
                 print(client.recognize(str(CLIPS / "beijing.flac")).text)
             print("\nA live stream, at the pace of speech:", flush=True)
-            live = ["transcribe", "--server", address, "--stream", "--realtime"]
+            live = ["transcribe", "--server", address, "--stream", "--realtime", "--punctuation"]
             subprocess.run([*paraserve, *live, str(CLIPS / "mixed.flac")], check=True)
         finally:
             server.terminate()

@@ -10,7 +10,7 @@ import pytest
 from google.protobuf import descriptor_pb2
 from grpc_tools import protoc
 
-from paraserve.v1 import speech_pb2
+from paraserve.v1 import riva_pb2, speech_pb2
 from support import TEXTS
 
 ROOT = Path(__file__).parents[1]
@@ -58,20 +58,20 @@ def test_an_installed_copy_transcribes_with_the_demo(requirement, tmp_path):
     shutil.rmtree(source)
     elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert str(site) in run(sys.executable, "-c", "import paraserve; print(paraserve)", **elsewhere)
+    assert (site / "paraserve/bundled/page/index.html").exists()
     clip = site / "paraserve/bundled/clips/beijing.flac"
     text = run(site / "bin/paraserve", "transcribe", "--model", "demo", clip, **elsewhere)
     assert text == f"{TEXTS['beijing']}\n"
 
 
-def test_the_generated_code_matches_the_proto(tmp_path):
+@pytest.mark.parametrize("module", [speech_pb2, riva_pb2])
+def test_the_generated_code_matches_the_proto(tmp_path, module):
     output = tmp_path / "descriptors"
-    protoc.main(["protoc", f"-I{ROOT / 'proto'}", f"-o{output}", "paraserve/v1/speech.proto"])
+    protoc.main(["protoc", f"-I{ROOT / 'proto'}", f"-o{output}", module.DESCRIPTOR.name])
     (current,) = descriptor_pb2.FileDescriptorSet.FromString(output.read_bytes()).file
     messages = list(current.message_type)
     for message in messages:
         messages += message.nested_type
         for field in message.field:
             field.ClearField("json_name")
-    assert current == descriptor_pb2.FileDescriptorProto.FromString(
-        speech_pb2.DESCRIPTOR.serialized_pb
-    )
+    assert current == descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)

@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 
-from paraserve.arrays import SAMPLE_RATE
 from paraserve.cli import inputs
 from paraserve.cli.backend import Backend
 from paraserve.config import Config, Encoding, LiveOptions, RawFormat
@@ -81,7 +80,7 @@ def as_stream(
         blocks = in_thread(inputs.live_blocks(outcome.name, config))
         if (first := await anext(blocks, None)) is None:
             return
-        raw = RawFormat(Encoding.FLOAT32, SAMPLE_RATE, first.shape[1])
+        raw = RawFormat(Encoding.FLOAT32, channels=first.shape[1])
 
         async def as_bytes() -> AsyncIterator[bytes]:
             yield first.tobytes()
@@ -90,7 +89,7 @@ def as_stream(
 
         async def packets() -> AsyncIterator[bytes]:
             async for packet in shape(as_bytes(), raw):
-                outcome.audio_seconds += len(packet) / raw.frame_bytes / SAMPLE_RATE
+                outcome.audio_seconds += len(packet) / raw.frame_bytes / raw.sample_rate
                 yield packet
 
         async with aclosing(

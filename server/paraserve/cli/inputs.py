@@ -6,11 +6,13 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
-from paraserve.arrays import Floats
 from paraserve.config import Config
 from paraserve.errors import InvalidRequestError
+
+if TYPE_CHECKING:  # Sending a file to a server needs no numpy, which is slow to load.
+    from paraserve.arrays import Floats
 
 
 @contextmanager
@@ -26,7 +28,7 @@ def open_recording(name: str) -> Iterator[IO[bytes]]:
             yield copy
 
 
-def live_blocks(name: str, config: Config) -> Iterator[Floats]:
+def live_blocks(name: str, config: Config) -> Iterator["Floats"]:
     """Audio of any format as [samples, tracks], as soon as it can be read."""
     from paraserve.audio.files import decode_file
 
