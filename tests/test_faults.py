@@ -21,6 +21,7 @@ from support import (
     RATE,
     TEXTS,
     OpenStream,
+    chords,
     clip,
     encoded,
     eventually,
@@ -146,3 +147,7 @@ def test_typing_gives_no_words(client):
         typing[start : start + 160] += hiss(0.01, 0.2)
     assert client.recognize(encoded(typing)).text == ""
     assert finals(client, [pcm(typing)]) == []
+
+
+def test_hold_music_gives_no_words(client):
+    assert client.recognize(encoded(chords(10))).text == ""

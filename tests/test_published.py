@@ -92,3 +92,8 @@ def test_wav2vec2_follows_a_telephone_call_with_hold_music(wav2vec2):
     assert any(0 < each.processed_seconds - edges[2] <= 1 for each in results)
     starts = {word.text: word.start_seconds for word in words_of(each.segment for each in results)}
     assert starts["SHE"] == pytest.approx(edges[1] + 0.25, abs=0.15)
+
+
+def test_wav2vec2_hears_nothing_in_hold_music(wav2vec2):
+    assert wav2vec2.client.recognize(encoded(chords(10))).text == ""
+    assert finals(wav2vec2.client, [encoded(chords(10))], raw=None) == []

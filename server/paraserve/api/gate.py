@@ -25,7 +25,7 @@ REQUEST_ID = "x-request-id"
 LAST_FINALS_SECONDS = 8
 _ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 _POLL_SECONDS = 0.05
-_STOPPING = "The server is stopping. All audio that it read has its finals; reconnect."
+_STOPPING = "The server is stopping; reconnect. A live stream has had the finals for what was read."
 
 
 class ClientGoneError(ParaserveError):

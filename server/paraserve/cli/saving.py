@@ -10,8 +10,8 @@ from paraserve.errors import SetupError
 
 def find_recordings(name: str) -> dict[str, Path]:
     """A file, or those in a folder at any depth, each with its path within the folder."""
-    if name == "-" or not (folder := Path(name)).is_dir():
-        return {name: Path("stdin" if name == "-" else Path(name).name)}
+    if name == "-" or not (name and (folder := Path(name)).is_dir()):
+        return {name: Path("stdin" if name == "-" else Path(name).name or "unnamed")}
     paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
     inside = {
         str(folder / path): path

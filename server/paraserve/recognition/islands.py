@@ -15,6 +15,7 @@ from paraserve.recognition.link import ModelLink
 from paraserve.recognition.segments import Speech
 from paraserve.recognition.writing import Writer
 from paraserve.results import Segment
+from paraserve.text.words import spoken_tokens
 
 _APART_SECONDS = 0.7
 CLOSE_SECONDS = 0.3
@@ -57,8 +58,7 @@ class Island:
 def find_islands(
     tokens: Tokens, model: ModelLink, apart_seconds: float = _APART_SECONDS
 ) -> list[Island]:
-    words = model.spell(tokens)
-    spoken = [index for word in words for index in range(word.first_token, word.last_token + 1)]
+    spoken = spoken_tokens(model.spell(tokens))
     if not spoken:
         return []
     middles = tokens.marks[1::MARKS_A_TOKEN][spoken]

@@ -9,12 +9,13 @@ from paraserve.audio.activity import FRAME_SAMPLES, FRAME_SECONDS, Flags, find_s
 from paraserve.jobs import MARKS_A_TOKEN, ModelCard, Tokens
 from paraserve.recognition.segmenter import Piece
 from paraserve.results import Segment, Word
-from paraserve.text.words import Spelling, join, sentence
+from paraserve.text.words import Spelling, join, sentence, spoken_tokens
 
 # How far a word may reach beyond the middles of its first and last tokens.
 _REACH_SECONDS = 0.4
 # Shorter gaps are the closures of consonants.
 _PAUSE_FRAMES = 5
+_MUSIC_SECONDS, _FEWEST_TOKENS_A_SECOND, _GUESSED = 2, 2, 0.6
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,16 @@ def examine(piece: Piece) -> Speech | None:
     """None if the piece holds no speech. This computes, so it belongs off the event loop."""
     activity = find_speech(piece.samples)
     return Speech(piece, activity) if activity.any() else None
+
+
+def is_guesswork(speech: Speech, tokens: Tokens, words: list[Spelling]) -> bool:
+    """Music draws a few unsure tokens from a model; even unclear speech draws many."""
+    active = np.flatnonzero(speech.activity)
+    seconds = (active[-1] - active[0]) * FRAME_SECONDS
+    spoken = spoken_tokens(words)
+    if seconds < _MUSIC_SECONDS or not 0 < len(spoken) < _FEWEST_TOKENS_A_SECOND * seconds:
+        return False
+    return bool(np.exp(tokens.scores[spoken, 0]).mean() < _GUESSED)
 
 
 def make_segment(

@@ -12,7 +12,7 @@ from paraserve import ctc
 from paraserve.jobs import Priority, Sentence, Tokens
 from paraserve.recognition.link import ModelLink
 from paraserve.recognition.routing import Route
-from paraserve.recognition.segments import Speech, make_segment
+from paraserve.recognition.segments import Speech, is_guesswork, make_segment
 from paraserve.results import Segment
 from paraserve.text.hotwords import Phrases
 from paraserve.text.numbers import write_numbers
@@ -45,9 +45,12 @@ class Writer:
 
     async def segment(self, speech: Speech, tokens: Tokens, priority: Priority) -> Segment:
         model, config = self.route.finals, self.route.config
-        if self.phrases:
-            tokens = await self.off_loop(self._boost, tokens, self.phrases)
         words = model.spell(tokens)
+        if is_guesswork(speech, tokens, words):
+            words = []
+        elif self.phrases:
+            tokens = await self.off_loop(self._boost, tokens, self.phrases)
+            words = model.spell(tokens)
         if words and (punctuator := self.route.punctuator):
             classes = await choose_marks([word.text for word in words], punctuator, priority)
             words = await self.off_loop(self._polish, words, classes)

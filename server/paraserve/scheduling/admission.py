@@ -16,7 +16,7 @@ _QUEUE_WORK_SECONDS, _MOST_QUEUED_SECONDS = 60, 4 * 3600
 # Beyond this share of a device, live latency climbs steeply.
 _LIVE_SHARE = 0.6
 # The streams that one process can read, with time to spare.
-_STREAMS_A_WORKER = 250
+_STREAMS_A_WORKER = 150
 # An offline model that follows a stream hears its audio about this many times.
 _REPEATS = 4
 _WHOLE = 10**9

@@ -62,6 +62,10 @@ class Speller:
             words.append(Spelling(text, index, index, space, complete))
 
 
+def spoken_tokens(words: Iterable[Spelling]) -> list[int]:
+    return [index for word in words for index in range(word.first_token, word.last_token + 1)]
+
+
 def sentence(words: Iterable[Spelling]) -> str:
     return "".join(" " * word.space_before + word.text for word in words)
 
