@@ -47,6 +47,8 @@ class Soak:
             self._calls.create_task(self._kill_a_worker())
             while time.monotonic() < self._end:
                 self.megabytes.append(await asyncio.to_thread(self._memory))
+                if len(self.megabytes) % 30 == 0:
+                    print(f"{self.megabytes[-1]:.0f} MB", flush=True)
                 if self.megabytes[-1] > cap_mb:
                     raise SystemExit(f"The server passed its cap of {cap_mb:g} MB.")
                 await asyncio.sleep(2)

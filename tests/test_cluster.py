@@ -1,11 +1,13 @@
 """A server in several processes."""
 
+import json
 import os
 import sys
 import time
 from contextlib import ExitStack
 
 import pytest
+from websockets.sync.client import connect
 
 from paraserve.client import Client, ParaserveError
 from support import (
@@ -38,6 +40,13 @@ def recognize_anew(server):
         return client.recognize(FILE).text == TEXTS["tuhao"]
 
 
+def by_websocket(server):
+    with connect(f"ws://{server.http}") as socket:
+        for message in ('{"mode": "offline"}', pcm(clip("tuhao")), '{"is_speaking": false}'):
+            socket.send(message)
+        return json.loads(socket.recv())["text"]
+
+
 def hold_stream(stack, server):
     client = stack.enter_context(Client(server.address))
     return stack.enter_context(OpenStream(client, pcm(clip("beijing"))))
@@ -57,6 +66,10 @@ def test_workers_share_a_port_a_limit_and_one_set_of_metrics(free_ports, device)
                 finals(client, [pcm(clip("hello"))], "demo-streaming")[0].segment.text
                 == TEXTS["hello"]
             )
+        assert all(by_websocket(server) == TEXTS["tuhao"] for _ in range(8))
+        assert server.metric("paraserve_audio_seconds_total", model="demo") == pytest.approx(
+            38 * len(clip("tuhao")) / 16_000
+        )
         for _ in range(5):
             hold_stream(stack, server)
         assert server.metric("paraserve_active", kind="streams") == 5

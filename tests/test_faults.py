@@ -15,6 +15,7 @@ from paraserve.errors import InferenceError, UnavailableError
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.models.paraformer.streaming import StreamingParaformer
 from paraserve.recognition.live import LiveStream
+from paraserve.recognition.recording import Recording
 from paraserve.runtime.device import Device
 from support import (
     CLIPS,
@@ -151,3 +152,19 @@ def test_typing_gives_no_words(client):
 
 def test_hold_music_gives_no_words(client):
     assert client.recognize(encoded(chords(10))).text == ""
+
+
+def test_a_failed_call_frees_its_audio_without_waiting_for_the_collector(options):
+    def recordings():
+        return sum(type(each) is Recording for each in gc.get_objects())
+
+    with serve(["demo"], options) as server:
+        gc.collect()
+        gc.disable()
+        try:
+            for _ in range(20):
+                with pytest.raises(ParaserveError):
+                    server.client.recognize(b"these bytes are not audio")
+            assert recordings() < 5
+        finally:
+            gc.enable()

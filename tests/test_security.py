@@ -8,6 +8,8 @@ import urllib.request
 import grpc
 import pytest
 import trustme
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from paraserve.api.keys import read_keys
 from paraserve.client import Client, Config, Credentials, ParaserveError
@@ -57,7 +59,7 @@ def https(server, pem, path, *, cert="client", key=KEY, **request):
 def test_a_client_with_a_certificate_and_a_key_gets_in(locked, pem):
     assert locked.client.recognize(FILE).text == TEXTS["hello"]
     assert finals(locked.client, [pcm(clip("hello"))])[0].segment.text == TEXTS["hello"]
-    assert https(locked, pem, "/metrics") == 200
+    assert [https(locked, pem, path) for path in ("/metrics", "/v1/models")] == [200] * 2
     files = f"--server-ca={pem}/ca", f"--client-cert={pem}/client", f"--client-key={pem}/client.key"
     command = "transcribe", FILE, f"--server={locked.address}", *files
     assert paraserve(*command, PARASERVE_API_KEY=KEY)[:2] == (0, [TEXTS["hello"]])
@@ -83,7 +85,20 @@ def test_every_call_needs_a_trusted_certificate_but_probes_do_not(locked, pem):
             pytest.raises(UnavailableError),
         ):
             client.models()
-    assert https(locked, pem, "/metrics", cert=None) == 401
+    for path in ("/metrics", "/v1/models"):
+        assert https(locked, pem, path, cert=None) == 401
+    for path in ("/v1/audio/transcriptions", "/v1/subtitles.srt"):
+        assert https(locked, pem, path, cert=None, data=b"[]") == 401
+    context, url = (
+        ssl.create_default_context(cafile=pem / "ca"),
+        f"wss://{locked.http}/?api_key={KEY}",
+    )
+    with pytest.raises(InvalidStatus, match="401"), connect(url, ssl=context):
+        pass
+    context.load_cert_chain(pem / "client", pem / "client.key")
+    with connect(url, ssl=context) as socket:
+        socket.send('{"is_speaking": false}')
+        assert json.loads(socket.recv())["is_final"]
     with pytest.raises(OSError):  # noqa: PT011
         https(locked, pem, "/metrics", cert="stranger")
     assert [https(locked, pem, path, cert=None, key="") for path in ("/healthz", "/readyz")] == [

@@ -3,9 +3,13 @@
 import ctypes
 import gc
 import platform
+import time
+
+from paraserve import threads
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 32 << 20
+_COLLECT_SECONDS = 10
 
 
 def return_freed() -> None:
@@ -23,6 +27,16 @@ def tune_allocator() -> None:
 
 
 def settle() -> None:
-    """Call after start-up. A full collection stalls every stream, so those get rare."""
+    """Call after start-up. Collections stall every stream, so they skip what exists by now.
+
+    They also go by the clock: Python counts objects, and a few can hold megabytes of audio.
+    """
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
+    threads.start("collector", _keep_collecting)
+
+
+def _keep_collecting() -> None:
+    while True:
+        time.sleep(_COLLECT_SECONDS)
+        gc.collect()

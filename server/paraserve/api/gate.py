@@ -7,6 +7,7 @@ import os
 import re
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
+from traceback import clear_frames
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -115,6 +116,8 @@ class Call:
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._gate.calls.discard(self)
+        # Frames hold audio, and often the error that holds them.
+        clear_frames(traceback)
         if error is None or isinstance(error, ParaserveError):
             self._record(error.status if error else "OK")
         elif isinstance(error, ConnectionError):

@@ -1,7 +1,6 @@
 """Takes a gRPC call through the gate, and turns its failure into a status."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import grpc
@@ -11,22 +10,34 @@ from paraserve.errors import ParaserveError
 from paraserve.recognition.recognizer import Recognizer
 
 Context = grpc.aio.ServicerContext[Any, Any]
+Handler = Callable[[Any, Any, Context, Call, Recognizer], Awaitable[Any]]
 
 
-@asynccontextmanager
-async def grpc_call(
-    gate: Gate, method: str, context: Context
-) -> AsyncIterator[tuple[Call, Recognizer]]:
-    metadata: Any = context.invocation_metadata() or ()
-    call = gate.call(method, dict(metadata))
-    context.set_trailing_metadata(((REQUEST_ID, call.id),))
-    try:
-        with call as core:
+class GrpcDoor:
+    def __init__(self, gate: Gate) -> None:
+        self.gate = gate
+
+
+def gated(method: str) -> Callable[[Handler], Callable[[GrpcDoor, Any, Context], Awaitable[Any]]]:
+    """Gives a door's method its call and the core, after the request and its context."""
+
+    def wrap(handler: Handler) -> Callable[[GrpcDoor, Any, Context], Awaitable[Any]]:
+        async def handle(door: GrpcDoor, request: Any, context: Context) -> Any:
+            metadata: Any = context.invocation_metadata() or ()
+            call = door.gate.call(method, dict(metadata))
+            context.set_trailing_metadata(((REQUEST_ID, call.id),))
             try:
-                yield call, core
-            except grpc.aio.InternalError as error:
-                raise ClientGoneError from error
-    except ClientGoneError:
-        pass
-    except ParaserveError as error:
-        await context.abort(grpc.StatusCode[error.status], str(error))
+                with call as core:
+                    try:
+                        return await handler(door, request, context, call, core)
+                    except grpc.aio.InternalError as error:
+                        raise ClientGoneError from error
+            except ParaserveError as error:
+                # An abort would keep the call's frames, and so its audio, in a reference cycle.
+                context.set_code(grpc.StatusCode[error.status])
+                context.set_details(str(error))
+                return None
+
+        return handle
+
+    return wrap

@@ -4,60 +4,65 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 
 from paraserve import wire
-from paraserve.api.gate import Gate
-from paraserve.api.grpc_calls import Context, grpc_call
+from paraserve.api.gate import Call
+from paraserve.api.grpc_calls import Context, GrpcDoor, gated
 from paraserve.config import Finalise
 from paraserve.errors import InvalidRequestError
+from paraserve.recognition.recognizer import Recognizer
 from paraserve.v1 import speech_pb2 as pb
-from paraserve.v1 import speech_pb2_grpc
 
 
-class SpeechDoor(speech_pb2_grpc.SpeechServicer):
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
-
+class SpeechDoor(GrpcDoor):
+    @gated("Recognize")
     async def Recognize(
-        self, request: pb.RecognizeRequest, context: Context
+        self, request: pb.RecognizeRequest, context: Context, call: Call, core: Recognizer
     ) -> pb.RecognizeResponse:
-        async with grpc_call(self._gate, "Recognize", context) as (call, core):
-            config = wire.read_config(request.config)
-            return wire.write_transcript(call.note(await core.recognize(request.audio, config)))
+        config = wire.read_config(request.config)
+        return wire.write_transcript(call.note(await core.recognize(request.audio, config)))
 
+    @gated("UploadAndRecognize")
     async def UploadAndRecognize(
-        self, request_iterator: AsyncIterator[pb.RecognizeRequest], context: Context
+        self,
+        request_iterator: AsyncIterator[pb.RecognizeRequest],
+        context: Context,
+        call: Call,
+        core: Recognizer,
     ) -> pb.RecognizeResponse:
-        async with grpc_call(self._gate, "UploadAndRecognize", context) as (call, core):
-            with core.upload() as upload:
-                requests = call.read_all(request_iterator)
-                first = await anext(requests, pb.RecognizeRequest())
-                config = wire.read_config(first.config)
-                core.route(config)  # Refuse a bad config before the upload, not after.
-                await upload.write(first.audio)
-                async for request in requests:
-                    if request.HasField("config"):
-                        raise InvalidRequestError("Only the first message may have a config.")
-                    await upload.write(request.audio)
-                return wire.write_transcript(call.note(await core.recognize(upload, config)))
-
-    async def StreamingRecognize(
-        self, request_iterator: AsyncIterator[pb.StreamingRecognizeRequest], context: Context
-    ) -> None:
-        async with grpc_call(self._gate, "StreamingRecognize", context) as (call, core):
+        with core.upload() as upload:
             requests = call.read_all(request_iterator)
-            first = await anext(requests, None)
-            if first is None or not first.HasField("config"):
-                raise InvalidRequestError("The first message of a stream must be a config.")
-            config = wire.read_config(first.config.config)
-            options = wire.read_live_options(first.config)
-            async with aclosing(core.stream(_packets(requests), config, options)) as updates:
-                async for update in updates:
-                    await call.write(context.write(wire.write_update(update)))
+            first = await anext(requests, pb.RecognizeRequest())
+            config = wire.read_config(first.config)
+            core.route(config)  # Refuse a bad config before the upload, not after.
+            await upload.write(first.audio)
+            async for request in requests:
+                if request.HasField("config"):
+                    raise InvalidRequestError("Only the first message may have a config.")
+                await upload.write(request.audio)
+            return wire.write_transcript(call.note(await core.recognize(upload, config)))
 
+    @gated("StreamingRecognize")
+    async def StreamingRecognize(
+        self,
+        request_iterator: AsyncIterator[pb.StreamingRecognizeRequest],
+        context: Context,
+        call: Call,
+        core: Recognizer,
+    ) -> None:
+        requests = call.read_all(request_iterator)
+        first = await anext(requests, None)
+        if first is None or not first.HasField("config"):
+            raise InvalidRequestError("The first message of a stream must be a config.")
+        config = wire.read_config(first.config.config)
+        options = wire.read_live_options(first.config)
+        async with aclosing(core.stream(_packets(requests), config, options)) as updates:
+            async for update in updates:
+                await call.write(context.write(wire.write_update(update)))
+
+    @gated("ListModels")
     async def ListModels(
-        self, request: pb.ListModelsRequest, context: Context
+        self, request: pb.ListModelsRequest, context: Context, call: Call, core: Recognizer
     ) -> pb.ListModelsResponse:
-        async with grpc_call(self._gate, "ListModels", context) as (_, core):
-            return wire.write_models(await core.models())
+        return wire.write_models(await core.models())
 
 
 async def _packets(

@@ -6,15 +6,14 @@ from dataclasses import replace
 from statistics import fmean
 
 from paraserve.api import foreign
-from paraserve.api.gate import Call, Gate
-from paraserve.api.grpc_calls import Context, grpc_call
+from paraserve.api.gate import Call
+from paraserve.api.grpc_calls import Context, GrpcDoor, gated
 from paraserve.config import Config, Encoding, Finalise, LiveOptions, RawFormat
 from paraserve.errors import InvalidRequestError, SetupError
 from paraserve.recognition.recognizer import Recognizer
 from paraserve.results import Segment
 from paraserve.text.words import is_unspaced
 from paraserve.v1 import riva_pb2 as pb
-from paraserve.v1 import riva_pb2_grpc
 
 _RAW = {
     pb.Settings.LINEAR_PCM: Encoding.PCM16,
@@ -24,64 +23,63 @@ _RAW = {
 _REGIONS = {"zh": "zh-CN", "en": "en-US", "yue": "yue-CN", "ja": "ja-JP", "ko": "ko-KR"}
 
 
-class RivaDoor(riva_pb2_grpc.RivaSpeechRecognitionServicer):
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
-
+class RivaDoor(GrpcDoor):
+    @gated("riva.Recognize")
     async def Recognize(
-        self, request: pb.RecognizeRequest, context: Context
+        self, request: pb.RecognizeRequest, context: Context, call: Call, core: Recognizer
     ) -> pb.RecognizeResponse:
-        async with grpc_call(self._gate, "riva.Recognize", context) as (call, core):
-            config = await _read_config(request.config, core, call)
-            transcript = call.note(await core.recognize(request.audio, config))
-            response = pb.RecognizeResponse(id=request.id)
-            for segment in transcript.segments:
-                response.results.add(
-                    alternatives=[_alternative(segment, request.config)],
-                    channel_tag=segment.channel or 1,
-                    audio_processed=segment.end_seconds,
-                )
-            return response
-
-    async def StreamingRecognize(
-        self, request_iterator: AsyncIterator[pb.StreamingRecognizeRequest], context: Context
-    ) -> None:
-        async with grpc_call(self._gate, "riva.StreamingRecognize", context) as (call, core):
-            requests = call.read_all(request_iterator)
-            first = await anext(requests, None)
-            if first is None or not first.HasField("streaming_config"):
-                raise InvalidRequestError("The first message of a stream must be its config.")
-            settings = first.streaming_config.config
-            config = await _read_config(settings, core, call)
-            pause_ms = (
-                max(0, settings.endpointing_config.stop_history) or LiveOptions.end_silence_ms
+        config = await _read_config(request.config, core, call)
+        transcript = call.note(await core.recognize(request.audio, config))
+        response = pb.RecognizeResponse(id=request.id)
+        for segment in transcript.segments:
+            response.results.add(
+                alternatives=[_alternative(segment, request.config)],
+                channel_tag=segment.channel or 1,
+                audio_processed=segment.end_seconds,
             )
-            options = LiveOptions(first.streaming_config.interim_results, pause_ms)
-            async with aclosing(core.stream(_packets(requests), config, options)) as updates:
-                async for update in updates:
-                    response = pb.StreamingRecognizeResponse(id=first.id)
-                    response.results.add(
-                        alternatives=[_alternative(update.segment, settings)],
-                        is_final=update.is_final,
-                        stability=update.is_final,
-                        channel_tag=update.segment.channel or 1,
-                        audio_processed=update.processed_seconds,
-                    )
-                    await call.write(context.write(response))
+        return response
 
+    @gated("riva.StreamingRecognize")
+    async def StreamingRecognize(
+        self,
+        request_iterator: AsyncIterator[pb.StreamingRecognizeRequest],
+        context: Context,
+        call: Call,
+        core: Recognizer,
+    ) -> None:
+        requests = call.read_all(request_iterator)
+        first = await anext(requests, None)
+        if first is None or not first.HasField("streaming_config"):
+            raise InvalidRequestError("The first message of a stream must be its config.")
+        settings = first.streaming_config.config
+        config = await _read_config(settings, core, call)
+        pause_ms = max(0, settings.endpointing_config.stop_history) or LiveOptions.end_silence_ms
+        options = LiveOptions(first.streaming_config.interim_results, pause_ms)
+        async with aclosing(core.stream(_packets(requests), config, options)) as updates:
+            async for update in updates:
+                response = pb.StreamingRecognizeResponse(id=first.id)
+                response.results.add(
+                    alternatives=[_alternative(update.segment, settings)],
+                    is_final=update.is_final,
+                    stability=update.is_final,
+                    channel_tag=update.segment.channel or 1,
+                    audio_processed=update.processed_seconds,
+                )
+                await call.write(context.write(response))
+
+    @gated("riva.GetConfig")
     async def GetRivaSpeechRecognitionConfig(
-        self, request: pb.ListRequest, context: Context
+        self, request: pb.ListRequest, context: Context, call: Call, core: Recognizer
     ) -> pb.ListResponse:
-        async with grpc_call(self._gate, "riva.GetConfig", context) as (call, core):
-            models, response = await core.models(), pb.ListResponse()
-            if request.model_name:
-                models = [(await foreign.choose_model(core, call, request.model_name, ""))[1]]
-            for model in models:
-                codes = ",".join(_REGIONS.get(each, each) for each in model.languages)
-                for kind in ("online", "offline"):
-                    parameters = {"type": kind, "language_code": codes}
-                    response.model_config.add(model_name=model.name, parameters=parameters)
-            return response
+        models, response = await core.models(), pb.ListResponse()
+        if request.model_name:
+            models = [(await foreign.choose_model(core, call, request.model_name, ""))[1]]
+        for model in models:
+            codes = ",".join(_REGIONS.get(each, each) for each in model.languages)
+            for kind in ("online", "offline"):
+                parameters = {"type": kind, "language_code": codes}
+                response.model_config.add(model_name=model.name, parameters=parameters)
+        return response
 
 
 async def _read_config(settings: pb.Settings, core: Recognizer, call: Call) -> Config:

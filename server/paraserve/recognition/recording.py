@@ -105,6 +105,7 @@ class Recording:
         else:
             self._finished = True
             whole = np.ascontiguousarray(np.concatenate(opening).T) if opening else ()
+            opening.clear()  # This frame lives while the recording waits in the queue.
             yield [(n, Piece(0, track, len(track), track)) for n, track in enumerate(whole)]
             return
         segmenters = [*enumerate(Segmenter(LiveOptions()) for _ in range(self._tracks))]
