@@ -104,9 +104,9 @@ def test_pull_prepares_a_model_and_the_list_shows_it(hub):
     def on_disk():
         return {line.split()[0] for line in paraserve("models")[1] if " yes " in line}
 
-    assert on_disk() == {"demo", "demo-streaming"}
+    assert on_disk() == {"demo", "demo-streaming", "demo-punct"}
     status, (folder,), _ = paraserve("pull", "paraformer-zh")
-    assert (status, on_disk()) == (0, {"demo", "demo-streaming", "paraformer-zh"})
+    assert (status, on_disk()) == (0, {"demo", "demo-streaming", "demo-punct", "paraformer-zh"})
     assert "rebuilding" not in paraserve("transcribe", "--model", folder, FILE)[2]
 
 

@@ -1,5 +1,6 @@
 """TLS, keys, and what reaches the log."""
 
+import asyncio
 import json
 import ssl
 import subprocess
@@ -8,8 +9,8 @@ import urllib.request
 import grpc
 import pytest
 import trustme
+from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
-from websockets.sync.client import connect
 
 from paraserve.api.keys import read_keys
 from paraserve.client import Client, Config, Credentials, ParaserveError
@@ -93,12 +94,17 @@ def test_every_call_needs_a_trusted_certificate_but_probes_do_not(locked, pem):
         ssl.create_default_context(cafile=pem / "ca"),
         f"wss://{locked.http}/?api_key={KEY}",
     )
-    with pytest.raises(InvalidStatus, match="401"), connect(url, ssl=context):
-        pass
+
+    async def end_at_once():
+        # The blocking client uses one TLS socket from two threads, and now and then hangs.
+        async with connect(url, ssl=context) as socket:
+            await socket.send('{"is_speaking": false}')
+            return json.loads(await socket.recv())["is_final"]
+
+    with pytest.raises(InvalidStatus, match="401"):
+        asyncio.run(end_at_once())
     context.load_cert_chain(pem / "client", pem / "client.key")
-    with connect(url, ssl=context) as socket:
-        socket.send('{"is_speaking": false}')
-        assert json.loads(socket.recv())["is_final"]
+    assert all(asyncio.run(end_at_once()) for _ in range(50))
     with pytest.raises(OSError):  # noqa: PT011
         https(locked, pem, "/metrics", cert="stranger")
     assert [https(locked, pem, path, cert=None, key="") for path in ("/healthz", "/readyz")] == [
