@@ -18,7 +18,6 @@ from paraserve.load.plan import Plan, decode_alone, read_clips
 # Thread names, which Linux cuts to 15 characters.
 STAGES = {
     "audio": "decoding and voice activity",
-    "channel": "messages to the engine",
     "grpc": "gRPC's own threads",
     "event_engine": "gRPC's own threads",
 }
@@ -30,7 +29,7 @@ def cpu_by_stage(server: harness.Server) -> Counter[str]:
         for thread in process.threads():
             name = Path(f"/proc/{process.pid}/task/{thread.id}/comm").read_text().strip()
             stage = next((stage for part, stage in STAGES.items() if name.startswith(part)), name)
-            seconds["event loop" if thread.id == process.pid else stage] += (
+            seconds["event loops, with their messages" if thread.id == process.pid else stage] += (
                 thread.user_time + thread.system_time
             )
     return seconds
