@@ -62,6 +62,8 @@ class Job:
     model: str
     work: Work
     priority: Priority
+    urgent: bool = False
+    """Goes ahead of its model's other jobs of that priority: a final waits for it."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,6 @@ class Windows:
         self._stacking = stacking
         self._row = FIRST_ROW
         self._packets: list[Floats] = [np.empty(0, np.float32)]
-        self._window_end = stacking.end_sample(FIRST_ROW + WINDOW_ROWS - 1)
         self.received = 0
         self.consumed = 0
         """How many samples the chunks so far have covered."""
@@ -30,19 +29,23 @@ class Windows:
         self.received += len(samples)
 
     @property
+    def end(self) -> int:
+        """The number of samples that completes the next window."""
+        return self._stacking.end_sample(self._row + WINDOW_ROWS - 1)
+
+    @property
     def ready(self) -> bool:
-        return self.received >= self._window_end
+        return self.received >= self.end
 
     def take(self) -> Chunk:
         """The next chunk. It is a full one if `ready`."""
         start = self._stacking.first_sample(self._row)
-        self.consumed = min(self._window_end, self.received)
+        self.consumed = min(self.end, self.received)
         last = self._stacking.count_rows(self.received) <= self._row + LEFT_ROWS + CENTRE_ROWS
         samples = np.concatenate(self._packets) if len(self._packets) > 1 else self._packets[0]
         chunk = Chunk(self._stream, self._row, samples[: self.consumed - start], last)
         self._row += CENTRE_ROWS
         self._packets = [samples[self._stacking.first_sample(self._row) - start :]]
-        self._window_end = self._stacking.end_sample(self._row + WINDOW_ROWS - 1)
         return chunk
 
     def flush(self) -> list[Chunk]:

@@ -14,8 +14,8 @@ _SIGNATURES = (
     (4, b"ftyp", "MP4"),
 )
 # Samples can look like an MP3 frame's header, so an encoder's own tag has to follow it.
-_MP3_TAGS, _MP3_TAG_BYTES = (b"Xing", b"Info"), 40
-OPENING_BYTES = _MP3_TAG_BYTES
+_MP3_TAGS = (b"Xing", b"Info")
+OPENING_BYTES = 40
 _EVIDENCE_BYTES = 16_000
 
 
@@ -23,7 +23,7 @@ def refuse_container(opening: bytes) -> None:
     kinds = [
         kind for offset, signature, kind in _SIGNATURES if opening.startswith(signature, offset)
     ]
-    if opening[:1] == b"\xff" and any(tag in opening[:_MP3_TAG_BYTES] for tag in _MP3_TAGS):
+    if opening[:1] == b"\xff" and any(tag in opening[:OPENING_BYTES] for tag in _MP3_TAGS):
         kinds.append("MP3")
     if kinds:
         raise InvalidRequestError(f"The audio is {kinds[0]}, not raw; leave the encoding unset.")

@@ -28,6 +28,10 @@ class PacketDecoder:
         self._separate = separate
         self._compressed: _Compressed | None = None
 
+    def hold(self, packet: bytes, wanted: int) -> bool:
+        """Keeps the packet for a later call, if it cannot bring the samples held to `wanted`."""
+        return self._pcm.hold(packet, wanted)
+
     async def decode(self, packet: bytes) -> AsyncIterator[Floats]:
         """Blocks of bounded size, however much audio the packet holds."""
         done = 0
@@ -47,7 +51,7 @@ class PacketDecoder:
                 yield block
 
     def flush(self) -> Floats:
-        """What a resampler holds back. A codec cannot give up an unfinished frame."""
+        """What has been held back. A codec cannot give up an unfinished frame."""
         return self._pcm.flush()
 
     async def finish(self) -> AsyncIterator[Floats]:
@@ -80,7 +84,6 @@ class _Compressed:
         self._turns.put(packet)
         while (result := await self._results.get()) is not None:
             if isinstance(result, Exception):
-                self._results.put_nowait(None)
                 raise result
             yield result
             self._room.put(None)

@@ -28,6 +28,7 @@ _SAMPLE_BYTES = {
     "FLOAT": 4,
     "DOUBLE": 8,
 }
+_FLOATS = ("FLOAT", "DOUBLE")
 _MAGIC_BYTES = 12
 _LONGEST_HEADER_BYTES = 1 << 20
 # Recorders that cannot know the length write 0, or a number near 2 or 4 GiB.
@@ -63,6 +64,18 @@ class PcmDecoder:
         self._header_needs = _MAGIC_BYTES
         self._started: tuple[_Layout, Converter] | None = None
 
+    def hold(self, packet: bytes, wanted: int) -> bool:
+        """Keeps the packet undecoded, unless that could hold up `wanted` samples."""
+        if not self._started:
+            return False
+        layout, converter = self._started
+        frames = (len(self._pending) + len(packet)) // layout.frame_bytes
+        # Floats can be refused, and would take the good packets before them along.
+        if layout.subtype in _FLOATS or converter.most_samples(frames) >= wanted:
+            return False
+        self._pending += packet
+        return True
+
     def decode(self, packet: bytes) -> Floats:
         self._pending += packet
         if not self._started and not self._read_header():
@@ -71,14 +84,16 @@ class PcmDecoder:
 
     def flush(self) -> Floats:
         """All audio received so far that `decode` has not returned."""
-        return self._started[1].flush() if self._started else _NO_SAMPLES
+        if not self._started:
+            return _NO_SAMPLES
+        return np.concatenate([self._drain(), self._started[1].flush()])
 
     def finish(self) -> Floats:
         if not self._started and self._pending:
             if not self._declared or self._pending.startswith(b"RIFF"):
                 raise InvalidRequestError("The audio ends before its header does.")
             self._start(self._declared)
-        return np.concatenate([self._drain(), self.flush()])
+        return self.flush()
 
     def _drain(self) -> Floats:
         if not self._started:

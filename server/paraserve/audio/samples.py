@@ -25,6 +25,7 @@ class Converter:
                 f"The audio has {channels} channels; 1 to {MOST_CHANNELS} work."
             )
         self.tracks = channels if separate else 1
+        self._ratio = SAMPLE_RATE / sample_rate
         self._resampler = None
         if sample_rate != SAMPLE_RATE:
             self._resampler = soxr.ResampleStream(sample_rate, SAMPLE_RATE, self.tracks)
@@ -37,6 +38,10 @@ class Converter:
                 mix = mix + frames[:, channel : channel + 1]
             frames = mix / channels
         return self._resampler.resample_chunk(frames) if self._resampler else frames
+
+    def most_samples(self, frames: int) -> float:
+        """The most that `convert` could give for this many frames."""
+        return frames * self._ratio + (self._resampler.delay() + 1 if self._resampler else 0)
 
     def flush(self) -> Floats:
         """What the resampler still holds. More audio may follow."""

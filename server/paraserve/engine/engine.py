@@ -104,7 +104,7 @@ class Engine:
 
         rows = served.workload.rows(item)
         self._scheduler.submit(
-            Task(job.id, served.lane, job.priority, rows, item, done, time.monotonic())
+            Task(job.id, served.lane, job.priority, rows, item, done, time.monotonic(), job.urgent)
         )
 
     def cancel(self, job_id: int) -> None:

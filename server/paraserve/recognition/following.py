@@ -37,10 +37,14 @@ class Follower(Protocol):
     position: int
     """The position after the last sample given."""
 
+    @property
+    def wanted(self) -> int:
+        """The position before which it has no use for samples, and no news."""
+
     async def advance(self, samples: Floats) -> None: ...
 
-    async def words_stopped(self, quiet: int) -> int | None:
-        """The position after the last word, if `quiet` samples without a word have followed it."""
+    async def words_stopped(self) -> int | None:
+        """The position after the last word, once its `quiet` samples have followed with no word."""
 
     def close(self) -> None: ...
 
@@ -48,14 +52,19 @@ class Follower(Protocol):
 class ChunkFollower:
     """Feeds a streaming model, from position `origin` on."""
 
-    def __init__(self, model: ModelLink, origin: int, show: Show | None) -> None:
+    def __init__(self, model: ModelLink, origin: int, quiet: int, show: Show | None) -> None:
         self.position = self._origin = origin
         self._model = model
         self._show = show
         self._resources = contextlib.ExitStack()
         self._windows = self._resources.enter_context(model.stream())
         self._tokens = Tokens.join([])
-        self._lookahead = round(RIGHT_ROWS * model.card.stacking.row_seconds * SAMPLE_RATE)
+        self._quiet = quiet + round(RIGHT_ROWS * model.card.stacking.row_seconds * SAMPLE_RATE)
+        self._words_end: int | None = None
+
+    @property
+    def wanted(self) -> int:
+        return self._origin + self._windows.end if self._words_end is None else self.position
 
     async def advance(self, samples: Floats) -> None:
         if len(samples):
@@ -63,17 +72,12 @@ class ChunkFollower:
         self.position += len(samples)
         while self._windows.ready:
             heard = await self._model.run(self._windows.take(), Priority.LIVE)
-            self._tokens = Tokens.join([self._tokens, heard])
+            self._keep(Tokens.join([self._tokens, heard]))
             if self._show:
                 self._show(self._model, self._tokens, self._origin + self._windows.consumed)
 
-    async def words_stopped(self, quiet: int) -> int | None:
-        if len(self._tokens.marks) < MARKS_A_TOKEN:
-            return None
-        end = round(self._tokens.marks[-1] * SAMPLE_RATE)
-        return (
-            self._origin + end if end + quiet + self._lookahead <= self._windows.consumed else None
-        )
+    async def words_stopped(self) -> int | None:
+        return self._words_end
 
     async def finish(self, piece: Piece) -> Tokens:
         """The tokens of `piece`, with marks from its start.
@@ -82,16 +86,25 @@ class ChunkFollower:
         """
         await self.advance(piece.heard[self.position - piece.start :])
         if not piece.forced:
-            rest = [await self._model.run(chunk, Priority.LIVE) for chunk in self._windows.flush()]
+            chunks = self._windows.flush()
+            rest = [await self._model.run(chunk, Priority.LIVE, urgent=True) for chunk in chunks]
             self._tokens = Tokens.join([self._tokens, *rest])
         count = len(self._tokens.ids)
         if len(piece.heard) > len(piece.samples):
             count = self._tokens_before((piece.end - self._origin) / SAMPLE_RATE, piece.forced)
-        tokens, self._tokens = self._tokens.split(count)
+        tokens, beyond = self._tokens.split(count)
+        self._keep(beyond)
         return replace(tokens, marks=tokens.marks - (piece.start - self._origin) / SAMPLE_RATE)
 
     def close(self) -> None:
         self._resources.close()
+
+    def _keep(self, tokens: Tokens) -> None:
+        self._tokens, self._words_end = tokens, None
+        if len(tokens.marks) >= MARKS_A_TOKEN:
+            end = round(float(tokens.marks[-1]) * SAMPLE_RATE)
+            if end + self._quiet <= self._windows.consumed:
+                self._words_end = self._origin + end
 
     def _tokens_before(self, seconds: float, more_to_come: bool) -> int:
         middles = self._tokens.marks[1::MARKS_A_TOKEN]
@@ -105,9 +118,14 @@ class ChunkFollower:
 class RepeatFollower:
     """Runs an offline model again and again: on the last moments, and for interims on it all."""
 
-    def __init__(self, model: ModelLink, origin: int, config: Config, show: Show | None) -> None:
+    wanted = 0
+
+    def __init__(
+        self, model: ModelLink, origin: int, quiet: int, config: Config, show: Show | None
+    ) -> None:
         self.position = self._origin = origin
         self._model = model
+        self._quiet = quiet
         self._config = replace(config, hotwords=(), written_numbers=False)
         self._show = show
         self._packets: list[Floats] = []
@@ -125,7 +143,8 @@ class RepeatFollower:
             self._interim_due = self.position + growth
             self._interim = asyncio.create_task(self._offer(self._show, self._samples()))
 
-    async def words_stopped(self, quiet: int) -> int | None:
+    async def words_stopped(self) -> int | None:
+        quiet = self._quiet
         if not self._model.info.word_times or self.position < (
             self._probe_due or self._origin + quiet
         ):

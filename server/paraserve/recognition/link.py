@@ -40,7 +40,7 @@ class ModelLink:
         self._borrowed_slots = asyncio.Semaphore(_SLOTS_FOR_RECORDINGS)
         self._speller = Speller(card.vocabulary)
 
-    async def run(self, work: Work, priority: Priority) -> Tokens:
+    async def run(self, work: Work, priority: Priority, *, urgent: bool = False) -> Tokens:
         loop, thread = asyncio.get_running_loop(), threading.get_ident()
         result: asyncio.Future[Outcome] = loop.create_future()
 
@@ -55,7 +55,7 @@ class ModelLink:
                 with contextlib.suppress(RuntimeError):  # The caller's loop may have closed.
                     loop.call_soon_threadsafe(deliver, outcome)
 
-        job = Job(next(_ids), self.info.name, work, priority)
+        job = Job(next(_ids), self.info.name, work, priority, urgent)
         self._engine.submit(job, reply)
         try:
             outcome = await result

@@ -17,7 +17,7 @@ _GUARD = SAMPLE_RATE // 5
 _SEARCH_SPAN, _SEARCH_MARGIN = 5 * SAMPLE_RATE, SAMPLE_RATE
 _QUIET_FRAMES = 5
 # Between sentences nothing is urgent: a streaming model's first window takes longer to fill.
-_IDLE_SAMPLES = SAMPLE_RATE // 5
+_IDLE_SAMPLES = SAMPLE_RATE * 3 // 10
 # A model places a word's end up to this much before its sound ends.
 _LONGEST_SOUND_OF_A_WORD = SAMPLE_RATE * 4 // 10
 _FAINT = 10 ** (-25 / 10)
@@ -62,19 +62,27 @@ class Segmenter:
     def position(self) -> int:
         return self._tape.end
 
+    @property
+    def due(self) -> int:
+        """Until this position, `judge` can wait without holding up a sentence's start or end."""
+        if not self.in_sentence:
+            return self._judged + _IDLE_SAMPLES
+        return min(self._speech_end + self._pause, self.start + self._longest)
+
+    @property
+    def earliest_cut(self) -> int:
+        return min(self._pause_end, self.start + self._longest)
+
     def settled(self, first: int) -> Floats:
         """The open sentence from position `first` on, short of what a cut may yet take off it."""
-        return self._tape.read(first, max(first, min(self.position, self._earliest_cut)))
+        return self._tape.read(first, max(first, min(self.position, self.earliest_cut)))
+
+    def append(self, samples: Floats) -> None:
+        self._tape.append(samples)
 
     def push(self, samples: Floats) -> list[Piece]:
-        self._tape.append(samples)
+        self.append(samples)
         return self.judge()
-
-    def push_lazily(self, samples: Floats, step: int) -> list[Piece]:
-        """Judges only at multiples of `step`, and only when a cut may fall within the next one."""
-        self._tape.append(samples)
-        due = self._earliest_cut - step if self.in_sentence else self._judged + _IDLE_SAMPLES
-        return self.judge() if self.position % step == 0 and self.position > due else []
 
     def judge(self) -> list[Piece]:
         """The sentences that end in the audio not yet looked at."""
@@ -108,10 +116,6 @@ class Segmenter:
         # The sound goes on, and may hold the start of the next word.
         self.in_sentence = self._amid_sound = True
         return [piece]
-
-    @property
-    def _earliest_cut(self) -> int:
-        return min(self._pause_end, self.start + self._longest)
 
     @property
     def _pause_end(self) -> int:

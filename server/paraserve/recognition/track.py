@@ -33,25 +33,47 @@ class Track:
         self._follower: Follower | None = None
         self._sentence_start = 0
         self._last_cut_forced = False
+        self._plan()
 
     async def step(self, samples: Floats) -> None:
-        """The samples must not cross a multiple of STEP."""
-        for piece in self._segmenter.push_lazily(samples, STEP):
-            await self._close(piece)
+        """The samples must not go past `due`."""
+        self._segmenter.append(samples)
+        if self._segmenter.position < self.due:
+            return
+        if self._segmenter.position == self._judgement_due:
+            for piece in self._segmenter.judge():
+                await self._close(piece)
         if self._segmenter.in_sentence:
             await self._follow_sentence()
+        self._plan()
 
     async def finalise(self, *, always_answer: bool) -> None:
         for piece in self._segmenter.judge():
             await self._close(piece)
         await self._close(self._segmenter.cut(), always_answer=always_answer)
+        self._plan()
+
+    def _plan(self) -> None:
+        """Sets `due`, the first position at which more audio can lead to a chunk or a cut."""
+        segmenter = self._segmenter
+        self.due = self._judgement_due = self._step_from(segmenter.due)
+        if segmenter.in_sentence:
+            wanted = self._follower.wanted if self._follower else 0
+            # The follower gets only settled audio, so what it wants is judged a step ahead.
+            ahead = max(wanted, segmenter.earliest_cut + 1) - STEP
+            self._judgement_due = min(self._judgement_due, self._step_from(ahead))
+            wanted = wanted if wanted > segmenter.position else self._step_from(wanted)
+            self.due = min(self._judgement_due, wanted)
+
+    def _step_from(self, position: int) -> int:
+        """The first multiple of STEP from `position` on that is still to come."""
+        return -(-max(position, self._segmenter.position + 1) // STEP) * STEP
 
     async def _follow_sentence(self) -> None:
         segmenter, follower = self._segmenter, self._follow(self._segmenter.start)
         await follower.advance(segmenter.settled(follower.position))
         if segmenter.position % STEP == 0:
-            quiet = self._options.end_silence_ms * SAMPLE_RATE // 1000 + _EVIDENCE_MARGIN
-            words_end = await follower.words_stopped(quiet)
+            words_end = await follower.words_stopped()
             for piece in [] if words_end is None else segmenter.cut_after_words(words_end):
                 await self._close(piece)
 
@@ -84,10 +106,11 @@ class Track:
         if not self._follower:
             self._sentence_start, model = start, self._route.interims
             show = self._show if self._options.interim_results else None
+            quiet = self._options.end_silence_ms * SAMPLE_RATE // 1000 + _EVIDENCE_MARGIN
             self._follower = (
-                ChunkFollower(model, start, show)
+                ChunkFollower(model, start, quiet, show)
                 if model.info.streaming
-                else RepeatFollower(model, start, self._route.config, show)
+                else RepeatFollower(model, start, quiet, self._route.config, show)
             )
         return self._follower
 

@@ -24,12 +24,14 @@ def bucket(rows: int, device: Device) -> int:
 
 
 def pad(items: Sequence[Floats], length: int) -> Floats:
+    """Fills or cuts each item to `length`."""
+    # Filling it all takes the page faults without the GIL.
     batch = np.full((len(items), length, *items[0].shape[1:]), FILL, np.float32)
     # numpy gives up the GIL for each copy, and a busy engine then queues to get it back.
     flat, step = batch.data.cast("B"), batch[0].nbytes
     for index, item in enumerate(items):
         if item.size:
-            data = np.ascontiguousarray(item, np.float32).data.cast("B")
+            data = np.ascontiguousarray(item[:length], np.float32).data.cast("B")
             flat[index * step : index * step + len(data)] = data
     return batch
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from paraserve.jobs import Outcome, Priority, Tokens
@@ -40,8 +41,10 @@ class Task:
     done: Callable[[Outcome | None], None]
     """Called once, with None if the task was cancelled while it waited."""
     arrived: float
+    urgent: bool = False
 
 
+_URGENT = attrgetter("urgent")
 _Key = tuple[Priority, Lane, int]
 
 
@@ -95,7 +98,7 @@ class Queues:
 
         batch: list[Task] = []
         longest = 0
-        for task in self._queues[key].values():
+        for task in sorted(self._queues[key].values(), key=_URGENT, reverse=True):
             longest = max(longest, task.rows)
             too_many_rows = lane.padded_rows(longest) * (len(batch) + 1) > max_rows
             if batch and (len(batch) == lane.max_items or too_many_rows):

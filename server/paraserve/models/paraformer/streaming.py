@@ -55,7 +55,8 @@ class StreamingParaformer:
         stacking, slot_index = self.traits.stacking, np.array(slots)
         first_rows = [chunk.first_row for chunk in batch]
         excerpts = [chunk.samples for chunk in batch]
-        encoded = encode(self._sessions["encoder"], stacking, excerpts, first_rows, WINDOW_ROWS)
+        rows = WINDOW_ROWS if self._device.bucketed else max(map(self._count_rows, batch))
+        encoded = encode(self._sessions["encoder"], stacking, excerpts, first_rows, rows)
         continuing = np.array(first_rows) != FIRST_ROW
         carried = np.where(continuing, pool.carried_weights[slot_index], 0)
         totals = cif.centre_totals(encoded.weights, carried)
@@ -91,6 +92,12 @@ class StreamingParaformer:
             )
             for item, count in enumerate(counts)
         ]
+
+    def _count_rows(self, chunk: Chunk) -> int:
+        """A sentence's last windows are cut short."""
+        stacking = self.traits.stacking
+        end = stacking.first_sample(chunk.first_row) + len(chunk.samples)
+        return min(WINDOW_ROWS, stacking.count_rows(end) - chunk.first_row)
 
 
 class StreamingSource:

@@ -24,7 +24,7 @@ _GROUP_NORM_EPSILON, _INPUT_EPSILON = 1e-5, 1e-7
 def tiles(samples: Floats, count: int) -> dict[str, Array]:
     """The feeds for `count` tiles of one utterance."""
     length = (count - 1) * _TILE_STEP + _TILE_SAMPLES
-    (padded,) = padding.pad([samples[:length]], length)
+    (padded,) = padding.pad([samples], length)
     windows = np.lib.stride_tricks.sliding_window_view(padded, _TILE_SAMPLES)[::_TILE_STEP]
     patches = np.lib.stride_tricks.sliding_window_view(samples, _PATCH)[::_PATCH_STEP]
     mean = patches.mean(axis=0, dtype=np.float64)
