@@ -15,6 +15,9 @@ def start() -> None:
 
 def start_for_server(log_format: LogFormat) -> None:
     """A record's `fields`, given through `extra`, become fields of its line."""
+    # No line shows these, and each call would pay for finding them.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     as_text = log_format is LogFormat.TEXT or (log_format is LogFormat.AUTO and sys.stderr.isatty())
     _start(_Text("%(asctime)s %(levelname)s %(message)s") if as_text else _Json())
 

@@ -1,12 +1,11 @@
 """What every call goes through, by any door: keys, logs, metrics, idling, draining."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import re
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from traceback import clear_frames
 from types import TracebackType
 from typing import Any, TypeVar
@@ -135,12 +134,6 @@ class Call:
             asyncio.ensure_future(message).cancel()
             raise UnavailableError(_STOPPING)
         return self._wait(self._reading, message)
-
-    async def read_all(self, messages: AsyncIterable[T]) -> AsyncIterator[T]:
-        iterator = aiter(messages)
-        with contextlib.suppress(StopAsyncIteration):
-            while True:
-                yield await self.read(anext(iterator))
 
     def write(self, sending: Awaitable[T]) -> Awaitable[T]:
         return self._wait(self._writing, sending)

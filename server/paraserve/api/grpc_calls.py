@@ -10,6 +10,7 @@ from paraserve.errors import ParaserveError
 from paraserve.recognition.recognizer import Recognizer
 
 Context = grpc.aio.ServicerContext[Any, Any]
+"""Its `read` costs less than the iterator of requests. Only the end that it gives is false."""
 Handler = Callable[[Any, Any, Context, Call, Recognizer], Awaitable[Any]]
 
 

@@ -22,19 +22,14 @@ class SpeechDoor(GrpcDoor):
 
     @gated("UploadAndRecognize")
     async def UploadAndRecognize(
-        self,
-        request_iterator: AsyncIterator[pb.RecognizeRequest],
-        context: Context,
-        call: Call,
-        core: Recognizer,
+        self, _: object, context: Context, call: Call, core: Recognizer
     ) -> pb.RecognizeResponse:
         with core.upload() as upload:
-            requests = call.read_all(request_iterator)
-            first = await anext(requests, pb.RecognizeRequest())
+            first = await call.read(context.read()) or pb.RecognizeRequest()
             config = wire.read_config(first.config)
             core.route(config)  # Refuse a bad config before the upload, not after.
             await upload.write(first.audio)
-            async for request in requests:
+            while request := await call.read(context.read()):
                 if request.HasField("config"):
                     raise InvalidRequestError("Only the first message may have a config.")
                 await upload.write(request.audio)
@@ -42,19 +37,14 @@ class SpeechDoor(GrpcDoor):
 
     @gated("StreamingRecognize")
     async def StreamingRecognize(
-        self,
-        request_iterator: AsyncIterator[pb.StreamingRecognizeRequest],
-        context: Context,
-        call: Call,
-        core: Recognizer,
+        self, _: object, context: Context, call: Call, core: Recognizer
     ) -> None:
-        requests = call.read_all(request_iterator)
-        first = await anext(requests, None)
-        if first is None or not first.HasField("config"):
+        first = await call.read(context.read())
+        if not first or not first.HasField("config"):
             raise InvalidRequestError("The first message of a stream must be a config.")
         config = wire.read_config(first.config.config)
         options = wire.read_live_options(first.config)
-        async with aclosing(core.stream(_packets(requests), config, options)) as updates:
+        async with aclosing(core.stream(_packets(context, call), config, options)) as updates:
             async for update in updates:
                 await call.write(context.write(wire.write_update(update)))
 
@@ -65,10 +55,8 @@ class SpeechDoor(GrpcDoor):
         return wire.write_models(await core.models())
 
 
-async def _packets(
-    requests: AsyncIterator[pb.StreamingRecognizeRequest],
-) -> AsyncIterator[bytes | Finalise]:
-    async for request in requests:
+async def _packets(context: Context, call: Call) -> AsyncIterator[bytes | Finalise]:
+    while request := await call.read(context.read()):
         kind = request.WhichOneof("request")
         if kind == "config":
             raise InvalidRequestError("A stream takes one config; open a new stream to change it.")

@@ -41,21 +41,16 @@ class RivaDoor(GrpcDoor):
 
     @gated("riva.StreamingRecognize")
     async def StreamingRecognize(
-        self,
-        request_iterator: AsyncIterator[pb.StreamingRecognizeRequest],
-        context: Context,
-        call: Call,
-        core: Recognizer,
+        self, _: object, context: Context, call: Call, core: Recognizer
     ) -> None:
-        requests = call.read_all(request_iterator)
-        first = await anext(requests, None)
-        if first is None or not first.HasField("streaming_config"):
+        first = await call.read(context.read())
+        if not first or not first.HasField("streaming_config"):
             raise InvalidRequestError("The first message of a stream must be its config.")
         settings = first.streaming_config.config
         config = await _read_config(settings, core, call)
         pause_ms = max(0, settings.endpointing_config.stop_history) or LiveOptions.end_silence_ms
         options = LiveOptions(first.streaming_config.interim_results, pause_ms)
-        async with aclosing(core.stream(_packets(requests), config, options)) as updates:
+        async with aclosing(core.stream(_packets(context, call), config, options)) as updates:
             async for update in updates:
                 response = pb.StreamingRecognizeResponse(id=first.id)
                 response.results.add(
@@ -109,10 +104,8 @@ async def _read_config(settings: pb.Settings, core: Recognizer, call: Call) -> C
     )
 
 
-async def _packets(
-    requests: AsyncIterator[pb.StreamingRecognizeRequest],
-) -> AsyncIterator[bytes | Finalise]:
-    async for request in requests:
+async def _packets(context: Context, call: Call) -> AsyncIterator[bytes | Finalise]:
+    while request := await call.read(context.read()):
         if request.HasField("streaming_config"):
             raise InvalidRequestError("A stream takes one config; open a new stream to change it.")
         yield request.audio_content

@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import soundfile
@@ -30,6 +31,7 @@ _SAMPLE_BYTES = {
 }
 _FLOATS = ("FLOAT", "DOUBLE")
 _MAGIC_BYTES = 12
+_DESCRIPTION_BYTES = 40
 _LONGEST_HEADER_BYTES = 1 << 20
 # Recorders that cannot know the length write 0, or a number near 2 or 4 GiB.
 _STATED_LENGTHS = range(1, 0x7FFF0000)
@@ -131,11 +133,13 @@ class PcmDecoder:
             self._start(self._declared)
             return True
         # libsndfile reads the format, but cannot say whether the whole header has arrived.
-        chunk = _MAGIC_BYTES
+        chunk, description = _MAGIC_BYTES, b""
         while len(data) >= chunk + 8:
             size = int.from_bytes(data[chunk + 4 : chunk + 8], "little")
-            if data[chunk : chunk + 4] == b"data":
-                self._start(self._describe(data[: chunk + 8]))
+            if data[chunk : chunk + 4] == b"fmt ":
+                description = data[chunk + 8 : chunk + 8 + min(size, _DESCRIPTION_BYTES)]
+            elif data[chunk : chunk + 4] == b"data":
+                self._start(self._checked(_read_layout(description)))
                 self._pending = data[chunk + 8 :]
                 self._bytes_left = size if size in _STATED_LENGTHS else None
                 return True
@@ -145,13 +149,8 @@ class PcmDecoder:
             raise NotPcmError(self._pending)
         return False
 
-    def _describe(self, header: bytes) -> _Layout:
-        try:
-            with soundfile.SoundFile(io.BytesIO(header)) as file:
-                layout = _Layout(file.subtype, file.samplerate, file.channels)
-        except soundfile.LibsndfileError:
-            raise NotPcmError(self._pending) from None
-        if layout.subtype not in _SAMPLE_BYTES:
+    def _checked(self, layout: _Layout | None) -> _Layout:
+        if not layout or layout.subtype not in _SAMPLE_BYTES:
             raise NotPcmError(self._pending)
         if self._declared and self._declared != layout:
             raise InvalidRequestError(
@@ -160,6 +159,18 @@ class PcmDecoder:
                 " unset to use the header."
             )
         return layout
+
+
+@lru_cache(64)
+def _read_layout(description: bytes) -> _Layout | None:
+    """From a WAV file's format chunk. Opening a sound file costs more than decoding a short one."""
+    size = len(description).to_bytes(4, "little")
+    header = b"RIFF\xff\xff\xff\xffWAVEfmt " + size + description + b"data\xff\xff\xff\xff"
+    try:
+        with soundfile.SoundFile(io.BytesIO(header)) as file:
+            return _Layout(file.subtype, file.samplerate, file.channels)
+    except soundfile.LibsndfileError:
+        return None
 
 
 def _to_floats(data: bytes, layout: _Layout) -> Floats:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from paraserve.engine.replaying import Replayer
 from paraserve.engine.workload import Item, Workload
@@ -56,12 +55,8 @@ def make_lane(
 
 
 def spread(loaded: LoadedModel, threads: int) -> Model:
-    """The model on several threads. The decoder stays on one: CIF's sums depend on the split."""
-
-    def open_graph(graph: Path, plain: Session) -> Session:
-        return plain if graph.stem == "decoder" else Session(graph, loaded.device, threads)
-
-    return loaded.reopen(open_graph)
+    """The model on several threads."""
+    return loaded.reopen(lambda graph, _: Session(graph, loaded.device, threads))
 
 
 def warm_up(loaded: LoadedModel, workload: Workload, lane: Lane) -> None:

@@ -104,8 +104,10 @@ class Recording:
                 break
         else:
             self._finished = True
-            whole = np.ascontiguousarray(np.concatenate(opening).T) if opening else ()
-            opening.clear()  # This frame lives while the recording waits in the queue.
+            if len(opening) > 1:
+                opening = [np.concatenate(opening)]
+            # This frame lives while the recording waits in the queue, so it keeps no second copy.
+            whole = np.ascontiguousarray(opening.pop().T) if opening else ()
             yield [(n, Piece(0, track, len(track), track)) for n, track in enumerate(whole)]
             return
         segmenters = [*enumerate(Segmenter(LiveOptions()) for _ in range(self._tracks))]

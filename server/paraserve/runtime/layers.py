@@ -125,6 +125,12 @@ class Network(Graph):
         """A linear layer in the type of `x`, whatever the network's precision."""
         return self._add_bias(self.math("MatMul", x, linear.weight), linear)
 
+    def sparse_product(self, sparse: Value, dense: Value) -> Value:
+        """A CPU's fp32 sums depend on how threads divide the product; doubles hide that."""
+        exact = sparse.dtype if self._device.bucketed else np.dtype(np.float64)
+        product = self.op("MatMul", self.cast(sparse, exact), self.cast(dense, exact))
+        return self.cast(product, sparse.dtype)
+
     def attention(
         self, query: Value, key: Value, value: Value, keys: Rows, heads: int, scale: float
     ) -> Value:

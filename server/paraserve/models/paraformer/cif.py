@@ -3,9 +3,11 @@
 The host adds the weights up and counts the tokens, once. The graph only shares rows out.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
-from paraserve.arrays import Doubles, Floats
+from paraserve.arrays import Doubles, Floats, Ints
 from paraserve.errors import NotFiniteError
 from paraserve.jobs import MARKS_A_TOKEN
 from paraserve.runtime.graph import Value
@@ -26,11 +28,20 @@ def running_totals(weights: Floats, carried: Doubles | float = 0) -> Doubles:
     return totals.cumsum(axis=1)
 
 
-def marks(totals: Doubles, final_total: float, first_row: float = 0) -> Doubles:
-    """The rows at which one item's total passes each mark. `final_total` includes any tail."""
-    levels = (np.arange(int(final_total) + 1)[:, None] + _MARK_LEVELS).ravel()
-    levels = levels[(levels > totals[0]) & (levels <= final_total)]
-    return np.asarray(np.interp(levels, totals, np.arange(len(totals)) + first_row))
+def marks(totals: Doubles, lengths: Ints, final_totals: Doubles) -> list[Doubles]:
+    """The rows at which each item's total passes each mark. `final_totals` include any tail.
+
+    `np.interp` would give up the GIL for each item, and a busy engine then queues to get it back.
+    """
+    levels = (np.arange(int(final_totals.max()) + 1)[:, None] + _MARK_LEVELS).ravel()
+    edges = np.column_stack([totals, final_totals])
+    passed = levels.searchsorted(edges, "right")
+    item, row = np.divmod(np.arange(totals.size).repeat(np.diff(passed).ravel()), totals.shape[1])
+    ends = (passed[:, -1] - passed[:, 0]).cumsum()
+    level = levels[np.arange(len(item)) + (passed[:, -1] - ends)[item]]
+    before, after = edges[item, row], edges[item, row + 1]
+    rows = np.minimum(row + (level - before) / (after - before), lengths[item])
+    return [rows[start:end] for start, end in pairwise([0, *ends.tolist()])]
 
 
 def add_embeddings(net: Network, hidden: Value) -> tuple[Value, Value]:
@@ -42,7 +53,7 @@ def add_embeddings(net: Network, hidden: Value) -> tuple[Value, Value]:
     numbers = net.input("token_numbers", np.float32, "batch", "numbers", 1)
     filled = net.op("Clip", net.op("Sub", totals, numbers), np.float32(0), np.float32(1))
     shares = net.op("Sub", net.slice(filled, 2, 1), net.slice(filled, 2, 0, -1))
-    return net.op("MatMul", shares, hidden), numbers
+    return net.sparse_product(shares, hidden), numbers
 
 
 def centre_totals(weights: Floats, carried: Doubles) -> Doubles:

@@ -39,18 +39,11 @@ class OfflineParaformer:
 
         token_rows = self._token_rows(counts, padded_rows)
         decoded = {rows: self._decode(encoded, totals, counts, rows) for rows in set(token_rows)}
-        timed = self.traits.timing_steps_a_row and any(each.word_times for each in batch)
-        steps = self._weigh_steps(encoded) if timed else None
+        timed = any(each.word_times for each in batch)
+        all_marks = self._marks(encoded, totals, weights) if timed else []
         results = []
-        for item, (utterance, count) in enumerate(zip(batch, counts, strict=True)):
-            length = encoded.lengths[item]
-            if not utterance.word_times:
-                marks = np.empty(0)
-            elif steps is None:
-                marks = cif.marks(totals[item, : length + 1], weights[item])
-            else:
-                per_row = self.traits.timing_steps_a_row
-                marks = timing.marks(steps[: length * per_row, item], count) / per_row
+        for item, (utterance, count) in enumerate(zip(batch, counts.tolist(), strict=True)):
+            marks = all_marks[item] if utterance.word_times else np.empty(0)
             outputs = decoded[token_rows[item]]
             ids, scores = outputs["ids"][item, :count], outputs["scores"][item, :count]
             results.append(Tokens(ids, scores, marks * stacking.row_seconds, weights[item]))
@@ -78,10 +71,16 @@ class OfflineParaformer:
         }
         return self._sessions["decoder"].run(feeds)[0]
 
-    def _weigh_steps(self, encoded: Encoded) -> Array:
-        step_counts = (encoded.lengths * self.traits.timing_steps_a_row).astype(np.int32)
+    def _marks(self, encoded: Encoded, totals: Doubles, weights: Doubles) -> list[Doubles]:
+        """In rows, from the timing head if there is one."""
+        if not (steps_a_row := self.traits.timing_steps_a_row):
+            return cif.marks(totals, encoded.lengths, weights)
+        step_counts = (encoded.lengths * steps_a_row).astype(np.int32)
         outputs, _ = self._sessions["timing"].run({**encoded.feeds, "step_counts": step_counts})
-        return outputs["weights"][..., 0]
+        return [
+            timing.marks(outputs["weights"][:steps, item, 0], int(weights[item])) / steps_a_row
+            for item, steps in enumerate(step_counts)
+        ]
 
 
 class OfflineSource:

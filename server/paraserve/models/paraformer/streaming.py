@@ -81,16 +81,15 @@ class StreamingParaformer:
         outputs, _ = self._sessions["decoder"].run(feeds, into={"new_pool": pool.rows})
         pool.carried_weights[slot_index] = weights - counts
 
-        ends = np.minimum(encoded.lengths, LEFT_ROWS + CENTRE_ROWS) + 1
+        marks = cif.marks(totals, np.minimum(encoded.lengths, LEFT_ROWS + CENTRE_ROWS), weights)
         return [
             Tokens(
                 outputs["ids"][item, :count],
                 outputs["scores"][item, :count],
-                cif.marks(totals[item, : ends[item]], weights[item], first_rows[item])
-                * stacking.row_seconds,
+                (marks[item] + first_rows[item]) * stacking.row_seconds,
                 weights[item] - carried[item],
             )
-            for item, count in enumerate(counts)
+            for item, count in enumerate(counts.tolist())
         ]
 
     def _count_rows(self, chunk: Chunk) -> int:
