@@ -65,7 +65,7 @@ def serve(
     ] = None,
     gpu_memory_mb: Annotated[
         int | None,
-        option("gpu-memory-mb", "Caps each GPU's memory for weights and batches.", min=1),
+        option("gpu-memory-mb", "Caps each GPU's memory, and turns CUDA graphs off.", min=1),
     ] = None,
     cuda_graphs: Annotated[
         bool,

@@ -9,8 +9,9 @@ from functools import partial
 
 from paraserve.cores import usable_cores
 from paraserve.engine.cost import measure_cost
-from paraserve.engine.lanes import make_lane, warm_up
+from paraserve.engine.lanes import make_lane
 from paraserve.engine.self_check import SelfCheck
+from paraserve.engine.warm_up import SideBySide, fit_alone
 from paraserve.engine.workload import Item, Workload
 from paraserve.errors import OverloadedError, SetupError, UnavailableError
 from paraserve.jobs import Chunk, Job, ModelCard, Outcome, Priority, Tokens
@@ -31,7 +32,7 @@ _CUDA_WORKERS = 3
 _SPARE_SLOTS = 256
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class _Served:
     loaded: LoadedModel
     workload: Workload
@@ -62,7 +63,6 @@ class Engine:
         workers = options.threads or (_CUDA_WORKERS if device.is_cuda else usable_cores())
         slots = options.max_streams + _SPARE_SLOTS
         self._served: dict[str, _Served] = {}
-        warm_ups = []
         for folder in folders:
             loaded = load_model(folder, device, options)
             workload = Workload(loaded, slots)
@@ -71,12 +71,19 @@ class Engine:
                 for finding in SelfCheck(loaded, workload, lane).findings():
                     raise SetupError(f"{folder.name} fails its check. {finding.message}")
             if loaded.device.is_cuda:
-                warm_ups += [partial(warm_up, loaded, workload, lane)] if options.rehearse else []
                 lane = dataclasses.replace(lane, run=partial(self._run_on_gpu, lane))
             self._served[folder.name] = _Served(loaded, workload, lane, Slots(slots))
         if all(each.loaded.card.punctuates for each in self._served.values()):
             raise SetupError("A punctuation model needs a speech model beside it; add a --model.")
-        self._scheduler = Scheduler(workers, report, warm_ups)
+        cold = [s for s in self._served.values() if s.loaded.device.is_cuda and options.rehearse]
+        trial = SideBySide([(each.workload, each.lane) for each in cold], workers)
+        self._scheduler = Scheduler(workers, report, trial.run)
+        if not trial.fits:
+            # Threads that share a full arena would fail each other's batches, however small.
+            self._scheduler.close()
+            for each in cold:
+                each.lane = fit_alone(each.workload, each.lane)
+            self._scheduler = Scheduler(workers := 1, report)
         self.cards: list[ModelCard] = [
             dataclasses.replace(
                 each.loaded.card,

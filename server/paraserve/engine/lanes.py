@@ -25,7 +25,8 @@ def make_lane(
 ) -> Lane:
     info, device = loaded.card.info, loaded.device
     replayer, wide = None, loaded.model
-    if info.rebuilt and device.bucketed and options.cuda_graphs:
+    # Each graph keeps a copy of the weights in an arena of its own, which a cap cannot reach.
+    if info.rebuilt and device.bucketed and options.cuda_graphs and not options.gpu_memory_mb:
         replayer = Replayer(loaded, workload)
     elif (
         info.rebuilt
@@ -57,10 +58,3 @@ def make_lane(
 def spread(loaded: LoadedModel, threads: int) -> Model:
     """The model on several threads."""
     return loaded.reopen(lambda graph, _: Session(graph, loaded.device, threads))
-
-
-def warm_up(loaded: LoadedModel, workload: Workload, lane: Lane) -> None:
-    """Runs the largest batches, so that the device's memory is taken now and stays flat."""
-    for rows in reversed(loaded.bucket_rows):
-        items = workload.made_up(min(lane.max_items, lane.max_rows // rows), rows)
-        workload.run(loaded.model, items)

@@ -25,7 +25,9 @@ SCRATCH_SLOTS = 64
 
 class Workload:
     def __init__(self, loaded: LoadedModel, stream_slots: int) -> None:
-        model = loaded.model
+        self.model = model = loaded.model
+        self.bucket_rows = loaded.bucket_rows[::-1]
+        """Longest first."""
         self._words = loaded.vocabulary if model.traits.punctuates else None
         self.streaming = isinstance(model, StreamingModel)
         self._stacking = model.traits.stacking
@@ -35,7 +37,7 @@ class Workload:
             self._pool = model.new_pool(stream_slots + SCRATCH_SLOTS)
 
     def run(self, model: Model, items: Sequence[Any]) -> list[Tokens]:
-        """`model` is this workload's, on any set of sessions."""
+        """`model` is this workload's own, on any set of sessions."""
         if isinstance(model, StreamingModel):
             chunks, slots = zip(*items, strict=True)
             return model.run(chunks, self._pool, slots)

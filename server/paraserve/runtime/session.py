@@ -2,19 +2,23 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import onnxruntime as ort
 
 from paraserve.arrays import Array
 from paraserve.errors import InferenceError, SetupError
 from paraserve.runtime.device import CUDA_PROVIDER, Device
+from paraserve.runtime.graph import Graph
 
 # Its warnings describe graphs that the user never wrote.
 ort.set_default_logger_severity(3)
 
 _CPU_PROVIDER = "CPUExecutionProvider"
+_LARGE_BYTES = 1 << 20
 _CUDA_OPTIONS = {
     # TF32 keeps ten bits, too few for a spectrum, and would make fp32 differ from the CPU's.
     "use_tf32": "0",
@@ -69,12 +73,17 @@ class Session:
     def run(
         self, feeds: Feeds, keep: tuple[str, ...] = (), into: Mapping[str, Resident] | None = None
     ) -> Outputs:
-        into = into or {}
+        given = {name: feeds[name] for name in self.input_names}
+        for name, feed in given.items() if self.device.is_cuda else ():
+            if isinstance(feed, np.ndarray) and feed.nbytes >= _LARGE_BYTES:
+                given[name] = upload(feed, self.device)
+        return self._run(given, keep, into or {})
+
+    def _run(self, feeds: Feeds, keep: tuple[str, ...], into: Mapping[str, Resident]) -> Outputs:
         try:
             # A binding remembers its outputs' shapes and memory, so none is ever used twice.
             binding = self._session.io_binding()
-            for name in self.input_names:
-                feed = feeds[name]
+            for name, feed in feeds.items():
                 if isinstance(feed, Resident):
                     binding.bind_ortvalue_input(name, feed.value)
                 else:
@@ -98,6 +107,22 @@ class Session:
         """Binds by position, for published graphs, whose tensors' names vary."""
         outputs, _ = self.run(dict(zip(self.input_names, inputs, strict=True)))
         return [outputs[name] for name in self.output_names]
+
+
+def upload(array: Array, device: Device) -> Resident:
+    """Copies into the GPU's shared arena. Unlike binding an array, this gives up the GIL."""
+    if not device.is_cuda:
+        return Resident.holding(array, device)
+    _, kept = _passage(device, array.dtype, array.ndim)._run({"x": array}, ("x",), {})
+    return kept["x"]
+
+
+@cache
+def _passage(device: Device, dtype: np.dtype[np.generic], axes: int) -> Session:
+    """A graph with no nodes: its input stays on the host until the run copies it to its output."""
+    graph = Graph()
+    graph.output("x", graph.input("x", dtype, *(f"axis_{axis}" for axis in range(axes))))
+    return Session(graph.serialise(), device)
 
 
 def open_session(

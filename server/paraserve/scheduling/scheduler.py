@@ -33,16 +33,16 @@ class Scheduler:
         self,
         workers: int,
         report: Callable[[BatchReport], None],
-        warm_ups: Sequence[Callable[[], None]] = (),
+        warm_up: Callable[[], None] = lambda: None,
     ) -> None:
-        """Every thread runs the `warm_ups`, side by side, before this returns."""
+        """Every thread runs `warm_up` before this returns."""
         self._queues = Queues(workers)
         self._report = report
         self._changed = threading.Condition()
         self._closed = False
         warmed = threading.Barrier(workers + 1)
         self._threads = [
-            threads.start("model", self._work, warm_ups, warmed) for _ in range(workers)
+            threads.start("model", self._work, warm_up, warmed) for _ in range(workers)
         ]
         warmed.wait()
 
@@ -71,12 +71,8 @@ class Scheduler:
         for thread in self._threads:
             thread.join()
 
-    def _work(self, warm_ups: Sequence[Callable[[], None]], warmed: threading.Barrier) -> None:
-        for warm_up in warm_ups:
-            try:
-                warm_up()
-            except Exception as error:
-                log.warning("The largest batches fail, and will be retried item by item: %s", error)
+    def _work(self, warm_up: Callable[[], None], warmed: threading.Barrier) -> None:
+        warm_up()
         warmed.wait()
         while taken := self._next_batch():
             batch, alone = taken

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from paraserve.arrays import Doubles
-from paraserve.errors import SetupError
+from paraserve.errors import InferenceError, SetupError
 from paraserve.jobs import Chunk, Tokens
 from paraserve.models.export import Export
 from paraserve.models.family import Rebuilt, Traits
@@ -26,7 +26,7 @@ from paraserve.models.side_files import read_config, read_front_end
 from paraserve.runtime import padding
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Network
-from paraserve.runtime.session import Resident
+from paraserve.runtime.session import Resident, upload
 from paraserve.windows import CENTRE_ROWS, FIRST_ROW, LEFT_ROWS, WINDOW_ROWS
 
 _PUBLISHED_TAIL = 0.45
@@ -49,7 +49,13 @@ class StreamingParaformer:
 
     def new_pool(self, slots: int) -> Pool:
         rows = np.zeros((slots * self._slot_rows, self._width), np.float32)
-        return Pool(np.zeros(slots), Resident.holding(rows, self._device))
+        try:
+            return Pool(np.zeros(slots), upload(rows, self._device))
+        except InferenceError as error:
+            raise SetupError(
+                f"The GPU has no room for the streams' {rows.nbytes >> 20} MB of state; lower"
+                f" --max-streams, or raise --gpu-memory-mb ({error})."
+            ) from error
 
     def run(self, batch: Sequence[Chunk], pool: Pool, slots: Sequence[int]) -> list[Tokens]:
         stacking, slot_index = self.traits.stacking, np.array(slots)

@@ -1,0 +1,142 @@
+"""What the CUDA provider does on the host: placement, copies and memory. Nothing is computed."""
+
+import itertools
+import queue
+import random
+import sys
+import threading
+from contextlib import closing
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from paraserve.engine.engine import Engine
+from paraserve.errors import SetupError
+from paraserve.jobs import Chunk, Job, Priority, Tokens, Utterance
+from paraserve.models import rebuild
+from paraserve.models.families import read_source
+from paraserve.models.finding import find_model
+from paraserve.models.paraformer import encoding, offline, streaming
+from paraserve.models.side_files import read_vocabulary
+from paraserve.options import DeviceChoice, Precision
+from paraserve.runtime.device import Convolution, choose_device, gpu_bytes_used
+from paraserve.runtime.graph import Graph
+from paraserve.runtime.layers import Network
+from paraserve.runtime.session import Session, upload
+from support import RATE, all_speech, model_path
+
+FAMILIES = ["demo", "2024-timing", "demo-streaming", "sense-voice", "wav2vec2", "demo-punct"]
+
+
+@pytest.fixture(autouse=True)
+def cuda():
+    with mock.patch("onnxruntime.preload_dlls"):  # It would find NVIDIA's own, if installed.
+        yield choose_device(DeviceChoice("cuda"), Precision.AUTO)
+
+
+def open_graphs(name, precision, device):
+    folder = find_model(model_path(name))
+    graphs = read_source(folder, read_vocabulary(folder.path)).graphs
+    return [
+        Session(net.serialise(), device) for _, net in graphs(lambda: Network(precision, device))
+    ]
+
+
+@pytest.mark.parametrize("convolution", [Convolution.CAUSAL, Convolution.SHIFTED])
+@pytest.mark.parametrize("precision", [Precision.FP16, Precision.FP32])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_kernels_exist_for_every_node_and_type(cuda, name, precision, convolution):
+    assert open_graphs(name, precision, replace(cuda, convolution=convolution))
+
+
+def test_kernels_that_are_missing_are_named(cuda):
+    with pytest.raises(SetupError, match=r"no CUDA kernel for .*MatMulIntegerToFloat"):
+        open_graphs("demo", Precision.INT8, cuda)
+
+
+def test_copies_reach_the_graph_whole_at_every_size(cuda):
+    graph = Graph()
+    graph.output("y", graph.op("Reshape", graph.input("x", np.float32, "a", "b"), [-1]))
+    session = Session(graph.serialise(), cuda)
+    for rows in (1, 3000, 2, 1000, 3000):
+        x = np.random.default_rng(rows).random((rows, 1000), np.float32)
+        np.testing.assert_array_equal(session.run({"x": x})[0]["y"], x.ravel())
+    assert upload(x, cuda).value.device_name() == "cuda"
+
+
+def test_copies_let_other_threads_run(cuda):
+    array, copying, ran_meanwhile = np.ones(1 << 26, np.float32), [], []
+    upload(array[:1], cuda)
+    go, interval = threading.Event(), sys.getswitchinterval()
+    other = threading.Thread(target=lambda: go.wait() and ran_meanwhile.extend(copying))
+    other.start()
+    sys.setswitchinterval(100)  # The GIL now changes hands only where it is given up.
+    try:
+        go.set()
+        copying.append(True)
+        upload(array, cuda)
+        copying.clear()
+    finally:
+        sys.setswitchinterval(interval)
+    other.join()
+    assert ran_meanwhile
+
+
+@pytest.fixture
+def start(options):
+    """Starts an engine whose checks are off, and whose encoders give speech's usual weights."""
+
+    def unverified(self, precision):
+        self._build(precision)
+        return self._verdict("not verified", precision)
+
+    def encode(*arguments):
+        encoded = encoding.encode(*arguments)
+        return replace(encoded, weights=encoded.feeds["rows_mask"][..., 0] * np.float32(0.28))
+
+    on_gpu = replace(options, device=DeviceChoice("cuda"), rehearse=True)
+    with (
+        mock.patch.object(rebuild.Rebuild, "run", unverified),
+        mock.patch("paraserve.engine.engine.SelfCheck.findings", return_value=[]),
+        mock.patch.object(offline, "encode", encode),
+        mock.patch.object(streaming, "encode", encode),
+    ):
+        yield lambda **more: closing(Engine(["demo", "demo-streaming"], replace(on_gpu, **more)))
+
+
+def serve_mixed_load(engine):
+    rng, ids, replies, speech = random.Random(0), itertools.count(), queue.Queue(), all_speech()
+    for longest in (7, 30, 2, 14):
+        clips = (speech[: int(rng.uniform(0.5, longest) * RATE)] for _ in range(500))
+        jobs = [Job(next(ids), "demo", Utterance(clip), Priority.FILE) for clip in clips]
+        chunks = (Chunk(stream, 20, speech[:19_440], False) for stream in range(500))
+        jobs += [Job(next(ids), "demo-streaming", chunk, Priority.FILE) for chunk in chunks]
+        for job in rng.sample(jobs, len(jobs)):
+            engine.submit(job, replies.put)
+        assert {type(replies.get(timeout=60)) for _ in jobs} == {Tokens}
+
+
+def test_memory_is_flat_after_the_start(start):
+    with start() as engine:
+        before = gpu_bytes_used()
+        serve_mixed_load(engine)
+        assert gpu_bytes_used() == before > 0
+
+
+def test_a_cap_holds_and_fails_no_request(start, caplog):
+    with start(gpu_memory_mb=300, cuda_graphs=True) as engine:
+        serve_mixed_load(engine)
+        assert gpu_bytes_used() <= 300 << 20
+    assert "one batch at a time" in caplog.text
+
+
+def test_too_low_a_cap_stops_the_start(start):
+    with pytest.raises(SetupError, match=r"longest item.*--gpu-memory-mb"):
+        start(gpu_memory_mb=20, max_streams=1)
+
+
+def test_streams_beyond_the_cap_stop_the_start(start):
+    with pytest.raises(SetupError, match=r"no room for the streams.*--max-streams"):
+        start(gpu_memory_mb=20, max_streams=4096)
