@@ -14,7 +14,7 @@ from paraserve.cores import usable_cores
 from paraserve.load import display, runner
 from paraserve.load.plan import Plan, decode_alone, read_clips
 
-CHUNK_MS = 600
+CLIPS, CHUNK_MS = 24, 600
 CHUNK_SAMPLES = CHUNK_MS * SAMPLE_RATE // 1000
 # No pause ends a sentence, so the server skips no silence and both sides decode the same audio.
 NO_PAUSES = LiveOptions(end_silence_ms=10_000, max_sentence_ms=30_000)
@@ -46,19 +46,19 @@ def sherpa_streams(folder: Path, clips: list[Floats], cores: int) -> float:
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--seconds", type=float, default=15, help="of each step of the ramp")
+    parser.add_argument("--seconds", type=float, default=30, help="of each step of the ramp")
     parser.add_argument("--plot", type=Path)
     arguments, cores, targets = parser.parse_args(), usable_cores(), harness.Targets()
     folder = arguments.models / "large-streaming"
-    fitting = (clip for clip in read_clips(arguments.audio) if clip.seconds <= arguments.seconds)
-    clips = sorted(fitting, key=lambda clip: -clip.seconds)[:8]
+    clips = read_clips(arguments.audio)
+    clips = clips[:: -(-len(clips) // CLIPS)]
     samples = [clip.samples for clip in clips]
     print(harness.describe_machine())
 
     with harness.serve("--model", folder, "--device=cpu", "--max-streams=4096") as server:
         before = sherpa_streams(folder, samples, cores)
         plan = Plan(
-            server.address, streams=round(1.5 * before), seconds=arguments.seconds, live=NO_PAUSES
+            server.address, streams=round(before), seconds=arguments.seconds, live=NO_PAUSES
         )
         measure = partial(runner.measure, clips=decode_alone(plan, clips), processes=1)
         reports = list(runner.ramp(plan, CHUNK_MS, measure))

@@ -217,3 +217,21 @@ def test_a_playlist_cannot_make_the_server_open_a_file_or_a_url(client, tmp_path
         mine.setblocking(False)
         with pytest.raises(BlockingIOError):
             mine.accept()
+
+
+@pytest.mark.parametrize("rate", [8000, 16_000, 44_100])
+def test_a_packet_is_held_only_while_it_cannot_give_the_samples_wanted(rate):
+    lazy, eager = PcmDecoder(None), PcmDecoder(None)
+    held, owed, blocks, expected = 0, 0, [], []
+    for packet in packets(resampled(rate), 500):
+        expected.append(eager.decode(packet))
+        owed += len(expected[-1])
+        if lazy.hold(packet, 4000):
+            held += 1
+            assert owed < 4000
+        else:
+            owed = 0
+            blocks.append(lazy.decode(packet))
+    assert held > 3 * len(blocks)
+    whole = np.concatenate([*expected, eager.flush()])
+    np.testing.assert_array_equal(np.concatenate([*blocks, lazy.flush()]), whole)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import math
 import queue
 import random
 import time
@@ -195,6 +196,27 @@ def test_finalise_applies_at_its_place_in_the_audio(client, model):
         finals(client, [*packets(one, 77), Finalise(), Finalise(), *packets(two, 77)], model)
         == results
     )
+
+
+@MODES
+@pytest.mark.parametrize("size", [320, 3200])
+def test_every_result_comes_as_soon_as_its_audio_has(client, model, size):
+    """Small packets wait undecoded, but never the one that completes a chunk or a pause."""
+    data = pcm(with_pauses(NAMES))
+    # Floats are never held back.
+    floats = packets((np.frombuffer(data, "<i2") / np.float32(32768)).tobytes(), 640)
+    config = Config(model, RawFormat(Encoding.FLOAT32))
+    expected = {each.processed_seconds for each in client.stream(floats, config)}
+    assert len(expected) >= len(NAMES)
+
+    outgoing, sent = queue.Queue(), 0
+    updates = client.stream(iter(outgoing.get, None), replace(config, raw=RAW))
+    for seconds in sorted(expected):
+        # Pauses are judged every 100 ms.
+        while sent < 3200 * math.ceil(10 * seconds - 1e-6):
+            outgoing.put(data[sent : (sent := sent + size)])
+        assert next(each for each in updates if each.processed_seconds >= seconds)
+    outgoing.put(None)
 
 
 def test_finalise_is_answered_without_more_audio(client):

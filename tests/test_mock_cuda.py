@@ -1,4 +1,4 @@
-"""Runs mock_cuda/cases.py on ONNX Runtime's real CUDA provider, over stand-ins for NVIDIA's code."""
+"""Runs mock_cuda/cases.py on the real CUDA provider, over stand-ins for NVIDIA's libraries."""
 
 import os
 import re

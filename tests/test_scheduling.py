@@ -1,13 +1,21 @@
 import pickle
 import queue
+import sys
 import threading
+import time
 from contextlib import closing
+from unittest import mock
 
+import numpy as np
+import psutil
 import pytest
 
 from paraserve.engine.engine import Engine
+from paraserve.engine.lanes import make_lane
+from paraserve.engine.workload import Workload
 from paraserve.errors import InferenceError, OverloadedError
 from paraserve.jobs import Job, Priority, Utterance
+from paraserve.scheduling import scheduler
 from paraserve.scheduling.queues import Lane, Queues, Task
 from paraserve.scheduling.scheduler import Scheduler
 from paraserve.scheduling.slots import Slots
@@ -48,6 +56,13 @@ def test_live_work_goes_first_but_files_keep_a_share():
     tasks = [(Priority.FILE, 5)] * 3 + [(Priority.LIVE, 5)] * 6
     order = [batch[0] for batch in drain(queues_of(lane(max_items=1), *tasks), 0)]
     assert order == [0, 3, 4, 5, 6, 1, 7, 8, 2]
+
+
+def test_urgent_tasks_go_first_and_others_fill_their_batch():
+    queues, shared = Queues(1), lane(max_items=3)
+    for number in range(6):
+        queues.add(Task(number, shared, Priority.LIVE, 5, number, print, number, number >= 4))
+    assert drain(queues, 9) == [[4, 5, 0], [1, 2, 3]]
 
 
 def test_while_streams_are_open_files_run_short_and_leave_a_worker_free():
@@ -115,6 +130,48 @@ def test_spare_work_is_refused_while_anything_waits(rig):
     outcomes = rig.release(3)
     assert outcomes["spare"] == "SPARE"
     assert isinstance(outcomes["late"], OverloadedError)
+
+
+def test_the_scheduler_rests_once_after_its_work_and_not_during_it():
+    events, quick_is_done = queue.Queue(), threading.Event()
+
+    def run(items, alone):
+        if items == ["slow"]:
+            quick_is_done.wait(10)
+            time.sleep(0.1)
+        events.put(*items)
+        return items
+
+    def finished(_):
+        quick_is_done.set()
+
+    with (
+        mock.patch.object(scheduler, "_IDLE_SECONDS", 0),
+        mock.patch.object(scheduler, "_RECHECK_SECONDS", 0.01),
+        closing(Scheduler(2, lambda _: None, lambda: events.put("rest"))) as running,
+    ):
+        single = lane(run, max_items=1)
+        for number, item in enumerate(("slow", "quick")):
+            running.submit(Task(number, single, Priority.FILE, 1, item, finished, 0))
+        assert [events.get(timeout=10) for _ in range(3)] == ["quick", "slow", "rest"]
+        time.sleep(0.1)
+        assert events.empty()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_at_rest_weights_are_resident_once_and_results_stay_the_same(load, options):
+    loaded, items = load("demo", "int8"), [Utterance(clip("beijing"))]
+    both = make_lane(loaded, Workload(loaded, 0), options, workers=2)
+    before = [both.run(items, alone)[0].scores for alone in (False, True)]
+
+    def resident():
+        folder = str(next(iter(loaded.sessions)).parent)
+        return sum(each.rss for each in psutil.Process().memory_maps() if folder in each.path)
+
+    busy = resident()
+    both.rest()
+    assert 0 < resident() < 0.6 * busy
+    np.testing.assert_array_equal([both.run(items, each)[0].scores for each in (0, 1)], before)
 
 
 def test_a_slot_is_not_reused_while_its_last_chunk_runs():

@@ -115,6 +115,11 @@ def add_positions(graph: Graph, rows: Value, input_width: int, model_width: int)
     return graph.keep(rows, graph.ops("Greater", [positions, np.float32(0)], [np.bool_])[0])
 
 
+def positions_of(mask: Array) -> Array:
+    """The feed for `add_positions`, for items that start at their first row."""
+    return mask * np.arange(1, mask.shape[1] + 1, dtype=np.float32)[:, None]
+
+
 def feature_session(front_end: FrontEnd, positions_for_width: int = 0) -> Session:
     """The front end alone, for graphs that run as published. Its output is `features`."""
     graph = Graph()

@@ -2,20 +2,44 @@
 
 import ctypes
 import gc
+import mmap
+import os
 import platform
 import time
+from pathlib import Path
 
 from paraserve import threads
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 32 << 20
 _COLLECT_SECONDS = 10
+_MAPS = Path("/proc/self/maps")
 
 
 def return_freed() -> None:
     """Loading and long utterances leave holes in the heap, which glibc keeps unless asked."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+class Mappings:
+    """The parts of files in `folder` that this process has mapped so far."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = os.fsencode(folder.resolve())
+        self._ranges = self._find()
+
+    def release(self) -> None:
+        """Their pages stay cached and come back when read, but no longer count as resident."""
+        for start, end in self._ranges & self._find():
+            ctypes.CDLL(None).madvise(
+                ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED
+            )
+
+    def _find(self) -> set[tuple[int, int]]:
+        lines = _MAPS.read_bytes().splitlines() if _MAPS.exists() else []
+        spans = (line.split()[0].split(b"-") for line in lines if self._folder in line)
+        return {(int(start, 16), int(end, 16)) for start, end in spans}
 
 
 def tune_allocator() -> None:

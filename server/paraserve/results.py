@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class Segment:
     event: str = ""
     channel: int = 0
     """Counted from 1 if channels are transcribed separately."""
+
+    def as_fields(self) -> dict[str, Any]:
+        """What `dataclasses.asdict` gives, in a fraction of its time."""
+        return vars(self) | {"words": [vars(word) for word in self.words]}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Converts between the gRPC messages and the plain types that the rest of the code uses."""
 
 from dataclasses import asdict, fields
-from typing import Any
 
 from paraserve.config import Config, Encoding, Hotword, LiveOptions, RawFormat
 from paraserve.errors import InvalidRequestError
@@ -106,8 +105,7 @@ def read_models(message: pb.ListModelsResponse) -> list[ModelInfo]:
 
 
 def _write_segment(segment: Segment) -> pb.Segment:
-    values: dict[str, Any] = vars(segment) | {"words": [vars(word) for word in segment.words]}
-    return pb.Segment(**values)
+    return pb.Segment(**segment.as_fields())
 
 
 def _read_segment(message: pb.Segment) -> Segment:

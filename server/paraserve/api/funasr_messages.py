@@ -11,6 +11,7 @@ from paraserve.api.foreign import boosted
 from paraserve.config import Hotword, RawFormat
 from paraserve.errors import InvalidRequestError
 from paraserve.results import Segment, Word
+from paraserve.text.punctuation import ANY_MARK
 from paraserve.text.words import join
 
 _TYPES: dict[str, type | tuple[type, ...]] = {
@@ -24,7 +25,6 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
     "svs_lang": str,
     "svs_itn": bool,
 }
-_MARKS = ",.?，。？、"
 
 
 @dataclass(frozen=True)
@@ -94,8 +94,8 @@ class Deltas:
             # After a cut for length, words beyond it were sent, and will open the next sentence.
             ahead = self._sent[kept:] if text and kept == len(spaced) else ""
             self._before, self._sent = text or self._before, ahead
-        elif kept < len(self._sent):
-            return "" if kept else self._start_again(spaced)
+        elif 0 < kept < len(self._sent):
+            return ""
         else:
             self._sent = spaced
         return spaced[kept:]
@@ -103,10 +103,6 @@ class Deltas:
     def replace(self, text: str) -> str:
         spaced, self._sent = self._spaced(text), ""
         self._before = text or self._before
-        return spaced
-
-    def _start_again(self, spaced: str) -> str:
-        self._sent = spaced
         return spaced
 
     def _spaced(self, text: str) -> str:
@@ -119,10 +115,10 @@ def timed_text(text: str, segments: Sequence[Segment]) -> dict[str, Any]:
     clauses: list[list[Word]] = []
     for segment in segments:
         for index, word in enumerate(segment.words):
-            if not index or clauses[-1][-1].text[-1] in _MARKS:
+            if not index or clauses[-1][-1].text[-1] in ANY_MARK:
                 clauses.append([])
             clauses[-1].append(word)
-    own = [vars(each) | {"words": [vars(word) for word in each.words]} for each in segments]
+    own = [each.as_fields() for each in segments]
     if not words:
         return {"text": text, "segments": own}
     stamps = json.dumps([*map(_span, words)], separators=(",", ":"))
@@ -136,7 +132,7 @@ def timed_text(text: str, segments: Sequence[Segment]) -> dict[str, Any]:
 
 def _clause(words: list[Word]) -> dict[str, Any]:
     text = " ".join(word.text.replace(" ", "\N{NO-BREAK SPACE}") for word in words)
-    bare, spans = text.rstrip(_MARKS), [*map(_span, words)]
+    bare, spans = text.rstrip(ANY_MARK), [*map(_span, words)]
     return {
         "text_seg": bare,
         "punc": text[len(bare) :],

@@ -67,7 +67,7 @@ class OpenAiDoor:
             config = replace(
                 foreign.readable(config, model, core, numbers=True),
                 word_times=with_words
-                or kind in {"srt", "vtt"}
+                or kind in subtitles.WRITERS
                 or (kind == "verbose_json" and model.word_times),
                 hotwords=parse_hotwords(
                     ",".join(lists["hotwords"]).replace(",", "\n").splitlines()
@@ -113,8 +113,8 @@ async def _read_form(request: web.Request, call: Call, upload: Upload) -> dict[s
 
 def _render(transcript: Transcript, kind: str, language: str, *, with_words: bool) -> str:
     segments = transcript.segments
-    if kind in {"srt", "vtt"}:
-        return subtitles.srt(segments) if kind == "srt" else subtitles.vtt(segments)
+    if kind in subtitles.WRITERS:
+        return subtitles.WRITERS[kind](segments)
     if kind == "text":
         return f"{transcript.text}\n"
     usage = {"type": "duration", "seconds": math.ceil(transcript.audio_seconds)}

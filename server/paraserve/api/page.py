@@ -51,6 +51,6 @@ def _render(body: bytes, kind: str) -> str:
         ]
         if any(len(segment.words) > _MOST_WORDS for segment in segments):
             raise ValueError
-        return subtitles.srt(segments) if kind == "srt" else subtitles.vtt(segments)
+        return subtitles.WRITERS[kind](segments)
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError):
         raise InvalidRequestError("The body must be a JSON list of segments with words.") from None

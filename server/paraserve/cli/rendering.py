@@ -1,7 +1,6 @@
 """A file's transcript in each format."""
 
 import json
-from dataclasses import asdict
 from enum import StrEnum
 
 from paraserve.cli.batch import Outcome
@@ -21,15 +20,14 @@ class TranscriptFormat(StrEnum):
 
     @property
     def is_subtitles(self) -> bool:
-        return self in {TranscriptFormat.SRT, TranscriptFormat.VTT}
+        return self in subtitles.WRITERS
 
 
 def render(outcome: Outcome, form: TranscriptFormat) -> str:
     """Without the last newline. In text and JSON that is one line, even for a file that failed."""
     channels = outcome.channel_texts
     if form.is_subtitles:
-        write = subtitles.srt if form is TranscriptFormat.SRT else subtitles.vtt
-        return write(outcome.segments).removesuffix("\n")
+        return subtitles.WRITERS[form](outcome.segments).removesuffix("\n")
     if form is TranscriptFormat.TEXT:
         columns = (channels.get(n + 1, "") for n in range(max(channels, default=0)))
         return "\t".join(columns) or outcome.text
@@ -44,4 +42,4 @@ def render(outcome: Outcome, form: TranscriptFormat) -> str:
 
 def _segment_fields(segment: Segment) -> dict[str, object]:
     always = {"text", "start_seconds", "end_seconds", "words"}
-    return {name: value for name, value in asdict(segment).items() if value or name in always}
+    return {name: value for name, value in segment.as_fields().items() if value or name in always}

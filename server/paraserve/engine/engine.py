@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from paraserve import memory
 from paraserve.cores import usable_cores
 from paraserve.engine.cost import measure_cost
 from paraserve.engine.lanes import make_lane
@@ -77,13 +78,13 @@ class Engine:
             raise SetupError("A punctuation model needs a speech model beside it; add a --model.")
         cold = [s for s in self._served.values() if s.loaded.device.is_cuda and options.rehearse]
         trial = SideBySide([(each.workload, each.lane) for each in cold], workers)
-        self._scheduler = Scheduler(workers, report, trial.run)
+        self._scheduler = Scheduler(workers, report, self._rest, trial.run)
         if not trial.fits:
             # Threads that share a full arena would fail each other's batches, however small.
             self._scheduler.close()
             for each in cold:
                 each.lane = fit_alone(each.workload, each.lane)
-            self._scheduler = Scheduler(workers := 1, report)
+            self._scheduler = Scheduler(workers := 1, report, self._rest)
         self.cards: list[ModelCard] = [
             dataclasses.replace(
                 each.loaded.card,
@@ -92,6 +93,7 @@ class Engine:
             )
             for each in self._served.values()
         ]
+        self._rest()
 
     def submit(self, job: Job, reply: Callable[[Outcome], None]) -> None:
         work, served = job.work, self._served[job.model]
@@ -126,6 +128,11 @@ class Engine:
 
     def close(self) -> None:
         self._scheduler.close()
+
+    def _rest(self) -> None:
+        memory.return_freed()
+        for served in self._served.values():
+            served.lane.rest()
 
     def _run_on_gpu(self, lane: Lane, items: list[Item], alone: bool) -> list[Tokens]:
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from paraserve import memory
 from paraserve.engine.replaying import Replayer
 from paraserve.engine.workload import Item, Workload
 from paraserve.jobs import Tokens
@@ -24,7 +25,7 @@ def make_lane(
     loaded: LoadedModel, workload: Workload, options: EngineOptions, workers: int
 ) -> Lane:
     info, device = loaded.card.info, loaded.device
-    replayer, wide = None, loaded.model
+    replayer, wide, rest = None, loaded.model, Lane.rest
     # Each graph keeps a copy of the weights in an arena of its own, which a cap cannot reach.
     if info.rebuilt and device.bucketed and options.cuda_graphs and not options.gpu_memory_mb:
         replayer = Replayer(loaded, workload)
@@ -34,6 +35,8 @@ def make_lane(
         and not (info.streaming or loaded.card.punctuates)
         and workers > 1
     ):
+        # Both sets of sessions map the same weights, which would count twice in the process's size.
+        rest = memory.Mappings(next(iter(loaded.sessions)).parent).release
         wide = spread(loaded, min(workers, _MOST_THREADS_FOR_ONE))
 
     def run(items: list[Item], alone: bool) -> list[Tokens]:
@@ -52,7 +55,7 @@ def make_lane(
         most = _CUDA_UTTERANCES if device.is_cuda else _CPU_CHUNKS
     else:
         most = options.batch_size or (_CUDA_UTTERANCES if device.is_cuda else _CPU_UTTERANCES)
-    return Lane(info.name, run, most, _MAX_ROWS, padded_rows, device.bucketed)
+    return Lane(info.name, run, most, _MAX_ROWS, padded_rows, device.bucketed, rest)
 
 
 def spread(loaded: LoadedModel, threads: int) -> Model:

@@ -1,8 +1,10 @@
 """The few likeliest tokens at each position, which is all that leaves a graph."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from paraserve.arrays import Floats, Ints
+from paraserve.arrays import Array, Floats, Ints
 from paraserve.jobs import CANDIDATES
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Network
@@ -14,6 +16,12 @@ def add_candidates(net: Network, logits: Value) -> None:
     scores, ids = net.ops("TopK", [log_probabilities, [CANDIDATES]], [np.float32, np.int64])
     net.output("ids", ids)
     net.output("scores", scores)
+
+
+def split_candidates(outputs: Mapping[str, Array], lengths: Ints) -> list[tuple[Ints, Floats]]:
+    """Each item's own, from a batch's outputs."""
+    items = zip(outputs["ids"], outputs["scores"], lengths, strict=True)
+    return [(ids[:length], scores[:length]) for ids, scores, length in items]
 
 
 def candidates_of(logits: Floats) -> tuple[Ints, Floats]:

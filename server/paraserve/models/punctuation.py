@@ -9,9 +9,9 @@ import numpy as np
 
 from paraserve.arrays import Array, Floats, Ints
 from paraserve.errors import SetupError
-from paraserve.features import Stacking, add_positions
+from paraserve.features import Stacking, add_positions, positions_of
 from paraserve.jobs import Sentence, Tokens
-from paraserve.models.candidates import add_candidates, candidates_of
+from paraserve.models.candidates import add_candidates, candidates_of, split_candidates
 from paraserve.models.export import Export
 from paraserve.models.family import Rebuilt, Traits
 from paraserve.models.sanm import Encoder
@@ -41,12 +41,8 @@ class Punctuator:
             feeds: dict[str, Array] = padding.describe_rows("rows", lengths, rows)
             feeds["words"] = np.zeros((len(sentences), rows), np.int64)
             feeds["words"][feeds["rows_mask"][..., 0]] = np.concatenate(sentences)
-            feeds["positions"] = (
-                feeds["rows_mask"] * np.arange(1, rows + 1, dtype=np.float32)[:, None]
-            )
-            outputs, _ = parts.sessions["encoder"].run(feeds)
-            items = zip(outputs["ids"], outputs["scores"], lengths, strict=True)
-            return [(ids[:length], scores[:length]) for ids, scores, length in items]
+            feeds["positions"] = positions_of(feeds["rows_mask"])
+            return split_candidates(parts.sessions["encoder"].run(feeds)[0], lengths)
 
         return cls(score, parts.vocabulary)
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from paraserve import ctc
 from paraserve.arrays import Floats, Ints
-from paraserve.features import FrontEnd, add_features, add_positions, feature_session
+from paraserve.features import FrontEnd, add_features, add_positions, feature_session, positions_of
 from paraserve.jobs import Labels, Tokens, Utterance
-from paraserve.models.candidates import add_candidates, candidates_of
+from paraserve.models.candidates import add_candidates, candidates_of, split_candidates
 from paraserve.models.export import Export, MismatchError
 from paraserve.models.family import Rebuilt, Traits
 from paraserve.models.folder import ModelFolder
@@ -54,12 +54,8 @@ class SenseVoice:
             feeds, lengths = stacking.batch(clips, [0] * len(clips), rows)
             rows, lengths = rows + _PROMPT_ROWS, lengths + _PROMPT_ROWS
             feeds |= padding.describe_rows("rows", lengths, rows)
-            positions = feeds["rows_mask"] * np.arange(1, rows + 1, dtype=np.float32)[:, None]
-            outputs, _ = parts.sessions["encoder"].run(
-                feeds | {"positions": positions, "prompts": prompts}
-            )
-            items = zip(outputs["ids"], outputs["scores"], lengths, strict=True)
-            return [(ids[:length], scores[:length]) for ids, scores, length in items]
+            feeds |= {"positions": positions_of(feeds["rows_mask"]), "prompts": prompts}
+            return split_candidates(parts.sessions["encoder"].run(feeds)[0], lengths)
 
         return cls(score, parts.traits, parts.vocabulary)
 

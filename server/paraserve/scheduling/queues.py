@@ -29,6 +29,8 @@ class Lane:
     """The rows that a batch gives each item, from those of its longest."""
     bucketed: bool
     """Whether only items that are padded to the same length may share a batch."""
+    rest: Callable[[], None] = lambda: None
+    """Gives back what only a busy lane needs."""
 
 
 @dataclass(frozen=True)

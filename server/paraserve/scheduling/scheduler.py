@@ -1,13 +1,14 @@
 """Threads that run batches. An idle one starts at once; batches form while all are busy."""
 
 import logging
+import math
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from paraserve import memory, threads
+from paraserve import threads
 from paraserve.errors import InferenceError, OverloadedError, ParaserveError
 from paraserve.jobs import Outcome, Priority
 from paraserve.scheduling.queues import Queues, Task
@@ -33,11 +34,14 @@ class Scheduler:
         self,
         workers: int,
         report: Callable[[BatchReport], None],
+        rest: Callable[[], None] = lambda: None,
         warm_up: Callable[[], None] = lambda: None,
     ) -> None:
-        """Every thread runs `warm_up` before this returns."""
+        """Every thread runs `warm_up` before this returns. `rest` is called when work ceases."""
         self._queues = Queues(workers)
-        self._report = report
+        self._report, self._rest = report, rest
+        self._running = 0
+        self._rest_due = math.inf
         self._changed = threading.Condition()
         self._closed = False
         warmed = threading.Barrier(workers + 1)
@@ -81,6 +85,7 @@ class Scheduler:
             now = time.monotonic()
             with self._changed:
                 self._queues.finished(batch, started, now)
+                self._running, self._rest_due = self._running - 1, now + _IDLE_SECONDS
                 if self._queues:
                     self._changed.notify()
             lane, rows = batch[0].lane, [task.rows for task in batch]
@@ -92,19 +97,20 @@ class Scheduler:
                 task.done(outcome)
 
     def _next_batch(self) -> tuple[list[Task], bool] | None:
-        idle_since: float | None = time.monotonic()
         while True:
             with self._changed:
                 if self._closed:
                     return None
                 if batch := self._queues.take(now := time.monotonic()):
+                    self._running += 1
                     return batch, self._queues.is_quiet(now)
-                if idle_since is None or now < idle_since + _IDLE_SECONDS:
+                if self._running or now < self._rest_due:
                     # Files held back for streams may start once the streams have gone.
-                    self._changed.wait(_RECHECK_SECONDS if self._queues or idle_since else None)
+                    watching = self._queues or self._rest_due < math.inf
+                    self._changed.wait(_RECHECK_SECONDS if watching else None)
                     continue
-            memory.return_freed()
-            idle_since = None
+                self._rest_due = math.inf
+            self._rest()
 
 
 def _run(batch: list[Task], alone: bool) -> Sequence[Outcome]:

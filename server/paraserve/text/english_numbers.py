@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 
 def _any(words: str) -> str:
@@ -41,11 +42,17 @@ _FORMS = (
     f"(?:{_WHOLE})(?! {_NTH}| o'clock)",
 )
 # A run of numerals that is no one number, such as "fifty fifty", stays whole.
-_PATTERN = re.compile(
+_PATTERN = (
     f"(?<![\\w'])(?:(?P<number>{'|'.join(_FORMS)})(?![\\w']| {_NUMERAL}| point {_DIGIT})"
     f"|{_NUMERAL}(?: (?:and |point )?{_NUMERAL})*)"
 )
 
 
+@cache
+def _compiled() -> re.Pattern[str]:
+    """At first use, since it would slow every start."""
+    return re.compile(_PATTERN)
+
+
 def find(text: str) -> Iterator[tuple[int, int]]:
-    return (match.span() for match in _PATTERN.finditer(text) if match["number"])
+    return (match.span() for match in _compiled().finditer(text) if match["number"])

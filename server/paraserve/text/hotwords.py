@@ -16,7 +16,7 @@ import numpy as np
 from paraserve.arrays import Floats, Ints
 from paraserve.config import Hotword
 from paraserve.errors import InvalidRequestError
-from paraserve.text.words import CONTINUES, WORD_START, is_spoken, is_unspaced
+from paraserve.text.words import CONTINUES, WORD_START, is_spoken, is_unspaced, marks_starts
 
 MOST_PHRASES, LONGEST_PHRASE, HEAVIEST = 10_000, 100, 5
 # At weight 1, a phrase may be this much less likely than what the model heard.
@@ -43,7 +43,7 @@ class Phrases:
 
 class Booster:
     def __init__(self, vocabulary: Sequence[str], *, ctc: bool) -> None:
-        self._marks_starts = any(token.startswith(WORD_START) for token in vocabulary)
+        self._marks_starts = marks_starts(vocabulary)
         self._pieces = [_piece(token, self._marks_starts) for token in vocabulary]
         self._known = frozenset(self._pieces)
         self._ctc = ctc
@@ -167,7 +167,7 @@ def _words(text: str) -> list[str]:
     return _SEPARATORS.sub(" ", spread).split()
 
 
-def _piece(token: str, marks_starts: bool) -> str:
+def _piece(token: str, starts_marked: bool) -> str:
     if not is_spoken(token):
         # A path must not spell its way across the end of the speech, or an unknown word.
         return "\0 "
@@ -175,5 +175,5 @@ def _piece(token: str, marks_starts: bool) -> str:
     if not (words := _words(text)):
         return " "
     opens = token.startswith(WORD_START) or is_unspaced(words[0][0])
-    closes = is_unspaced(words[-1][-1]) or not (marks_starts or token.endswith(CONTINUES))
+    closes = is_unspaced(words[-1][-1]) or not (starts_marked or token.endswith(CONTINUES))
     return " " * opens + " ".join(words) + " " * closes

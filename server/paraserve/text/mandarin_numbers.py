@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 _NUMERAL = "[零一幺二两三四五六七八九十百千万亿]"
 _DIGIT, _UNIT = "[零一幺二三四五六七八九]", "[一二两三四五六七八九]"
@@ -32,7 +33,7 @@ _IDIOMS = """
 一百个放心 一万个不 一百个不 一点一滴 一点一点 一点半点 两点一线 三点一线 三十年河东 三十年河西
 无银三百两 三千丈 三千尺 零零碎碎 零零散散 正月十五 大年三十 一元复始 二元论 一元论 八九不离十
 """
-_PATTERN = re.compile(
+_PATTERN = (
     # Words that end in a numeral come first, so that a number can start right after them.
     f"{'|'.join(_IDIOMS.split())}|(?:周|星期|礼拜)[一二三四五六]|[统唯之单同专逐]一"
     f"|{_NUMERAL}*几{_NUMERAL}*|数[十百千万亿]+"
@@ -42,5 +43,11 @@ _PATTERN = re.compile(
 )
 
 
+@cache
+def _compiled() -> re.Pattern[str]:
+    """At first use, since it would slow every start."""
+    return re.compile(_PATTERN)
+
+
 def find(text: str) -> Iterator[tuple[int, int]]:
-    return (match.span() for match in _PATTERN.finditer(text) if match["number"])
+    return (match.span() for match in _compiled().finditer(text) if match["number"])

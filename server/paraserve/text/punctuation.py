@@ -9,6 +9,7 @@ MARKS = ("", "", "，", "。", "？", "、")
 """By the model's classes, of which the first two are "unknown" and "none"."""
 COMMA, STOP, QUESTION = 2, 3, 4
 _LATIN = str.maketrans("，。？、", ",.?,")
+ANY_MARK = "".join(MARKS) + "".join(MARKS).translate(_LATIN)
 
 
 def add_marks(words: Sequence[Spelling], classes: Sequence[int]) -> list[Spelling]:

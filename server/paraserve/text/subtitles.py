@@ -52,6 +52,9 @@ def vtt(segments: Sequence[Segment]) -> str:
     return "".join(blocks)
 
 
+WRITERS = {"srt": srt, "vtt": vtt}
+
+
 def _cues(segments: Sequence[Segment]) -> list[_Cue]:
     cues = []
     for segment in segments:

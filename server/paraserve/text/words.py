@@ -29,7 +29,7 @@ class Speller:
 
     def __init__(self, vocabulary: Sequence[str]) -> None:
         self._vocabulary = vocabulary
-        self._marks_starts = any(token.startswith(WORD_START) for token in vocabulary)
+        self._marks_starts = marks_starts(vocabulary)
 
     def words(self, ids: Iterable[int], *, stop_at_end: bool) -> list[Spelling]:
         words: list[Spelling] = []
@@ -60,6 +60,10 @@ class Speller:
             by_script = bool(words) and _needs_space(words[-1].text, text)
             space = bool(words) and marked if self._marks_starts else by_script
             words.append(Spelling(text, index, index, space, complete))
+
+
+def marks_starts(vocabulary: Sequence[str]) -> bool:
+    return any(token.startswith(WORD_START) for token in vocabulary)
 
 
 def spoken_tokens(words: Iterable[Spelling]) -> list[int]:

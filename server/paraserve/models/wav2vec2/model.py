@@ -8,6 +8,7 @@ from paraserve import ctc
 from paraserve.arrays import Floats
 from paraserve.features import Stacking
 from paraserve.jobs import Tokens, Utterance
+from paraserve.models.candidates import split_candidates
 from paraserve.models.family import Rebuilt, Traits
 from paraserve.models.folder import ModelFolder
 from paraserve.models.wav2vec2.checkpoint import Checkpoint
@@ -41,10 +42,7 @@ class Wav2Vec2:
             **padding.describe_rows("rows", lengths, rows),
         }
         outputs, _ = self._sessions["transformer"].run(feeds)
-        return [
-            Tokens(ids[:length], scores[:length], np.empty(0))
-            for ids, scores, length in zip(outputs["ids"], outputs["scores"], lengths, strict=True)
-        ]
+        return [Tokens(*each, np.empty(0)) for each in split_candidates(outputs, lengths)]
 
     def _convolve(self, samples: Floats, rows: int) -> Floats:
         count = -(-padding.bucket(rows, self._device) // TILE_ROWS)

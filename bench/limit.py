@@ -1,0 +1,103 @@
+"""Where one core's time goes, and how fast it would be if only the int8 products took any."""
+
+import json
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnxruntime
+
+import harness
+from paraserve import memory
+from paraserve.arrays import SAMPLE_RATE, Floats
+from paraserve.jobs import Utterance
+from paraserve.load.plan import read_clips
+from paraserve.models.family import Model, StreamingModel
+from paraserve.models.finding import find_model
+from paraserve.models.loading import LoadedModel, load_model
+from paraserve.options import EngineOptions
+from paraserve.runtime.device import cpu
+from paraserve.runtime.session import Feeds, Outputs, Session
+from paraserve.windows import Windows
+
+PRODUCTS, CHUNKS_A_BATCH = "MatMulIntegerToFloat", 8
+# The profiler keeps a million events.
+CLIPS = 40
+
+
+class Profiled:
+    """Runs a graph twice: in a profiler, and plainly for its result."""
+
+    def __init__(self, graph: Path, plain: Session, folder: str) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/{graph.stem}"
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._plain = plain
+
+    def run(self, feeds: Feeds, *rest: object, **named: object) -> Outputs:
+        given = {
+            name: getattr(feeds[name], "value", feeds[name]) for name in self._plain.input_names
+        }
+        self._session.run(None, given)
+        return self._plain.run(feeds, *rest, **named)
+
+    def seconds_by_operator(self) -> Counter[str]:
+        seconds: Counter[str] = Counter()
+        for event in json.loads(Path(self._session.end_profiling()).read_text()):
+            if event["cat"] == "Node":
+                seconds[event["args"]["op_name"]] += event["dur"] / 1e6
+        return seconds
+
+
+def hear(model: Model, clips: Sequence[Floats]) -> None:
+    if not isinstance(model, StreamingModel):
+        for clip in clips:
+            model.run([Utterance(clip)])
+        return
+    chunks, pool = [], model.new_pool(CHUNKS_A_BATCH)
+    for clip in clips:
+        windows = Windows(0, model.traits.stacking)
+        windows.push(clip)
+        chunks += windows.flush()
+    for start in range(0, len(chunks), CHUNKS_A_BATCH):
+        batch = chunks[start : start + CHUNKS_A_BATCH]
+        model.run(batch, pool, range(len(batch)))
+
+
+def report(loaded: LoadedModel, clips: Sequence[Floats]) -> None:
+    hear(loaded.model, clips[:1])
+    started = time.perf_counter()
+    hear(loaded.model, clips)
+    whole, audio = time.perf_counter() - started, sum(map(len, clips)) / SAMPLE_RATE
+    with tempfile.TemporaryDirectory() as folder:
+        profiled: list[Profiled] = []
+
+        def open_graph(graph: Path, plain: Session) -> Profiled:
+            profiled.append(Profiled(graph, plain, folder))
+            return profiled[-1]
+
+        hear(loaded.reopen(open_graph), clips)
+        seconds = sum((each.seconds_by_operator() for each in profiled), Counter[str]())
+    shares = ", ".join(f"{name} {each / whole:.0%}" for name, each in seconds.most_common(4))
+    print(
+        f"{loaded.card.info.name}: {audio / whole:.1f}x a core, or {audio / seconds[PRODUCTS]:.1f}x"
+        f" for the products alone ({shares})",
+        flush=True,
+    )
+
+
+def main() -> None:
+    arguments = harness.parser(__doc__).parse_args()
+    memory.tune_allocator()
+    print(harness.describe_machine())
+    clips = [clip.samples for clip in read_clips(arguments.audio)]
+    for name in ("large", "large-sense-voice", "large-streaming"):
+        loaded = load_model(find_model(str(arguments.models / name)), cpu(), EngineOptions())
+        report(loaded, clips[:: -(-len(clips) // CLIPS)])
+
+
+if __name__ == "__main__":
+    main()
