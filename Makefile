@@ -25,8 +25,11 @@ proto: .venv/.dev
 # Full-size models with seeded random weights, for the benchmarks.
 models: $(LARGE:%=build/models/%/tokens.txt) build/models/large-punctuation/tokens.json
 
-# With both environments installed, this needs no network.
-gpu-check: .venv/.dev build/models/large/tokens.txt build/models/large-streaming/tokens.txt
+# With both environments installed, this needs no network. Without a GPU it stops at its first line.
+gpu-check: .venv/.dev
+	$(BIN)/paraserve check demo --device cuda
+	$(MAKE) .venv-train/.installed
+	$(MAKE) --jobs 2 build/models/large/tokens.txt build/models/large-streaming/tokens.txt
 	$(BIN)/pytest --cuda -m cuda
 	$(BIN)/python bench/gpu.py $(SPEECH)
 
