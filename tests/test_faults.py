@@ -1,13 +1,16 @@
 """Faults of the device, the client and the process, and what they leave behind."""
 
 import gc
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from unittest import mock
 
+import numpy as np
 import pytest
+import soxr
 
 from paraserve.client import Client, Config, ParaserveError, RawFormat
 from paraserve.engine import engine
@@ -29,6 +32,7 @@ from support import (
     finals,
     held_model,
     hiss,
+    packets,
     pcm,
     serve,
     silence,
@@ -94,6 +98,22 @@ def test_a_stream_that_outlasts_the_drain_gets_its_final_and_is_told_to_reconnec
         with pytest.raises(UnavailableError, match="reconnect"):
             heard.extend(each.segment.text for each in stream.updates if each.is_final)
     assert heard == [TEXTS["tuhao"]]
+
+
+def test_a_stream_of_two_channels_ends_with_the_error_when_the_engine_is_lost(server):
+    stereo = soxr.resample(np.stack([clip("beijing")] * 2, axis=1), RATE, 8000)
+    config = Config(
+        "demo-streaming", RawFormat(sample_rate=8000, channels=2), separate_channels=True
+    )
+    real_run, runs = StreamingParaformer.run, itertools.count()
+
+    def run(*arguments):
+        if next(runs) == 2:
+            raise UnavailableError("lost")
+        return real_run(*arguments)
+
+    with mock.patch.object(StreamingParaformer, "run", run), pytest.raises(UnavailableError):
+        list(server.client.stream(packets(pcm(stereo), 640), config))
 
 
 def test_a_client_that_dies_with_a_chunk_in_a_batch_harms_no_one(server):

@@ -30,6 +30,7 @@ _SAMPLE_BYTES = {
     "DOUBLE": 8,
 }
 _FLOATS = ("FLOAT", "DOUBLE")
+_MOST_BYTES_HELD = 64_000
 _MAGIC_BYTES = 12
 _DESCRIPTION_BYTES = 40
 _LONGEST_HEADER_BYTES = 1 << 20
@@ -70,10 +71,11 @@ class PcmDecoder:
         """Keeps the packet undecoded, unless that could hold up `wanted` samples."""
         if not self._started:
             return False
-        layout, converter = self._started
-        frames = (len(self._pending) + len(packet)) // layout.frame_bytes
+        (layout, converter), size = self._started, len(self._pending) + len(packet)
         # Floats can be refused, and would take the good packets before them along.
-        if layout.subtype in _FLOATS or converter.most_samples(frames) >= wanted:
+        if layout.subtype in _FLOATS or size > _MOST_BYTES_HELD:
+            return False
+        if converter.most_samples(size // layout.frame_bytes) >= wanted:
             return False
         self._pending += packet
         return True

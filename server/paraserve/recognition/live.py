@@ -33,7 +33,6 @@ class LiveStream:
         )
         self._outbox = Outbox(metrics)
         self._tracks: list[Track] = []
-        self._position = self._due = 0
         self._add_track()
 
     async def updates(self, packets: AsyncIterable[bytes | Finalise]) -> AsyncGenerator[Update]:
@@ -68,7 +67,7 @@ class LiveStream:
                 self._outbox.heard_at = time.monotonic()
                 await self._take_in(self._decoder.flush())
                 await self._finalise(always_answer=True)
-            elif not self._decoder.hold(packet, self._due - self._position):
+            elif not self._decoder.hold(packet, self._room):
                 self._outbox.heard_at = time.monotonic()
                 async for block in self._decoder.decode(packet):
                     await self._take_in(block)
@@ -79,18 +78,15 @@ class LiveStream:
     async def _finalise(self, *, always_answer: bool) -> None:
         for track in self._tracks:
             await track.finalise(always_answer=always_answer)
-        self._plan()
 
     async def _take_in(self, block: Floats) -> None:
         while len(self._tracks) < block.shape[1]:
             self._add_track()
         self._count_seconds(block.size / SAMPLE_RATE)
         while len(block):
-            size = min(len(block), self._due - self._position)
-            self._position += size
+            size = min(len(block), self._room)
             for index, track in enumerate(self._tracks):
                 await track.step(block[:size, index])
-            self._plan()
             if len(block := block[size:]) >= STEP:
                 await asyncio.sleep(0)  # A long packet must not keep other streams waiting.
 
@@ -98,7 +94,7 @@ class LiveStream:
         self._admit_track()
         channel = len(self._tracks) + 1 if self._writer.route.config.separate_channels else 0
         self._tracks.append(Track(channel, self._writer, self._options, self._outbox))
-        self._plan()
 
-    def _plan(self) -> None:
-        self._due = min([track.due for track in self._tracks])
+    @property
+    def _room(self) -> int:
+        return min([track.room for track in self._tracks])

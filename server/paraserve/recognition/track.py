@@ -35,10 +35,15 @@ class Track:
         self._last_cut_forced = False
         self._plan()
 
+    @property
+    def room(self) -> int:
+        """The samples that it takes to reach a chunk, or a point where a cut may be decided."""
+        return self._due - self._segmenter.position
+
     async def step(self, samples: Floats) -> None:
-        """The samples must not go past `due`."""
+        """Takes at most `room` samples."""
         self._segmenter.append(samples)
-        if self._segmenter.position < self.due:
+        if self.room:
             return
         if self._segmenter.position == self._judgement_due:
             for piece in self._segmenter.judge():
@@ -54,16 +59,15 @@ class Track:
         self._plan()
 
     def _plan(self) -> None:
-        """Sets `due`, the first position at which more audio can lead to a chunk or a cut."""
         segmenter = self._segmenter
-        self.due = self._judgement_due = self._step_from(segmenter.due)
+        self._due = self._judgement_due = self._step_from(segmenter.due)
         if segmenter.in_sentence:
             wanted = self._follower.wanted if self._follower else 0
             # The follower gets only settled audio, so what it wants is judged a step ahead.
             ahead = max(wanted, segmenter.earliest_cut + 1) - STEP
             self._judgement_due = min(self._judgement_due, self._step_from(ahead))
             wanted = wanted if wanted > segmenter.position else self._step_from(wanted)
-            self.due = min(self._judgement_due, wanted)
+            self._due = min(self._judgement_due, wanted)
 
     def _step_from(self, position: int) -> int:
         """The first multiple of STEP from `position` on that is still to come."""
