@@ -56,6 +56,10 @@ $(BIN)/python:
 	.venv-riva/bin/pip install --quiet nvidia-riva-client==2.28.0
 	touch $@
 
+# The last ONNX Runtime for CUDA 12, which the tests on a mock GPU also try.
+build/old-runtime/onnxruntime: | .venv/.dev
+	$(BIN)/pip install --quiet --no-deps --target build/old-runtime onnxruntime-gpu==1.26.0
+
 .venv-train/.installed: models/requirements.txt
 	$(PYTHON) -m venv .venv-train
 	$(TRAIN)/pip install --quiet --requirement models/requirements.txt

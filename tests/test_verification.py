@@ -69,7 +69,8 @@ def tokens(loaded):
 
 @pytest.mark.parametrize("name", OFFLINE_EXPORTS + STREAMING_EXPORTS + CTC_EXPORTS)
 @pytest.mark.parametrize(
-    "device", ["cpu", "cuda-graphs", pytest.param("cuda", marks=pytest.mark.cuda)]
+    "device",
+    ["cpu", "cuda-graphs", "old-cuda-graphs", pytest.param("cuda", marks=pytest.mark.cuda)],
 )
 def test_every_export_is_rebuilt(load, name, device):
     assert load(name, "fp32", device).card.info.rebuilt

@@ -21,8 +21,7 @@ from paraserve.models.finding import find_model
 from paraserve.models.paraformer import encoding, offline, streaming
 from paraserve.models.side_files import read_vocabulary
 from paraserve.options import DeviceChoice, Precision
-from paraserve.runtime.device import Convolution, choose_device, gpu_bytes_used
-from paraserve.runtime.graph import Graph
+from paraserve.runtime.device import choose_device, gpu_bytes_used
 from paraserve.runtime.layers import Network
 from paraserve.runtime.session import Session, upload
 from support import RATE, all_speech, model_path
@@ -44,11 +43,10 @@ def open_graphs(name, precision, device):
     ]
 
 
-@pytest.mark.parametrize("convolution", [Convolution.CAUSAL, Convolution.SHIFTED])
 @pytest.mark.parametrize("precision", [Precision.FP16, Precision.FP32])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_kernels_exist_for_every_node_and_type(cuda, name, precision, convolution):
-    assert open_graphs(name, precision, replace(cuda, convolution=convolution))
+def test_kernels_exist_for_every_node_and_type(cuda, name, precision):
+    assert open_graphs(name, precision, cuda)
 
 
 def test_kernels_that_are_missing_are_named(cuda):
@@ -57,7 +55,7 @@ def test_kernels_that_are_missing_are_named(cuda):
 
 
 def test_copies_reach_the_graph_whole_at_every_size(cuda):
-    graph = Graph()
+    graph = Network(Precision.FP32, cuda)
     graph.output("y", graph.op("Reshape", graph.input("x", np.float32, "a", "b"), [-1]))
     session = Session(graph.serialise(), cuda)
     for rows in (1, 3000, 2, 1000, 3000):

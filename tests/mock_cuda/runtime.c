@@ -1,4 +1,4 @@
-// A stand-in for CUDA 13, under which ONNX Runtime's real CUDA provider loads and runs.
+// A stand-in for CUDA, under which ONNX Runtime's real CUDA provider loads and runs.
 // Device memory is host memory, and kernels do nothing. Every call not defined here succeeds.
 #include <stdlib.h>
 #include <string.h>
@@ -38,6 +38,8 @@ int cudaGetDeviceProperties(char *properties) {
     return 0;
 }
 
+int cudaGetDeviceProperties_v2(char *properties) { return cudaGetDeviceProperties(properties); }
+
 // A block's first page holds its size.
 int cudaMalloc(char **out, size_t bytes) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
@@ -74,6 +76,7 @@ int cudaStreamSynchronize(void) {
 }
 
 // What it takes to open an LSTM: each of its weights has one element, at the start of their space.
+int cudnnDropoutGetStatesSize(void *handle, size_t *bytes) { *bytes = PAGE; return 0; }
 int cudnnGetRNNWeightSpaceSize(void *handle, void *rnn, size_t *bytes) { *bytes = PAGE; return 0; }
 int cudnnGetRNNWeightParams(void *handle, void *rnn, int layer, size_t bytes, void *space, int id,
                             void *matrix_kind, void **matrix, void *bias_kind, void **bias) {

@@ -45,6 +45,11 @@ class Device:
         return self.kind == "cuda"
 
     @property
+    def is_old(self) -> bool:
+        """Whether it has the CUDA kernels of ONNX Runtime before 1.32."""
+        return self.convolution is Convolution.SHIFTED
+
+    @property
     def description(self) -> str:
         """All about the device that a model's graphs and their verdict depend on."""
         return f"{self.kind} {self.name} {self.convolution}"

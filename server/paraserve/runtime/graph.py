@@ -13,7 +13,7 @@ from paraserve.arrays import Array
 from paraserve.runtime.lazy import onnx
 
 MICROSOFT = "com.microsoft"
-_OPSET = 24
+OPSET = 24
 _IR_VERSION = 11
 _END = np.iinfo(np.int64).max
 
@@ -30,11 +30,11 @@ Operand = Value | Array | np.generic | Sequence[int] | None
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, opset: int = OPSET) -> None:
         self._model = onnx.helper.make_model(
             onnx.helper.make_graph([], "paraserve", [], []),
             opset_imports=[
-                onnx.helper.make_opsetid("", _OPSET),
+                onnx.helper.make_opsetid("", opset),
                 onnx.helper.make_opsetid(MICROSOFT, 1),
             ],
             ir_version=_IR_VERSION,

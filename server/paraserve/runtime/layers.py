@@ -11,8 +11,11 @@ import numpy as np
 from paraserve.arrays import Floats
 from paraserve.options import Precision
 from paraserve.runtime.device import Convolution, Device
-from paraserve.runtime.graph import MICROSOFT, Graph, Value
+from paraserve.runtime.graph import MICROSOFT, OPSET, Graph, Value
 from paraserve.runtime.quantise import quantise
+
+# ONNX Runtime 1.26, the last for CUDA 12, has no CUDA kernels for later Cast, Reshape, Sin or Cos.
+_OLD_OPSET = 21
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class Rows:
 
 class Network(Graph):
     def __init__(self, precision: Precision, device: Device) -> None:
-        super().__init__()
+        super().__init__(_OLD_OPSET if device.is_old else OPSET)
         self.precision = precision
         self.working_type = np.dtype(np.float16 if precision is Precision.FP16 else np.float32)
         self._device = device
@@ -134,6 +137,11 @@ class Network(Graph):
     def attention(
         self, query: Value, key: Value, value: Value, keys: Rows, heads: int, scale: float
     ) -> Value:
+        if self._device.is_old:
+            operands = query, key, value, None, self.cast(keys.lengths, np.int32)
+            return self.op(
+                f"{MICROSOFT}.MultiHeadAttention", *operands, num_heads=heads, scale=scale
+            )
         no_mask_or_cache = (None, None, None)
         return self.op(
             "Attention",
