@@ -31,10 +31,10 @@ class Mappings:
 
     def release(self) -> None:
         """Their pages stay cached and come back when read, but no longer count as resident."""
-        for start, end in self._ranges & self._find():
-            ctypes.CDLL(None).madvise(
-                ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED
-            )
+        if ranges := self._ranges & self._find():
+            advise = ctypes.CDLL(None).madvise
+            for start, end in ranges:
+                advise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
 
     def _find(self) -> set[tuple[int, int]]:
         lines = _MAPS.read_bytes().splitlines() if _MAPS.exists() else []

@@ -27,7 +27,7 @@ class SideBySide:
     def run(self) -> None:
         try:
             for workload, lane in self._models:
-                for rows in workload.bucket_rows:
+                for rows in reversed(workload.loaded.bucket_rows):
                     self._together.wait()
                     _try_largest(workload, lane, rows)
         except Exception:  # Whatever it is will show again in `fit_alone`.
@@ -38,10 +38,10 @@ class SideBySide:
 def fit_alone(workload: Workload, lane: Lane) -> Lane:
     """The lane, with batches that fit in memory while no other is running."""
     try:
-        for rows in workload.bucket_rows:
+        for rows in reversed(workload.loaded.bucket_rows):
             _try_largest(workload, lane, rows)
     except InferenceError as error:
-        if lane.max_rows // 2 < workload.bucket_rows[0]:
+        if lane.max_rows // 2 < workload.loaded.bucket_rows[-1]:
             raise SetupError(
                 f"{lane.name} cannot run its longest item. If GPU memory is short, raise"
                 f" --gpu-memory-mb or lower --max-streams ({error})."
@@ -54,4 +54,4 @@ def fit_alone(workload: Workload, lane: Lane) -> Lane:
 
 def _try_largest(workload: Workload, lane: Lane, rows: int) -> None:
     count = math.ceil(min(lane.max_items, lane.max_rows // rows) * _HEADROOM)
-    workload.run(workload.model, workload.made_up(count, rows))
+    workload.run(workload.loaded.model, workload.made_up(count, rows))

@@ -25,9 +25,7 @@ SCRATCH_SLOTS = 64
 
 class Workload:
     def __init__(self, loaded: LoadedModel, stream_slots: int) -> None:
-        self.model = model = loaded.model
-        self.bucket_rows = loaded.bucket_rows[::-1]
-        """Longest first."""
+        self.loaded, model = loaded, loaded.model
         self._words = loaded.vocabulary if model.traits.punctuates else None
         self.streaming = isinstance(model, StreamingModel)
         self._stacking = model.traits.stacking

@@ -60,7 +60,6 @@ class ChunkFollower:
         self._windows = self._resources.enter_context(model.stream())
         self._tokens = Tokens.join([])
         self._quiet = quiet + round(RIGHT_ROWS * model.card.stacking.row_seconds * SAMPLE_RATE)
-        self._words_end: int | None = None
 
     @property
     def wanted(self) -> int:
@@ -72,7 +71,7 @@ class ChunkFollower:
         self.position += len(samples)
         while self._windows.ready:
             heard = await self._model.run(self._windows.take(), Priority.LIVE)
-            self._keep(Tokens.join([self._tokens, heard]))
+            self._tokens = Tokens.join([self._tokens, heard])
             if self._show:
                 self._show(self._model, self._tokens, self._origin + self._windows.consumed)
 
@@ -92,19 +91,18 @@ class ChunkFollower:
         count = len(self._tokens.ids)
         if len(piece.heard) > len(piece.samples):
             count = self._tokens_before((piece.end - self._origin) / SAMPLE_RATE, piece.forced)
-        tokens, beyond = self._tokens.split(count)
-        self._keep(beyond)
+        tokens, self._tokens = self._tokens.split(count)
         return replace(tokens, marks=tokens.marks - (piece.start - self._origin) / SAMPLE_RATE)
 
     def close(self) -> None:
         self._resources.close()
 
-    def _keep(self, tokens: Tokens) -> None:
-        self._tokens, self._words_end = tokens, None
-        if len(tokens.marks) >= MARKS_A_TOKEN:
-            end = round(float(tokens.marks[-1]) * SAMPLE_RATE)
-            if end + self._quiet <= self._windows.consumed:
-                self._words_end = self._origin + end
+    @property
+    def _words_end(self) -> int | None:
+        if len(self._tokens.marks) < MARKS_A_TOKEN:
+            return None
+        end = round(float(self._tokens.marks[-1]) * SAMPLE_RATE)
+        return self._origin + end if end + self._quiet <= self._windows.consumed else None
 
     def _tokens_before(self, seconds: float, more_to_come: bool) -> int:
         middles = self._tokens.marks[1::MARKS_A_TOKEN]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
 
 
 def _any(words: str) -> str:
@@ -48,11 +47,6 @@ _PATTERN = (
 )
 
 
-@cache
-def _compiled() -> re.Pattern[str]:
-    """At first use, since it would slow every start."""
-    return re.compile(_PATTERN)
-
-
 def find(text: str) -> Iterator[tuple[int, int]]:
-    return (match.span() for match in _compiled().finditer(text) if match["number"])
+    # Compiling it on import would slow every start.
+    return (match.span() for match in re.finditer(_PATTERN, text) if match["number"])

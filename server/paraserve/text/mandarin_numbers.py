@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
 
 _NUMERAL = "[零一幺二两三四五六七八九十百千万亿]"
 _DIGIT, _UNIT = "[零一幺二三四五六七八九]", "[一二两三四五六七八九]"
@@ -43,11 +42,6 @@ _PATTERN = (
 )
 
 
-@cache
-def _compiled() -> re.Pattern[str]:
-    """At first use, since it would slow every start."""
-    return re.compile(_PATTERN)
-
-
 def find(text: str) -> Iterator[tuple[int, int]]:
-    return (match.span() for match in _compiled().finditer(text) if match["number"])
+    # Compiling it on import would slow every start.
+    return (match.span() for match in re.finditer(_PATTERN, text) if match["number"])
