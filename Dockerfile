@@ -15,7 +15,7 @@ ENV PARASERVE_HOST=0.0.0.0 \
     MODELSCOPE_CACHE=/cache/modelscope
 EXPOSE 50051 8080
 # The first start downloads and verifies the models.
-HEALTHCHECK --start-period=15m CMD python -c "import ssl, urllib.request as web; web.urlopen('http${PARASERVE_TLS_CERT:+s}://127.0.0.1:${PARASERVE_HTTP_PORT:-8080}/readyz', timeout=5, context=ssl._create_unverified_context())"
+HEALTHCHECK --start-period=15m CMD no_proxy=127.0.0.1 python -c "import ssl, urllib.request as web; web.urlopen('http${PARASERVE_TLS_CERT:+s}://127.0.0.1:${PARASERVE_HTTP_PORT:-8080}/readyz', timeout=5, context=ssl._create_unverified_context())"
 ENTRYPOINT ["paraserve"]
 CMD ["serve"]
 
@@ -31,4 +31,6 @@ RUN --mount=from=wheel,source=/wheel,target=/wheel \
     pip install --no-cache-dir "$(ls /wheel/*.whl)[cuda,modelscope]"
 ENV PARASERVE_DEVICE=cuda \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here, and leaves it to the image to look.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 10001

@@ -160,3 +160,11 @@ def test_load_reports_a_table_json_and_a_plot(server, tmp_path):
     assert run["latency"]["request"]["count"] == 20
     assert run["transcripts_compared"] >= 24
     assert min(run["latency"][kind]["count"] for kind in ("interim", "final")) >= 4
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_server_on_this_machine_is_not_reached_through_a_proxy(server, free_ports, host):
+    address, proxy = server.address.replace("127.0.0.1", host), f"http://127.0.0.1:{free_ports[0]}"
+    arguments = "transcribe", "--server", address, CLIPS / "beijing.flac"
+    result = paraserve(*arguments, http_proxy=proxy, no_proxy="", no_grpc_proxy="")
+    assert result[:2] == (0, [TEXTS["beijing"]])

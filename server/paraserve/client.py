@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import re
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -63,6 +64,9 @@ _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     # Each client gets a connection of its own, which a proxy can send to another server.
     ("grpc.use_local_subchannel_pool", 1),
+)
+_LOOPBACK = re.compile(
+    r"(\w+:/*)?(localhost|127(\.\d+){3}|0\.0\.0\.0|\[::1?\])(:\d+)?", re.IGNORECASE
 )
 _ERRORS = {error.status: error for error in ParaserveError.__subclasses__()}
 
@@ -195,14 +199,16 @@ class AsyncClient:
 
 def _connect(flavour: ModuleType, address: str, credentials: Credentials) -> Any:
     files = credentials.ca, credentials.key, credentials.cert
+    # A proxy would take a loopback address for its own.
+    options = [*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", not _LOOPBACK.fullmatch(address))]
     if not (credentials.tls or any(files)):
-        return flavour.insecure_channel(address, _CHANNEL_OPTIONS)
+        return flavour.insecure_channel(address, options)
     if bool(credentials.cert) != bool(credentials.key):
         raise errors.SetupError("A client certificate and its key go together.")
     tls = grpc.ssl_channel_credentials(
         *(Path(each).read_bytes() if each else None for each in files)
     )
-    return flavour.secure_channel(address, tls, _CHANNEL_OPTIONS)
+    return flavour.secure_channel(address, tls, options)
 
 
 def _metadata(credentials: Credentials) -> tuple[tuple[str, str], ...]:

@@ -22,7 +22,12 @@ MAKES_HANDLE(cublasCreate_v2) MAKES_HANDLE(cublasLtCreate) MAKES_HANDLE(cudnnCre
 
 int cuInit(void) { return 0; }
 int cuDeviceGetName(char *name) { strcpy(name, "a mock GPU"); return 0; }
-const char *cudaGetErrorString(void) { return "mock"; }
+// With this variable set, the provider has no code for the GPU: a launch leaves error 209.
+int cudaGetLastError(void) { return launches && getenv("MOCK_NO_KERNEL_IMAGE") ? 209 : 0; }
+const char *cudaGetErrorName(void) { return "mock"; }
+const char *cudaGetErrorString(int error) {
+    return error == 209 ? "no kernel image is available for execution on the device" : "mock";
+}
 int cudaStreamIsCapturing(void *stream, int *status) { *status = 0; return 0; }
 
 // An H100's limits, at their byte offsets in cudaDeviceProp.

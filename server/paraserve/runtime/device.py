@@ -13,6 +13,7 @@ import onnxruntime as ort
 
 from paraserve.errors import SetupError
 from paraserve.options import DeviceChoice, Precision
+from paraserve.runtime.graph import OLD_OPSET, Graph
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +77,7 @@ def choose_device(choice: DeviceChoice, precision: Precision) -> Device:
         if choice.gpu is not None:
             _hide_other_gpus(choice.gpu)
         device = _cuda()
+        _require_kernels(device)
     except SetupError as missing:
         if choice.kind == "cuda":
             raise SetupError(f"--device cuda cannot be used: {missing}.") from None
@@ -133,6 +135,27 @@ def _cuda() -> Device:
         for library in ("cudart", "cublasLt", "cublas"):
             _load(f"lib{library}.so.{major}", "install Paraserve with its cuda extra")
     return Device("cuda", name, cuda_convolution(), bucketed=True)
+
+
+def _require_kernels(device: Device) -> None:
+    """A wheel holds code for some generations of GPU only, and loads on any."""
+    graph = Graph(OLD_OPSET)
+    x = graph.input("x", np.float32, 1)
+    graph.output("y", graph.op("Add", x, x))
+    options = ort.SessionOptions()
+    options.log_severity_level = 4  # Failures arrive as exceptions.
+    try:
+        session = ort.InferenceSession(
+            graph.serialise(), options, [CUDA_PROVIDER], enable_fallback=False
+        )
+        session.run(None, {"x": np.zeros(1, np.float32)})
+    except Exception as error:  # Its exception classes share no base.
+        if "no kernel image" not in str(error):
+            raise SetupError(f"{device.name} fails its first computation ({error})") from error
+        raise SetupError(
+            f"onnxruntime-gpu {RUNTIME_VERSION} has no code for {device.name} (for a P100, V100 or"
+            " B200, install onnxruntime-gpu[cuda,cudnn]==1.26.0)"
+        ) from error
 
 
 def cuda_convolution() -> Convolution:

@@ -14,6 +14,8 @@ from paraserve.runtime.lazy import onnx
 
 MICROSOFT = "com.microsoft"
 OPSET = 24
+# ONNX Runtime 1.26, the last for CUDA 12, has no CUDA kernels for later Cast, Reshape, Sin or Cos.
+OLD_OPSET = 21
 _IR_VERSION = 11
 _END = np.iinfo(np.int64).max
 

@@ -11,11 +11,8 @@ import numpy as np
 from paraserve.arrays import Floats
 from paraserve.options import Precision
 from paraserve.runtime.device import Convolution, Device
-from paraserve.runtime.graph import MICROSOFT, OPSET, Graph, Value
+from paraserve.runtime.graph import MICROSOFT, OLD_OPSET, OPSET, Graph, Value
 from paraserve.runtime.quantise import quantise
-
-# ONNX Runtime 1.26, the last for CUDA 12, has no CUDA kernels for later Cast, Reshape, Sin or Cos.
-_OLD_OPSET = 21
 
 
 @dataclass(frozen=True)
@@ -81,7 +78,7 @@ class Rows:
 
 class Network(Graph):
     def __init__(self, precision: Precision, device: Device) -> None:
-        super().__init__(_OLD_OPSET if device.is_old else OPSET)
+        super().__init__(OLD_OPSET if device.is_old else OPSET)
         self.precision = precision
         self.working_type = np.dtype(np.float16 if precision is Precision.FP16 else np.float32)
         self._device = device
