@@ -80,7 +80,7 @@ def main() -> None:
         report("One pass of the punctuation model", punctuator.model.run, sentences, seconds)
 
     booster, heard = (
-        Booster(model.vocabulary, ctc=False),
+        Booster(model.vocabulary, ctc_blank=None),
         [hear(model.model, clip) for clip in clips[:10]],
     )
     phrases, seconds = booster.prepare(new_list()), sum(map(len, clips[:10])) / SAMPLE_RATE

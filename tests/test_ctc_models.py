@@ -31,7 +31,7 @@ def client(options):
 def test_repeats_merge_unless_a_blank_parts_them():
     ids = np.array([0, 5, 5, 0, 5, 7, 7, 7, 0])[:, None]
     scores = np.float32([0, -3, -1, 0, -2, -4, -0.5, -4, 0])[:, None]
-    tokens = collapse(Tokens(ids, scores, np.empty(0)), row_seconds=2)
+    tokens = collapse(Tokens(ids, scores, np.empty(0)), blank=0, row_seconds=2)
     assert (tokens.ids[:, 0].tolist(), tokens.scores[:, 0].tolist()) == ([5, 5, 7], [-1, -2, -0.5])
     assert tokens.marks.tolist() == [2, 4, 6, 8, 9, 10, 10, 13, 16]
 

@@ -34,7 +34,7 @@ def boosted(vocabulary, rows, *hotwords, ctc=False):
     vocabulary = ["<blank>", "<unk>", *vocabulary.split()]
     names = [[*row.replace("_", "<blank>").split("|"), "<unk>"][:2] for row in rows.split()]
     ids = np.array([[vocabulary.index(name) for name in row] for row in names])
-    booster = Booster(vocabulary, ctc=ctc)
+    booster = Booster(vocabulary, ctc_blank=0 if ctc else None)
     phrases = booster.prepare(
         tuple(Hotword(h) if isinstance(h, str) else Hotword(*h) for h in hotwords)
     )
@@ -90,7 +90,7 @@ def test_ctc_models_take_hotwords(options, load, name):
         for row in np.argsort(rows.scores[:, 0] - rows.scores[:, 1]):
             ids = rows.ids.copy()
             ids[row, 0] = ids[row, 1]
-            tokens = collapse(replace(rows, ids=ids), 1).ids[:, 0].tolist()
+            tokens = collapse(replace(rows, ids=ids), 0, 1).ids[:, 0].tolist()
             runner_up = [
                 w.text for w in speller.words(tokens, stop_at_end=True) if w.text not in plain
             ]

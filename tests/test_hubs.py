@@ -1,84 +1,41 @@
 """Downloads, through each hub's real client, from a mock on this machine."""
 
-import hashlib
-import json
+import subprocess
+import sys
 import threading
-import urllib.parse
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from mock_hub import MockHub
 from paraserve.models.catalogue import CATALOGUE
 from paraserve.models.folder import BUNDLED
-from support import CLIPS, TEXTS, paraserve
+from support import CLIPS, EXPORTS, TEXTS, paraserve
 
-COMMIT = "a" * 40
 MODEL = (BUNDLED / "demo/model.onnx").read_bytes()
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
+ALTERED = MODEL[:1_000_000] + bytes(1000) + MODEL[1_001_000:]
 FILE = CLIPS / "beijing.flac"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        url, files = urllib.parse.urlparse(self.path), self.server.files
-        self.server.seen.append(self.path)
-        name = dict(urllib.parse.parse_qsl(url.query)).get("FilePath") or url.path.split("/")[-1]
-        if not any(repository in url.path for repository in self.server.repositories):
-            self.answer(404, b"{}", {"X-Error-Code": "RepoNotFound"})
-        elif url.path.startswith("/api/models/"):
-            listing = {
-                "id": "any",
-                "sha": COMMIT,
-                "siblings": [{"rfilename": each} for each in files],
-            }
-            self.answer(200, json.dumps(listing).encode())
-        elif url.path.endswith("/repo/files"):
-            listing = [
-                {"Path": each, "Size": len(data), "Type": "blob"} for each, data in files.items()
-            ]
-            self.answer(200, json.dumps({"Code": 200, "Data": {"Files": listing}}).encode())
-        elif name in files:
-            tag = hashlib.sha256(files[name]).hexdigest()
-            sent = self.server.replaced.get(name, files[name])
-            self.answer(200, sent, {"ETag": f'"{tag}"', "X-Repo-Commit": COMMIT})
-        else:
-            self.answer(404, b"{}")
-
-    do_HEAD = do_GET
-
-    def answer(self, status, body, headers=None):
-        self.send_response(status)
-        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.seen, server.replaced = [], {}
-    server.repositories = [
+    repositories = [
         "org/toy",
         CATALOGUE["paraformer-zh"].huggingface,
         CATALOGUE["paraformer-zh-8404"].modelscope,
+        CATALOGUE["wav2vec2-en"].huggingface,
     ]
     tokens = (BUNDLED / "demo/tokens.txt").read_bytes()
-    server.files = {
-        "model.onnx": MODEL,
-        "model.int8.onnx": b"",
-        "tokens.txt": tokens,
-        "test.wav": b"",
-    }
+    files = {"model.onnx": MODEL, "model.int8.onnx": b"", "tokens.txt": tokens, "test.wav": b""}
+    server = MockHub(repositories, files)
     for name in ("HF_ENDPOINT", "MODELSCOPE_ENDPOINT"):
-        monkeypatch.setenv(name, f"http://127.0.0.1:{server.server_port}")
-    for name in ("HF_HOME", "HF_HUB_CACHE", "MODELSCOPE_CACHE", "MODELSCOPE_HOME"):
+        monkeypatch.setenv(name, server.url)
+    for name in ("HF_HOME", "HF_HUB_CACHE", "HF_XET_CACHE", "MODELSCOPE_CACHE", "MODELSCOPE_HOME"):
         monkeypatch.setenv(name, str(tmp_path / name))
-    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+    for name in ("HF_HUB_OFFLINE", "HF_HUB_DISABLE_XET"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HF_XET_TELEMETRY_ENABLED", "0")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     # Otherwise ModelScope's client tries to find out which cloud region it runs in.
     monkeypatch.setenv("MODELSCOPE_DOWNLOAD_INTRA_CLOUD", "false")
     threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -95,6 +52,7 @@ def hub(tmp_path, monkeypatch):
 def test_only_the_files_needed_come_and_later_starts_use_no_network(hub, choice):
     assert paraserve("transcribe", *choice, FILE)[:2] == (0, [TEXTS["beijing"]])
     assert not any("int8" in path or "test.wav" in path for path in hub.seen)
+    assert any("/xorb/" in path for path in hub.seen) == ("--hub=modelscope" not in choice)
     hub.seen.clear()
     assert paraserve("transcribe", *choice, FILE)[:2] == (0, [TEXTS["beijing"]])
     assert hub.seen == []
@@ -111,21 +69,73 @@ def test_pull_prepares_a_model_and_the_list_shows_it(hub):
 
 
 @pytest.mark.parametrize(
-    ("sent", "cause"),
+    ("name", "sent", "cause"),
     [
-        (POINTER, "git-lfs pointer"),
-        (b"<!DOCTYPE html><p>Sign in", "web page"),
-        (MODEL[:9999], "cut-off"),
+        ("model.onnx", POINTER, "git-lfs pointer"),
+        ("model.onnx", MODEL[:9999], "cut-off"),
+        ("model.onnx", ALTERED, "altered"),
+        ("tokens.txt", b"<!DOCTYPE html><p>Sign in", "web page"),
     ],
-    ids=["pointer", "page", "cut off"],
+    ids=["pointer", "cut off", "altered", "page"],
 )
-def test_a_bad_file_is_named_and_not_kept(hub, sent, cause):
-    hub.replaced["model.onnx"] = sent
-    status, lines, errors = paraserve("transcribe", FILE)
-    assert (status, lines) == (1, [])
-    assert all(part in errors for part in (cause, "model.onnx", "HF_ENDPOINT", "--hub modelscope"))
+def test_a_bad_file_is_named_and_never_trusted_nor_deleted(hub, tmp_path, name, sent, cause):
+    hub.xet, hub.replaced[name] = False, sent
+    for _ in range(2):
+        status, lines, errors = paraserve("transcribe", FILE)
+        assert (status, lines) == (1, [])
+        assert all(part in errors for part in (cause, name, "HF_ENDPOINT"))
+    assert [each.read_bytes() for each in tmp_path.glob(f"*/*/snapshots/*/{name}")] == [sent]
     hub.replaced.clear()
     assert paraserve("transcribe", FILE)[:2] == (0, [TEXTS["beijing"]])
+
+
+def test_modelscope_checks_its_files_too(hub):
+    hub.replaced["model.onnx"] = ALTERED
+    status, _, errors = paraserve("pull", "paraformer-zh-8404", "--hub=modelscope")
+    assert status == 1
+    assert "mismatch" in errors
+
+
+def test_a_mirror_need_not_list_checksums(hub):
+    hub.lists_checksums = False
+    assert paraserve("transcribe", FILE)[:2] == (0, [TEXTS["beijing"]])
+
+
+def test_a_name_takes_its_pinned_revision_and_completes_a_partial_download(hub, tmp_path):
+    hub.files = {path.name: path.read_bytes() for path in (EXPORTS / "wav2vec2").iterdir()}
+    revision = CATALOGUE["wav2vec2-en"].revision
+    status, (folder,), _ = paraserve("pull", "wav2vec2-en")
+    assert (status, folder.rpartition("/")[2]) == (0, revision)
+    assert not any("main" in path for path in hub.seen)
+    (settings,) = tmp_path.glob("*/*/snapshots/*/preprocessor_config.json")
+    settings.unlink()
+    assert paraserve("pull", "wav2vec2-en")[:2] == (0, [folder])
+
+
+@pytest.mark.parametrize(
+    ("name", "named", "not_named"),
+    [
+        ("paraformer-zh", "--model paraformer-zh-8404 --hub modelscope", "paraformer-zh --hub"),
+        ("paraformer-zh-8404", "--model paraformer-zh-8404 --hub modelscope", "Check the name"),
+        ("paraformer-en", "--model wav2vec2-en --hub huggingface", "modelscope"),
+        ("org/toy", "Check the name", "modelscope"),
+    ],
+)
+def test_a_refusal_names_what_will_work_instead(hub, name, named, not_named):
+    hub.status = 403
+    status, _, errors = paraserve("pull", name)
+    assert (status, named in errors, not_named in errors) == (1, True, False)
+
+
+@pytest.mark.parametrize(
+    ("status", "kind"), [(403, "HubRefusalError"), (500, "DownloadError"), (None, "DownloadError")]
+)
+def test_only_a_refusal_counts_as_one(hub, status, kind):
+    """The tests of published models skip on a refusal, and fail on anything else."""
+    hub.status, hub.xet, hub.replaced["model.onnx"] = status, False, ALTERED
+    script = "from paraserve.models.finding import find_model; find_model('org/toy')"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert f"hubs.{kind}: Cannot download" in done.stderr
 
 
 def test_no_other_model_is_ever_substituted(hub, monkeypatch, free_ports):

@@ -1,5 +1,6 @@
 """An item's result depends on nothing but the item."""
 
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -111,7 +112,7 @@ def test_in_a_bucket_what_neighbours_say_changes_no_bit(load, name, device, prec
 def test_an_item_with_more_tokens_than_half_its_rows_loses_none(load, device):
     def decode(device, tail):
         model = load("2024", "fp32", device).model
-        with mock.patch.object(model, "traits", type(model.traits)(model.traits.stacking, tail)):
+        with mock.patch.object(model, "traits", replace(model.traits, tail=tail)):
             return runner(model)([clip("tuhao"), clip("beijing")])
 
     for bucketed, exact in zip(decode(device, 30), decode("cpu", 30), strict=True):

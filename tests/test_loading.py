@@ -11,9 +11,9 @@ import pytest
 from paraserve.errors import SetupError
 from paraserve.models import rebuild
 from paraserve.models.finding import find_model
-from paraserve.models.folder import BUNDLED
+from paraserve.models.folder import BUNDLED, read_folder
 from paraserve.models.loading import load_model
-from paraserve.models.side_files import read_vocabulary
+from paraserve.models.vocabulary import read_vocabulary
 from paraserve.options import DeviceChoice, Precision
 from paraserve.runtime import device as devices
 from paraserve.runtime.device import choose_device, cpu
@@ -64,7 +64,7 @@ def only_pytorch(folder):
         ),
         (
             write("model.onnx", (EXPORTS / "streaming/model.onnx").read_bytes()),
-            "not an offline Paraformer",
+            "takes speech, speech_lengths and gives .* none of the families .* paraformer",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -85,16 +85,17 @@ def test_a_folder_that_cannot_work_says_why(folder, options, damage, message):
 )
 def test_token_lists_as_people_save_them(tmp_path, text):
     (tmp_path / "tokens.txt").write_bytes(text.encode())
-    assert read_vocabulary(tmp_path) == ["a", " ", "北", "\u3000"]
+    assert read_vocabulary(tmp_path / "tokens.txt") == ["a", " ", "北", "\u3000"]
 
 
 def test_older_token_lists(tmp_path):
+    (tmp_path / "model.onnx").touch()
     (tmp_path / "config.yaml").write_text(
         "token_list:\n- <blank>\n- no\n- null\n- 007\n- 北\n", "utf-8"
     )
-    assert read_vocabulary(tmp_path) == ["<blank>", "no", "null", "007", "北"]
+    assert read_folder(tmp_path, "").vocabulary == ["<blank>", "no", "null", "007", "北"]
     (tmp_path / "tokens.txt").write_text("<blank>\n7\n北\n", "utf-8")
-    assert read_vocabulary(tmp_path) == ["<blank>", "7", "北"]
+    assert read_folder(tmp_path, "").vocabulary == ["<blank>", "7", "北"]
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import pytest
 import sherpa_onnx
 
 from paraserve.models.export import Export
-from paraserve.models.families import read_source
 from paraserve.models.finding import find_model
-from paraserve.models.side_files import read_front_end, read_vocabulary
+from paraserve.models.registry import read_source
+from paraserve.models.side_files import read_front_end
 from paraserve.models.verify import hear
 from paraserve.options import Precision
 from support import (
@@ -29,10 +29,10 @@ from support import (
 
 def sherpa_recognizer(folder, scratch):
     """sherpa-onnx reads only its own layout, and must run int8-only weights as floats to agree."""
-    export = Export(folder.graphs[0])
+    export = Export(folder.weights[0])
     runnable = export.runnable(dequantised=True)
     graph_bytes = runnable if isinstance(runnable, bytes) else runnable.read_bytes()
-    graph, vocabulary = onnx.load_from_string(graph_bytes), read_vocabulary(folder.path)
+    graph, vocabulary = onnx.load_from_string(graph_bytes), folder.vocabulary
     if not export.metadata:
         front_end = read_front_end(folder.path, {})
         metadata = {
@@ -93,7 +93,7 @@ def test_streaming_tokens_equal_funasr_onnx(load, name):
 @pytest.mark.parametrize("name", ["timing-int8", "2024-timing"])
 def test_timing_head_starts_are_the_exports_own_peaks(load, name):
     original, samples = (
-        read_source(find_model(model_path(name)), []).original(dequantised=True),
+        read_source(find_model(model_path(name)))[1].original(dequantised=True),
         clip("weather"),
     )
     stacking = original.traits.stacking

@@ -10,11 +10,11 @@ import soxr
 
 from paraserve.audio.files import read_samples
 from paraserve.client import Config
-from paraserve.errors import SetupError
 from paraserve.evaluation import scoring
 from paraserve.models.catalogue import CATALOGUE
 from paraserve.models.finding import find_model
 from paraserve.models.folder import BUNDLED
+from paraserve.models.hubs import HubRefusalError
 from paraserve.text.words import join
 from support import CLIPS, RATE, TEXTS, chords, encoded, finals, serve, silence, words_of
 
@@ -32,8 +32,8 @@ SOUNDS = [read_samples(BUNDLED / f"english/{index}.flac") for index in SENTENCES
 def download(name):
     try:
         find_model(name)
-    except SetupError as error:
-        pytest.skip(str(error).partition(". Check")[0])
+    except HubRefusalError as error:
+        pytest.skip(str(error).splitlines()[0])
 
 
 def error_rate(heard):

@@ -150,7 +150,8 @@ class ModelCard:
     vocabulary: list[str]
     stacking: Stacking
     exact_times: bool = False
-    ctc: bool = False
+    ctc_blank: int | None = None
+    """None if it is no CTC model."""
     writes_text: bool = False
     """Whether the model can write numbers and punctuation itself."""
     punctuates: bool = False

@@ -16,10 +16,9 @@ from paraserve.engine.engine import Engine
 from paraserve.errors import SetupError
 from paraserve.jobs import Chunk, Job, Priority, Tokens, Utterance
 from paraserve.models import rebuild
-from paraserve.models.families import read_source
 from paraserve.models.finding import find_model
 from paraserve.models.paraformer import encoding, offline, streaming
-from paraserve.models.side_files import read_vocabulary
+from paraserve.models.registry import read_source
 from paraserve.options import DeviceChoice, Precision
 from paraserve.runtime.device import choose_device, gpu_bytes_used
 from paraserve.runtime.layers import Network
@@ -36,8 +35,7 @@ def cuda():
 
 
 def open_graphs(name, precision, device):
-    folder = find_model(model_path(name))
-    graphs = read_source(folder, read_vocabulary(folder.path)).graphs
+    graphs = read_source(find_model(model_path(name)))[1].graphs
     return [
         Session(net.serialise(), device) for _, net in graphs(lambda: Network(precision, device))
     ]
@@ -52,6 +50,13 @@ def test_kernels_exist_for_every_node_and_type(cuda, name, precision):
 def test_kernels_that_are_missing_are_named(cuda):
     with pytest.raises(SetupError, match=r"no CUDA kernel for .*MatMulIntegerToFloat"):
         open_graphs("demo", Precision.INT8, cuda)
+
+
+def test_kernels_for_another_generation_of_gpu_are_found_out_at_once(monkeypatch):
+    monkeypatch.setenv("MOCK_NO_KERNEL_IMAGE", "1")
+    with pytest.raises(SetupError, match=r"no code for a mock GPU.*1\.26"):
+        choose_device(DeviceChoice("cuda"), Precision.AUTO)
+    assert choose_device(DeviceChoice(), Precision.AUTO).kind == "cpu"
 
 
 def test_copies_reach_the_graph_whole_at_every_size(cuda):

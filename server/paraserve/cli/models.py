@@ -14,14 +14,14 @@ from paraserve.models.catalogue import CATALOGUE
 
 def models(hub: shared.HubChoice = shared.ENGINE.hub) -> None:
     """List the models that can be had by name."""
-    from paraserve.models.finding import locate
+    from paraserve.models.finding import on_disk
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     table.add_column("Name", no_wrap=True)
     for heading in ("Languages", "MB", "Licence", "On disk", "Note"):
         table.add_column(heading, justify="right" if heading == "MB" else "left", overflow="fold")
     for entry in CATALOGUE.values():
-        state = "yes" if locate(entry, hub) else "no"
+        state = "yes" if on_disk(entry, hub) else "no"
         table.add_row(
             entry.name,
             " ".join(entry.languages),

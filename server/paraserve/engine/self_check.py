@@ -61,5 +61,5 @@ class SelfCheck:
         if not self._loaded.device.is_cuda:
             return np.array_equal(one.ids, other.ids) and np.array_equal(one.scores, other.scores)
         # CUDA rounds differently in batches of different sizes.
-        changes = verify.disagreement([one], [other], by_row=self._loaded.card.ctc)
+        changes = verify.disagreement([one], [other], self._loaded.model.traits)
         return changes.acceptable and abs(one.weight - other.weight) < _WEIGHT_TOLERANCE

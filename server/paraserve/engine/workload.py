@@ -27,7 +27,7 @@ class Workload:
     def __init__(self, loaded: LoadedModel, stream_slots: int) -> None:
         self.loaded, model = loaded, loaded.model
         self._words = loaded.vocabulary if model.traits.punctuates else None
-        self.streaming = isinstance(model, StreamingModel)
+        self.streaming = model.traits.streaming
         self._stacking = model.traits.stacking
         self._stream_slots = stream_slots
         self._pool: Any = None

@@ -19,6 +19,10 @@ class Entry:
     """Empty for a bundled model."""
     modelscope: str = ""
     """Empty if the publisher has no ONNX export of these weights there."""
+    revision: str | None = None
+    """The commit on Hugging Face that we tested, so that every replica gets the same weights."""
+    instead: str = ""
+    """The nearest other model, to suggest if this one cannot be had."""
 
 
 CATALOGUE = {
@@ -31,6 +35,7 @@ CATALOGUE = {
             "Apache-2.0",
             "the default",
             f"{_SHERPA}paraformer-zh-2024-03-09",
+            instead="paraformer-zh-8404",
         ),
         Entry(
             "paraformer-zh-8404",
@@ -75,6 +80,7 @@ CATALOGUE = {
             "see its model card",
             "English",
             f"{_SHERPA}paraformer-en-2024-03-09",
+            instead="wav2vec2-en",
         ),
         Entry(
             "sense-voice",
@@ -86,7 +92,13 @@ CATALOGUE = {
             "iic/SenseVoiceSmall-onnx",
         ),
         Entry(
-            "wav2vec2-en", ("en",), 378, "Apache-2.0", "read English", "facebook/wav2vec2-base-960h"
+            "wav2vec2-en",
+            ("en",),
+            378,
+            "Apache-2.0",
+            "read English",
+            "facebook/wav2vec2-base-960h",
+            revision="22aad52d435eb6dbaf354bdad9b0da84ce7d6156",
         ),
         Entry(
             "punct-zh-en",

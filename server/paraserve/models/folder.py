@@ -2,60 +2,76 @@
 
 import shlex
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from paraserve.errors import SetupError
+from paraserve.models.vocabulary import read_vocabulary
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
 
-# Float files come first: quantising them afresh loses less.
-_VARIANTS = (".onnx", ".int8.onnx", "_quant.onnx")
-_SHERPA_FILES = ("tokens.txt",)
-_FUNASR_FILES = ("tokens.json", "config.yaml", "am.mvn")
-_TRANSFORMERS_FILES = ("vocab.json", "config.json", "preprocessor_config.json")
 _NOT_MODELS = {
     b"version https://git-lfs": "a git-lfs pointer",
     b"<!doctype html": "a web page",
     b"<html": "a web page",
 }
 
+_Choices = tuple[str, ...]
+"""Names that one file may have, the preferred one first."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The files that a model is published as."""
+
+    weights: tuple[_Choices, ...]
+    vocabulary: _Choices
+    settings: tuple[_Choices, ...]
+    needs_settings: bool = False
+
+    def choose_weights(self, names: Collection[str]) -> list[str]:
+        return _choose(self.weights, names)
+
+    def choose_side_files(self, names: Collection[str]) -> list[str]:
+        """The vocabulary comes last."""
+        vocabulary = _choose((self.vocabulary,), names)
+        return [*(n for n in _choose(self.settings, names) if n not in vocabulary), *vocabulary]
+
+
+def _graph(*stems: str) -> _Choices:
+    # Float files come first: quantising them afresh loses less.
+    return tuple(stem + end for stem in stems for end in (".onnx", ".int8.onnx", "_quant.onnx"))
+
+
+_ONNX_SIDE_FILES = ("tokens.txt", "tokens.json", "config.yaml"), (("am.mvn",), ("config.yaml",))
+TWO_GRAPHS = Layout((_graph("model", "encoder"), _graph("decoder")), *_ONNX_SIDE_FILES)
+ONE_GRAPH = Layout((_graph("model"),), *_ONNX_SIDE_FILES)
+TRANSFORMERS = Layout(
+    (("model.safetensors",),),
+    ("vocab.json", "tokenizer.json"),
+    (("config.json",), ("preprocessor_config.json", "processor_config.json")),
+    needs_settings=True,
+)
+LAYOUTS = TWO_GRAPHS, ONE_GRAPH, TRANSFORMERS
+
 
 @dataclass(frozen=True)
 class ModelFolder:
     name: str
     path: Path
-    graphs: tuple[Path, ...]
-    """The weights of an offline model, or a streaming model's encoder and decoder."""
-    files: tuple[Path, ...]
+    layout: Layout
+    weights: tuple[Path, ...]
+    side_files: tuple[Path, ...]
+    vocabulary: list[str] = field(repr=False)
     languages: tuple[str, ...] = ()
     """Empty if only the model itself can tell."""
     note: str = ""
 
-    @property
-    def streaming(self) -> bool:
-        return len(self.graphs) == 2
 
-
-def choose_graphs(names: Collection[str]) -> list[str]:
-    """The weight files to use among `names`; none if there is no whole model."""
-
-    def find(*stems: str) -> str:
-        candidates = (f"{stem}{variant}" for stem in stems for variant in _VARIANTS)
-        return next((candidate for candidate in candidates if candidate in names), "")
-
-    first, decoder = find("model", "encoder"), find("decoder")
-    if decoder:
-        return [first, decoder] if first else []
-    if first.startswith("model"):
-        return [first]
-    return ["model.safetensors"] if {"model.safetensors", "config.json"} <= set(names) else []
-
-
-def choose_side_files(names: Collection[str]) -> list[str]:
-    from_transformers = choose_graphs(names) == ["model.safetensors"]
-    wanted = _TRANSFORMERS_FILES if from_transformers else _SHERPA_FILES + _FUNASR_FILES
-    return [name for name in wanted if name in names]
+def find_layout(names: Collection[str]) -> Layout | None:
+    """None if the weights of no whole model are among `names`."""
+    whole = (each for each in LAYOUTS if len(each.choose_weights(names)) == len(each.weights))
+    return next(whole, None)
 
 
 def impostor(file: Path) -> str:
@@ -68,18 +84,27 @@ def impostor(file: Path) -> str:
 def read_folder(
     path: Path, name: str, languages: tuple[str, ...] = (), note: str = ""
 ) -> ModelFolder:
-    names = {file.name for file in path.iterdir()}
-    graphs = tuple(path / each for each in choose_graphs(names))
-    if not graphs:
-        raise SetupError(_explain_missing_graphs(path, names))
-    files = (*graphs, *(path / each for each in choose_side_files(names)))
-    for file in files:
+    names = {file.name for file in path.iterdir() if file.exists()}
+    if not (layout := find_layout(names)):
+        raise SetupError(_explain_missing_weights(path, names))
+    weights = tuple(path / each for each in layout.choose_weights(names))
+    side_files = tuple(path / each for each in layout.choose_side_files(names))
+    for file in weights + side_files:
         if kind := impostor(file):
             raise SetupError(f"{file} is {kind}. Run `git lfs pull` there, or download it again.")
-    return ModelFolder(name, path, graphs, files, languages, note)
+    for choices in (*(layout.settings if layout.needs_settings else ()), layout.vocabulary):
+        if names.isdisjoint(choices):
+            raise SetupError(f"{path} is not whole: it needs {' or '.join(choices)}.")
+    vocabulary = read_vocabulary(side_files[-1])
+    return ModelFolder(name, path, layout, weights, side_files, vocabulary, languages, note)
 
 
-def _explain_missing_graphs(path: Path, names: set[str]) -> str:
+def _choose(files: tuple[_Choices, ...], names: Collection[str]) -> list[str]:
+    found = ([name for name in choices if name in names] for choices in files)
+    return [present[0] for present in found if present]
+
+
+def _explain_missing_weights(path: Path, names: set[str]) -> str:
     if any(name.startswith(("encoder.", "decoder.", "decoder_")) for name in names):
         return f"{path} holds half of a streaming model; it needs both encoder and decoder."
     if "model.pt" in names:

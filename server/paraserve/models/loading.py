@@ -14,11 +14,11 @@ from paraserve.errors import InvalidRequestError, SetupError
 from paraserve.jobs import LONGEST_SAMPLES, ModelCard, Sentence
 from paraserve.models import cache, rebuild
 from paraserve.models.export import MismatchError
-from paraserve.models.families import MODELS, read_source
-from paraserve.models.family import Model, Rebuilt
+from paraserve.models.family import Family, Model, Rebuilt
 from paraserve.models.folder import BUNDLED, ModelFolder
-from paraserve.models.punctuation import PunctuationSource, made_up_words
-from paraserve.models.side_files import languages_of, read_vocabulary
+from paraserve.models.punctuation import made_up_words
+from paraserve.models.registry import FAMILIES, read_source
+from paraserve.models.vocabulary import guess_languages
 from paraserve.options import EngineOptions, Precision
 from paraserve.results import ModelInfo
 from paraserve.runtime import padding
@@ -38,7 +38,7 @@ class LoadedModel:
     card: ModelCard
     model: Model
     device: Device
-    family: str
+    family: Family
     sessions: dict[Path, Session]
     vocabulary: list[str]
 
@@ -54,23 +54,23 @@ class LoadedModel:
         """The same model, with each graph run another way."""
         runners = {path.stem: runner(path, session) for path, session in self.sessions.items()}
         parts = Rebuilt(runners, self.model.traits, self.device, self.vocabulary)
-        return MODELS[self.family](parts)
+        return self.family.open(parts)
 
 
 def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> LoadedModel:
-    vocabulary = read_vocabulary(folder.path)
-    entry, verdict = _prepare(folder, vocabulary, device, options)
+    entry, verdict = _prepare(folder, device, options)
+    family, vocabulary = FAMILIES[verdict.family], folder.vocabulary
     notes, precision = [folder.note] if folder.note else [], str(verdict.precision)
     sessions = {path: Session(path, device) for path in entry.glob("*.onnx")}
     if verdict.traits:
         runners = {path.stem: session for path, session in sessions.items()}
-        model = MODELS[verdict.family](Rebuilt(runners, verdict.traits, device, vocabulary))
+        model = family.open(Rebuilt(runners, verdict.traits, device, vocabulary))
         wanted = Precision.FP32 if model.traits.punctuates else device.fastest(options.precision)
         stepped_up = verdict.precision is not wanted
         level = logging.WARNING if stepped_up else logging.INFO
         log.log(level, "%s: %s on %s; %s.", folder.name, precision, device.kind, verdict.report)
     else:
-        model = _unmodified(folder, vocabulary, verdict.report, options)
+        model = _unmodified(folder, verdict.report, options)
         device, precision = cpu(), "as published"
         notes.append(f"served unmodified, one item at a time on the CPU: {verdict.report}")
         log.warning("%s: %s.", folder.name, notes[-1])
@@ -78,16 +78,16 @@ def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> L
         log.warning("%s is %s.", folder.name, folder.note)
     gc.collect()
     memory.return_freed()
-    traits, rebuilt = model.traits, verdict.traits is not None
-    languages = [*(folder.languages or traits.languages or languages_of(vocabulary))]
+    traits = model.traits
+    languages = [*(folder.languages or traits.languages or guess_languages(vocabulary))]
     info = ModelInfo(
         name=folder.name,
         languages=languages,
-        streaming=folder.streaming,
+        streaming=traits.streaming,
         device=device.kind,
         precision=precision,
-        rebuilt=rebuilt,
-        word_times=rebuilt,
+        rebuilt=verdict.traits is not None,
+        word_times=traits.word_times,
         written_numbers=traits.written_numbers or numbers.LANGUAGES.issuperset(languages),
         note="; ".join(notes),
     )
@@ -97,56 +97,57 @@ def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> L
         [] if traits.punctuates else vocabulary,
         traits.stacking,
         exact_times=traits.exact_times,
-        ctc=traits.ctc,
+        ctc_blank=traits.ctc_blank,
         writes_text=traits.written_numbers,
         punctuates=traits.punctuates,
     )
-    return LoadedModel(card, model, device, verdict.family, sessions, vocabulary)
+    return LoadedModel(card, model, device, family, sessions, vocabulary)
 
 
 def _prepare(
-    folder: ModelFolder, vocabulary: list[str], device: Device, options: EngineOptions
+    folder: ModelFolder, device: Device, options: EngineOptions
 ) -> tuple[Path, cache.Verdict]:
+    vocabulary = folder.vocabulary
     # On a language that it does not know, a model guesses, and any rounding changes its guesses.
-    mandarin = "zh" in (folder.languages or languages_of(vocabulary))
+    mandarin = "zh" in (folder.languages or guess_languages(vocabulary))
     probes = _probe_files(options.probe_audio or BUNDLED / ("clips" if mandarin else "english"))
     fastest = device.fastest(options.precision)
 
     def fill(entry: Path) -> cache.Verdict:
         log.info("%s: rebuilding and verifying the graphs; later starts skip this.", folder.name)
-        source = read_source(folder, vocabulary)
+        family, source = read_source(folder)
         try:
             if (size := source.vocabulary_size()) != len(vocabulary):
                 raise SetupError(
                     f"The model in {folder.path} has {size} tokens but its token list has"
                     f" {len(vocabulary)}; use the list that was published with it."
                 )
-            if source.family == PunctuationSource.family:
+            if source.traits().punctuates:
                 # It is too small for a lower precision to save time.
                 sentences = [Sentence(made_up_words(vocabulary, n, n)) for n in (7, 20, 45)]
-                return rebuild.Rebuild(source, vocabulary, device, sentences, entry).run(
+                return rebuild.Rebuild(family, source, vocabulary, device, sentences, entry).run(
                     Precision.FP32
                 )
             clips = _read_probes(probes)
-            return rebuild.Rebuild(source, vocabulary, device, clips, entry).run(fastest)
+            return rebuild.Rebuild(family, source, vocabulary, device, clips, entry).run(fastest)
         except MismatchError as mismatch:
             rebuild.clear(entry)
-            return cache.Verdict(str(mismatch), source.family)
+            return cache.Verdict(str(mismatch), family.name)
 
-    key = cache.entry_key([*folder.files, *probes], device.description, fastest, RUNTIME_VERSION)
+    key = cache.entry_key(
+        [*folder.weights, *folder.side_files, *probes], device.description, fastest, RUNTIME_VERSION
+    )
     entry = options.cache_dir / "graphs" / key
     return entry, cache.fetch(entry, fill)
 
 
-def _unmodified(
-    folder: ModelFolder, vocabulary: list[str], why: str, options: EngineOptions
-) -> Model:
+def _unmodified(folder: ModelFolder, why: str, options: EngineOptions) -> Model:
     if options.device.kind == "cuda":
         raise SetupError(
             f"{folder.name} cannot be rebuilt ({why}), and unmodified exports are not safe on CUDA."
             " Use --device cpu."
         )
-    if model := read_source(folder, vocabulary).original(dequantised=False):
+    if model := read_source(folder)[1].original(dequantised=False):
         return model
     raise SetupError(f"{folder.name} cannot be loaded: {why}.")
 

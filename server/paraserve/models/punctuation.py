@@ -12,8 +12,8 @@ from paraserve.errors import SetupError
 from paraserve.features import Stacking, add_positions, positions_of
 from paraserve.jobs import Sentence, Tokens
 from paraserve.models.candidates import add_candidates, candidates_of, split_candidates
-from paraserve.models.export import Export
-from paraserve.models.family import Rebuilt, Traits
+from paraserve.models.family import Family, Published, Rebuilt, Traits
+from paraserve.models.folder import ONE_GRAPH
 from paraserve.models.sanm import Encoder
 from paraserve.runtime import padding
 from paraserve.runtime.device import cpu
@@ -21,7 +21,7 @@ from paraserve.runtime.layers import Linear, Network
 from paraserve.runtime.session import Session
 from paraserve.text.punctuation import MARKS
 
-_TRAITS = Traits(Stacking(), punctuates=True)
+_TRAITS = Traits(Stacking(), punctuates=True, word_times=False)
 
 Scorer = Callable[[list[Ints]], list[tuple[Ints, Floats]]]
 
@@ -55,11 +55,9 @@ class Punctuator:
 
 
 class PunctuationSource:
-    family = "ct-transformer"
-
-    def __init__(self, export: Export, vocabulary: Sequence[str]) -> None:
-        self._export = export
-        self._vocabulary = vocabulary
+    def __init__(self, published: Published) -> None:
+        self._export = published.export
+        self._vocabulary = published.folder.vocabulary
 
     def original(self, *, dequantised: bool) -> Punctuator:
         graph: Path | bytes = self._export.runnable(dequantised=dequantised)
@@ -100,3 +98,11 @@ class PunctuationSource:
 
 def made_up_words(vocabulary: Sequence[str], count: int, seed: int) -> list[str]:
     return [vocabulary[(seed * 104_729 + index) * 7919 % len(vocabulary)] for index in range(count)]
+
+
+def _matches(published: Published) -> bool:
+    inputs = published.export.input_names
+    return len(inputs) == 2 and "text_lengths" in inputs
+
+
+FAMILY = Family("ct-transformer", ONE_GRAPH, _matches, PunctuationSource, Punctuator.rebuilt)

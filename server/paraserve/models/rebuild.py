@@ -9,8 +9,7 @@ from paraserve.jobs import Tokens
 from paraserve.models import verify
 from paraserve.models.cache import Verdict
 from paraserve.models.export import MismatchError
-from paraserve.models.families import MODELS
-from paraserve.models.family import Rebuilt, Source
+from paraserve.models.family import Family, Rebuilt, Source
 from paraserve.options import Precision
 from paraserve.runtime.device import Device
 from paraserve.runtime.layers import Network
@@ -19,6 +18,7 @@ from paraserve.runtime.session import Session, prepack
 
 @dataclass(frozen=True)
 class Rebuild:
+    family: Family
     source: Source
     vocabulary: Sequence[str]
     device: Device
@@ -28,7 +28,7 @@ class Rebuild:
     def run(self, fastest: Precision) -> Verdict:
         """Leaves the chosen graphs in the entry. Raises MismatchError if there can be none."""
         try:
-            exact, by_row = self._build_and_probe(Precision.FP32)
+            exact = self._build_and_probe(Precision.FP32)
         except (ValueError, LookupError, InferenceError, SetupError) as error:
             self._raise_if_passing(error)
             raise MismatchError(f"its weights do not fit together ({error!r})") from error
@@ -40,7 +40,8 @@ class Rebuild:
         if fastest is Precision.FP32:
             return self._verdict(report, fastest)
         try:
-            changes = verify.disagreement(exact, self._build_and_probe(fastest)[0], by_row=by_row)
+            rounded = self._build_and_probe(fastest)
+            changes = verify.disagreement(exact, rounded, self.source.traits())
         except (InferenceError, SetupError) as error:
             self._raise_if_passing(error)
             report += f"; {fastest} fails ({error})"
@@ -57,7 +58,7 @@ class Rebuild:
             raise SetupError(f"The model cannot be checked on this GPU: {error}") from error
 
     def _verdict(self, report: str, precision: Precision) -> Verdict:
-        return Verdict(report, self.source.family, precision, self.source.traits())
+        return Verdict(report, self.family.name, precision, self.source.traits())
 
     def _build(self, precision: Precision) -> None:
         clear(self.entry)
@@ -66,12 +67,12 @@ class Rebuild:
             if precision is Precision.INT8:
                 prepack(path)
 
-    def _build_and_probe(self, precision: Precision) -> tuple[list[Tokens], bool]:
+    def _build_and_probe(self, precision: Precision) -> list[Tokens]:
         self._build(precision)
         sessions = {path.stem: Session(path, self.device) for path in self.entry.glob("*.onnx")}
         parts = Rebuilt(sessions, self.source.traits(), self.device, self.vocabulary)
-        model = MODELS[self.source.family](parts)
-        return [verify.hear(model, clip, every_row=True) for clip in self.probes], model.traits.ctc
+        model = self.family.open(parts)
+        return [verify.hear(model, clip, every_row=True) for clip in self.probes]
 
 
 def clear(entry: Path) -> None:

@@ -14,9 +14,9 @@ from paraserve.arrays import Floats, Ints
 from paraserve.features import FrontEnd, add_features, add_positions, feature_session, positions_of
 from paraserve.jobs import Labels, Tokens, Utterance
 from paraserve.models.candidates import add_candidates, candidates_of, split_candidates
-from paraserve.models.export import Export, MismatchError
-from paraserve.models.family import Rebuilt, Traits
-from paraserve.models.folder import ModelFolder
+from paraserve.models.export import MismatchError
+from paraserve.models.family import Family, Published, Rebuilt, Traits
+from paraserve.models.folder import ONE_GRAPH
 from paraserve.models.sanm import Encoder
 from paraserve.models.side_files import read_front_end
 from paraserve.runtime import padding
@@ -28,6 +28,7 @@ from paraserve.runtime.session import Session
 _LANGUAGES = {"zh": 3, "en": 4, "yue": 7, "ja": 11, "ko": 12}
 _ANY_LANGUAGE, _EMOTION, _EVENT, _WRITTEN, _SPOKEN = 0, 1, 2, 14, 15
 _PROMPT_ROWS = 4
+_BLANK = 0
 _SCRIPTS = {"ja": re.compile("[\u3040-\u30ff]"), "ko": re.compile("[\u1100-\u11ff\uac00-\ud7af]")}
 _UNKNOWN_LABELS = {"emo_unknown", "event_unk", "nospeech"}
 
@@ -60,7 +61,7 @@ class SenseVoice:
         return cls(score, parts.traits, parts.vocabulary)
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
-        return ctc.as_asked(batch, self._rows(batch), self.traits.stacking.row_seconds)
+        return ctc.as_asked(batch, self._rows(batch), _BLANK, self.traits.stacking.row_seconds)
 
     def _rows(self, batch: Sequence[Utterance]) -> list[Tokens]:
         told = [each.languages[0] if len(each.languages) == 1 else "" for each in batch]
@@ -105,7 +106,7 @@ class SenseVoice:
             if utterance.languages and name not in utterance.languages:
                 struck |= in_script[ids]
         order = struck.argsort(axis=1, kind="stable")
-        ids = np.take_along_axis(np.where(struck, ctc.BLANK, ids), order, axis=1)
+        ids = np.take_along_axis(np.where(struck, _BLANK, ids), order, axis=1)
         scores = np.take_along_axis(scores, order, axis=1)
         return Tokens(
             ids, scores, np.empty(0), labels=replace(labels, language=language or labels.language)
@@ -124,20 +125,21 @@ class _Weights:
 
 
 class SenseVoiceSource:
-    family = "sense-voice"
-
-    def __init__(self, folder: ModelFolder, export: Export, vocabulary: Sequence[str]) -> None:
-        self._export = export
-        self._vocabulary = vocabulary
-        self._front_end = read_front_end(folder.path, export.metadata)
+    def __init__(self, published: Published) -> None:
+        self._export = published.export
+        self._vocabulary = published.folder.vocabulary
+        self._front_end = read_front_end(published.folder.path, self._export.metadata)
 
     def original(self, *, dequantised: bool) -> SenseVoice:
         score = _original_scorer(self._export.runnable(dequantised=dequantised), self._front_end)
-        return SenseVoice(score, self.traits(), self._vocabulary)
+        return SenseVoice(score, replace(self.traits(), word_times=False), self._vocabulary)
 
     def traits(self) -> Traits:
         return Traits(
-            self._front_end.stacking, languages=list(_LANGUAGES), written_numbers=True, ctc=True
+            self._front_end.stacking,
+            languages=list(_LANGUAGES),
+            written_numbers=True,
+            ctc_blank=_BLANK,
         )
 
     def vocabulary_size(self) -> int:
@@ -184,3 +186,10 @@ def _original_scorer(graph: Path | bytes, front_end: FrontEnd) -> Scorer:
         return candidates_of(logits[0])
 
     return lambda clips, prompts: list(map(score_one, clips, prompts))
+
+
+def _matches(published: Published) -> bool:
+    return "language" in published.export.input_names
+
+
+FAMILY = Family("sense-voice", ONE_GRAPH, _matches, SenseVoiceSource, SenseVoice.rebuilt)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from paraserve.ctc import collapse
 from paraserve.errors import InferenceError
 from paraserve.jobs import Sentence, Tokens, Utterance
 from paraserve.models.export import MismatchError
-from paraserve.models.family import Model, StreamingModel
+from paraserve.models.family import Model, StreamingModel, Traits
 from paraserve.windows import Windows
 
 Probe = Floats | Sentence
@@ -68,15 +69,16 @@ def structure_error(original: Model, clips: Sequence[Probe], rebuilt: Sequence[T
 
 
 def disagreement(
-    exact: Sequence[Tokens], rounded: Sequence[Tokens], *, by_row: bool
+    exact: Sequence[Tokens], rounded: Sequence[Tokens], traits: Traits
 ) -> Disagreement:
-    """`by_row` says that the results are a CTC model's rows."""
-    count = _count_ctc_changes if by_row else _count_changes
+    """Takes a CTC model's results row by row."""
+    blank = traits.ctc_blank
+    count = _count_changes if blank is None else partial(_count_ctc_changes, blank=blank)
     changed = sum(
         count(one, other) if np.isfinite(other.scores).all() else len(one.ids)
         for one, other in zip(exact, rounded, strict=True)
     )
-    spoken = (collapse(each, 1) if by_row else each for each in exact)
+    spoken = (each if blank is None else collapse(each, blank, 1) for each in exact)
     return Disagreement(changed, sum(len(each.ids) for each in spoken))
 
 
@@ -101,12 +103,14 @@ def _ties(exact: Tokens) -> tuple[Array, Array]:
     return tied, tied[:, -1]
 
 
-def _count_ctc_changes(exact: Tokens, rounded: Tokens) -> int:
+def _count_ctc_changes(exact: Tokens, rounded: Tokens, blank: int) -> int:
     """Counts changes to the text: a token that moves by a row is none."""
     tied, undecided = _ties(exact)
     forgiven = undecided | (tied & (exact.ids == rounded.ids[:, :1])).any(axis=1)
     settled = replace(rounded, ids=np.where(forgiven[:, None], exact.ids, rounded.ids))
-    best, *others = (collapse(each, 1).ids[:, 0].tolist() for each in (exact, rounded, settled))
+    best, *others = (
+        collapse(each, blank, 1).ids[:, 0].tolist() for each in (exact, rounded, settled)
+    )
     return min(int(Levenshtein.distance(best, heard)) for heard in others)
 
 

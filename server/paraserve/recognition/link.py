@@ -69,14 +69,12 @@ class ModelLink:
     async def hear(self, samples: Floats, priority: Priority, config: Config) -> Tokens:
         """Decodes a finished piece of audio with either kind of model."""
         if not self.info.streaming:
-            rows = self.card.ctc and bool(config.hotwords)
+            rows = self.card.ctc_blank is not None and bool(config.hotwords)
             work = Utterance(
                 samples, config.word_times, config.languages, config.written_numbers, rows
             )
             heard = await self.run(work, priority)
-            if rows:
-                return replace(ctc.collapse(heard, self.card.stacking.row_seconds), rows=heard)
-            return heard
+            return replace(self.collapse(heard), rows=heard) if rows else heard
         async with self._borrowed_slots:
             with self.stream() as windows:
                 windows.push(samples)
@@ -92,10 +90,15 @@ class ModelLink:
 
     @cached_property
     def booster(self) -> Booster:
-        return Booster(self.card.vocabulary, ctc=self.card.ctc)
+        return Booster(self.card.vocabulary, self.card.ctc_blank)
 
     def phrases(self, hotwords: tuple[Hotword, ...]) -> Phrases:
         return self.booster.prepare(hotwords)
+
+    def collapse(self, rows: Tokens) -> Tokens:
+        """A CTC model's tokens. Any other model's rows are its tokens already."""
+        blank = self.card.ctc_blank
+        return rows if blank is None else ctc.collapse(rows, blank, self.card.stacking.row_seconds)
 
     def spell(self, tokens: Tokens) -> list[Spelling]:
         # A streaming model cannot see the end, so an end token from it closes nothing.

@@ -8,7 +8,6 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from paraserve import ctc
 from paraserve.jobs import Priority, Sentence, Tokens
 from paraserve.recognition.link import ModelLink
 from paraserve.recognition.routing import Route
@@ -77,8 +76,7 @@ class Writer:
             np.take_along_axis(rows.ids, order, 1),
             np.take_along_axis(rows.scores, order, 1),
         )
-        rows = replace(rows, ids=ids, scores=scores)
-        return ctc.collapse(rows, model.card.stacking.row_seconds) if tokens.rows else rows
+        return model.collapse(replace(rows, ids=ids, scores=scores))
 
 
 async def choose_marks(words: list[str], model: ModelLink, priority: Priority) -> list[int]:

@@ -24,7 +24,6 @@ _NATS_A_LETTER, _LETTERS_A_CHARACTER, _MOST_NATS = 1, 3, 12
 # Every prefix gets this much credit for the letters that may follow it.
 _HEAD_START_LETTERS = 5
 _BEAM = 24
-_BLANK = 0
 _SEPARATORS = re.compile(r"[^\w']+|_")
 _SHOWN = 10
 
@@ -42,17 +41,18 @@ class Phrases:
 
 
 class Booster:
-    def __init__(self, vocabulary: Sequence[str], *, ctc: bool) -> None:
+    def __init__(self, vocabulary: Sequence[str], ctc_blank: int | None) -> None:
         self._marks_starts = marks_starts(vocabulary)
         self._pieces = [_piece(token, self._marks_starts) for token in vocabulary]
         self._known = frozenset(self._pieces)
-        self._ctc = ctc
+        self._ctc = ctc_blank is not None
+        self._blank = ctc_blank or 0
         # Callers send the same list again and again.
         self.prepare = lru_cache(16)(self._prepare)
 
     def choose(self, ids: Ints, scores: Floats, phrases: Phrases) -> Ints:
         """Which candidate to take in each row."""
-        reach, paths = max(phrases.allowances.values()), _Paths({(" ", _BLANK): (0, None)})
+        reach, paths = max(phrases.allowances.values()), _Paths({(" ", self._blank): (0, None)})
         for row, (tokens, losses) in enumerate(
             zip(ids.tolist(), (scores - scores[:, :1]).tolist(), strict=True)
         ):
@@ -75,14 +75,14 @@ class Booster:
         reached: _Paths = {}
 
         def offer(spelled: str, token: int, score: float, trail: _Trail) -> None:
-            key = spelled, token if self._ctc else _BLANK
+            key = spelled, token if self._ctc else self._blank
             if key not in reached or score > reached[key][0]:
                 reached[key] = score, trail
 
         for (spelled, last), (before, earlier) in paths.items():
             free = spelled in {"", " "}
             for column, (token, loss) in enumerate(options):
-                piece = "" if self._ctc and token in (last, _BLANK) else self._pieces[token]
+                piece = "" if self._ctc and token in (last, self._blank) else self._pieces[token]
                 score, trail = before + loss, (row, column, earlier) if column else earlier
                 if free and not column:
                     offer(" " * (piece[-1] == " ") if piece else spelled, token, score, trail)

@@ -6,11 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from paraserve.arrays import Array, Doubles, Ints
-from paraserve.errors import SetupError
 from paraserve.jobs import Tokens, Utterance
-from paraserve.models.export import Export
-from paraserve.models.family import Rebuilt, Traits
-from paraserve.models.folder import ModelFolder
+from paraserve.models.family import Family, Published, Rebuilt, Traits
+from paraserve.models.folder import ONE_GRAPH
 from paraserve.models.paraformer import cif, timing
 from paraserve.models.paraformer.decoder import Decoder
 from paraserve.models.paraformer.encoding import Encoded, build_encoder, encode
@@ -84,17 +82,9 @@ class OfflineParaformer:
 
 
 class OfflineSource:
-    family = "paraformer"
-
-    def __init__(self, folder: ModelFolder, export: Export) -> None:
-        self._export = export
-        if len(self._export.input_names) != 2 or len(self._export.output_names) not in {2, 4}:
-            raise SetupError(
-                f"{folder.graphs[0]} is not an offline Paraformer: it takes"
-                f" {', '.join(self._export.input_names)} and gives"
-                f" {', '.join(self._export.output_names)}."
-            )
-        self._front_end = read_front_end(folder.path, self._export.metadata)
+    def __init__(self, published: Published) -> None:
+        self._export = published.export
+        self._front_end = read_front_end(published.folder.path, self._export.metadata)
 
     def original(self, *, dequantised: bool) -> OriginalOffline:
         return OriginalOffline(self._export.runnable(dequantised=dequantised), self._front_end)
@@ -103,8 +93,8 @@ class OfflineSource:
         steps_a_row = self._parts[3].steps_a_row if self._parts[3] else 0
         return Traits(
             self._front_end.stacking,
-            read_tail(self._export),
-            steps_a_row,
+            tail=read_tail(self._export),
+            timing_steps_a_row=steps_a_row,
             exact_times=steps_a_row > 0,
         )
 
@@ -141,3 +131,10 @@ class OfflineSource:
             Decoder.read(export, causal=False),
             TimingHead.read(export) if len(export.output_names) == 4 else None,
         )
+
+
+def _matches(published: Published) -> bool:
+    return len(published.export.input_names) == 2 and len(published.export.output_names) in {2, 4}
+
+
+FAMILY = Family("paraformer", ONE_GRAPH, _matches, OfflineSource, OfflineParaformer)

@@ -22,7 +22,7 @@ from paraserve.windows import FIRST_ROW, WINDOW_ROWS
 
 class OriginalOffline:
     def __init__(self, graph: Path | bytes, front_end: FrontEnd) -> None:
-        self.traits = Traits(front_end.stacking)
+        self.traits = Traits(front_end.stacking, word_times=False)
         self._session = Session(graph, cpu())
         self._features = feature_session(front_end)
 
@@ -55,7 +55,7 @@ class OriginalStreaming:
     def __init__(
         self, encoder: Path | bytes, decoder: Path | bytes, front_end: FrontEnd, tail: float
     ) -> None:
-        self.traits = Traits(front_end.stacking, tail)
+        self.traits = Traits(front_end.stacking, streaming=True, word_times=False, tail=tail)
         self._encoder, self._decoder = Session(encoder, cpu()), Session(decoder, cpu())
         self._cache_shapes = [(1, *shape[1:]) for shape in self._decoder.input_shapes[4:]]
         self._width = self._cache_shapes[0][1]

@@ -14,8 +14,8 @@ from paraserve.arrays import Doubles
 from paraserve.errors import InferenceError, SetupError
 from paraserve.jobs import Chunk, Tokens
 from paraserve.models.export import Export
-from paraserve.models.family import Rebuilt, Traits
-from paraserve.models.folder import ModelFolder
+from paraserve.models.family import Family, Published, Rebuilt, Traits
+from paraserve.models.folder import TWO_GRAPHS
 from paraserve.models.paraformer import cif
 from paraserve.models.paraformer.decoder import Decoder
 from paraserve.models.paraformer.encoding import build_encoder, encode
@@ -106,12 +106,11 @@ class StreamingParaformer:
 
 
 class StreamingSource:
-    family = "streaming-paraformer"
-
-    def __init__(self, folder: ModelFolder) -> None:
-        self._encoder, self._decoder = map(Export, folder.graphs)
-        if len(self._encoder.output_names) != 3 or len(self._decoder.input_names) < 5:
-            raise SetupError(f"The encoder and decoder in {folder.path} are not a Paraformer's.")
+    def __init__(self, published: Published) -> None:
+        folder = published.folder
+        self._encoder, self._decoder = published.export, Export(folder.weights[1])
+        if len(self._decoder.input_names) < 5:
+            raise SetupError(f"{folder.weights[1]} is not a streaming Paraformer's decoder.")
         self._front_end = read_front_end(folder.path, self._encoder.metadata)
         predictor = read_config(folder.path).get("predictor_conf") or {}
         self._tail = float(predictor.get("tail_threshold", _PUBLISHED_TAIL))
@@ -125,7 +124,7 @@ class StreamingSource:
     def traits(self) -> Traits:
         encoder, _, decoder = self._parts
         shape = len(decoder.layers), decoder.layers[0].memory.rows_before, encoder.width
-        return Traits(self._front_end.stacking, self._tail, state_shape=shape)
+        return Traits(self._front_end.stacking, streaming=True, tail=self._tail, state_shape=shape)
 
     def vocabulary_size(self) -> int:
         return int(self._parts[2].output.weight.shape[1])
@@ -171,3 +170,10 @@ def _build_decoder(net: Network, decoder: Decoder, width: int) -> Network:
     targets = net.op("Unsqueeze", pool_rows, [2])
     net.output("new_pool", net.op("ScatterND", pool, targets, net.op("Concat", *new_state, axis=1)))
     return net
+
+
+def _matches(published: Published) -> bool:
+    return len(published.export.output_names) == 3
+
+
+FAMILY = Family("streaming-paraformer", TWO_GRAPHS, _matches, StreamingSource, StreamingParaformer)

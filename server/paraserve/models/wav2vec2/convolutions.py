@@ -8,10 +8,11 @@ takes before any padding exists. The graph folds them into each tile's first-lay
 import numpy as np
 
 from paraserve.arrays import Array, Floats
-from paraserve.models.wav2vec2.checkpoint import KERNELS, STRIDES, Checkpoint
+from paraserve.models.checkpoint import Checkpoint
 from paraserve.runtime import padding
 from paraserve.runtime.layers import Linear, Network
 
+KERNELS, STRIDES = (10, 3, 3, 3, 3, 2, 2), (5, 2, 2, 2, 2, 2, 2)
 # Small enough for a core's cache.
 TILE_ROWS = 16
 _ROW_SAMPLES, _FIELD_SAMPLES = 320, 400
@@ -49,7 +50,7 @@ def build_convolutions(net: Network, checkpoint: Checkpoint) -> Network:
     spread = net.op(
         "ReduceSum", net.math("Mul", net.math("MatMul", covariance, kernel), kernel), [1]
     )
-    if checkpoint.normalises:
+    if checkpoint.front_end.get("do_normalize", True):
         # Scaling the input changes nothing after GroupNorm but the weight of its epsilon.
         variance = net.math("Add", net.input("variance", np.float32, "tiles", 1, 1), _INPUT_EPSILON)
         spread = net.op(

@@ -9,16 +9,33 @@ from paraserve.arrays import Floats
 from paraserve.features import Stacking
 from paraserve.jobs import Tokens, Utterance
 from paraserve.models.candidates import split_candidates
-from paraserve.models.family import Rebuilt, Traits
-from paraserve.models.folder import ModelFolder
-from paraserve.models.wav2vec2.checkpoint import Checkpoint
-from paraserve.models.wav2vec2.convolutions import TILE_ROWS, build_convolutions, tiles
+from paraserve.models.checkpoint import Checkpoint
+from paraserve.models.family import Family, Published, Rebuilt, Traits
+from paraserve.models.folder import TRANSFORMERS
+from paraserve.models.wav2vec2.convolutions import (
+    KERNELS,
+    STRIDES,
+    TILE_ROWS,
+    build_convolutions,
+    tiles,
+)
 from paraserve.models.wav2vec2.transformer import build_transformer
 from paraserve.runtime import padding
 from paraserve.runtime.layers import Network
 
 # Its rows, 25 ms long and 20 ms apart, fall where every second filter-bank frame does.
 _ROWS = Stacking(window=1, shift=2)
+_BLANK = 0
+_BASE_ARCHITECTURE = {
+    "feat_extract_norm": "group",
+    "do_stable_layer_norm": False,
+    "conv_bias": False,
+    "conv_kernel": list(KERNELS),
+    "conv_stride": list(STRIDES),
+    "feat_extract_activation": "gelu",
+    "hidden_act": "gelu",
+    "pad_token_id": _BLANK,
+}
 
 
 class Wav2Vec2:
@@ -28,7 +45,7 @@ class Wav2Vec2:
         self._device = parts.device
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
-        return ctc.as_asked(batch, self._rows(batch), _ROWS.row_seconds)
+        return ctc.as_asked(batch, self._rows(batch), _BLANK, _ROWS.row_seconds)
 
     def _rows(self, batch: Sequence[Utterance]) -> list[Tokens]:
         lengths = np.array([_ROWS.count_rows(len(each.samples)) for each in batch])
@@ -57,16 +74,15 @@ class Wav2Vec2:
 
 
 class Wav2Vec2Source:
-    family = "wav2vec2"
-
-    def __init__(self, folder: ModelFolder) -> None:
-        self._checkpoint = Checkpoint(folder)
+    def __init__(self, published: Published) -> None:
+        self._checkpoint = Checkpoint(published, "wav2vec2.")
+        self._checkpoint.require(published.config, _BASE_ARCHITECTURE)
 
     def original(self, *, dequantised: bool) -> None:
         return None
 
     def traits(self) -> Traits:
-        return Traits(_ROWS, exact_times=True, ctc=True)
+        return Traits(_ROWS, exact_times=True, ctc_blank=_BLANK)
 
     def vocabulary_size(self) -> int:
         return int(self._checkpoint.config["vocab_size"])
@@ -74,3 +90,10 @@ class Wav2Vec2Source:
     def graphs(self, new_network: Callable[[], Network]) -> Iterator[tuple[str, Network]]:
         yield "convolutions", build_convolutions(new_network(), self._checkpoint)
         yield "transformer", build_transformer(new_network(), self._checkpoint)
+
+
+def _matches(published: Published) -> bool:
+    return published.architecture == "Wav2Vec2ForCTC"
+
+
+FAMILY = Family("wav2vec2", TRANSFORMERS, _matches, Wav2Vec2Source, Wav2Vec2)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from paraserve.models.candidates import add_candidates
-from paraserve.models.wav2vec2.checkpoint import Checkpoint
+from paraserve.models.checkpoint import Checkpoint
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Network, Rows
 
