@@ -1,16 +1,15 @@
 """Word error rates on real speech through gRPC: alone, batched, joined, live, and degraded."""
 
 import argparse
-import io
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import soundfile
 import soxr
 
 import harness
+from corpora import wav
 from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.audio.files import read_samples
 from paraserve.client import Client, Config, LiveOptions
@@ -18,13 +17,6 @@ from paraserve.evaluation import scoring
 from paraserve.evaluation.corpus import Example, read_test_set
 
 GAP_SAMPLES = 2 * SAMPLE_RATE
-REFERENCE_RATE = 10.15
-
-
-def wav(samples: Floats, rate: int = SAMPLE_RATE, subtype: str = "PCM_16") -> bytes:
-    file = io.BytesIO()
-    soundfile.write(file, samples.clip(-1, 1), rate, subtype, format="WAV")
-    return file.getvalue()
 
 
 def telephone(samples: Floats) -> bytes:
@@ -79,11 +71,12 @@ class Trial:
 def main() -> None:
     conditions = ["clean", "mu-law", "noise", "quiet", "music"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "test_set", type=Path, help="with transcripts.tsv and wav2vec2-reference.tsv"
-    )
+    parser.add_argument("test_set", type=Path, help="a folder with transcripts.tsv")
     parser.add_argument("music", type=Path, help="a recording of music")
     parser.add_argument("--model", default="wav2vec2-en")
+    parser.add_argument(
+        "--reference", type=Path, help="transformers' transcripts; MODEL-reference.tsv in the set"
+    )
     parser.add_argument(
         "--only", nargs="+", choices=["clips", *conditions], default=["clips", *conditions]
     )
@@ -93,14 +86,19 @@ def main() -> None:
     files = [example.audio.read_bytes() for example in examples]
 
     if "clips" in arguments.only:
-        listed = read_test_set(arguments.test_set / "wav2vec2-reference.tsv")
-        reference = {example.name: example.said.strip() for example in listed}
+        family = arguments.model.removesuffix("-en")
+        listed = arguments.reference or arguments.test_set / f"{family}-reference.tsv"
+        reference = dict(line.split("\t") for line in listed.read_text("utf-8").splitlines())
         with (
             harness.serve("--model", arguments.model, "--precision=fp32") as server,
             Client(server.address) as client,
         ):
             heard = Trial(client, examples, targets).each(files, 16)
-        same = sum(text == reference[each.name] for text, each in zip(heard, examples, strict=True))
+        same = sum(
+            scoring.words(text) == scoring.words(reference[each.audio.name])
+            for text, each in zip(heard, examples, strict=True)
+        )
+        exact = rate_of([example.said for example in examples], heard)
         targets.at_least(
             f"fp32 transcripts equal to the reference, of {len(files)}", same, len(files) - 2
         )
@@ -113,8 +111,9 @@ def main() -> None:
             changed = sum(a != b for a, b in zip(alone, trial.each(files, 32), strict=True))
             targets.at_least("mean batch size", len(files) / (server.metric(count) - before), 4)
             targets.at_most("transcripts changed by batching", changed, 0)
-            name = f"word error rate in {client.models()[0].precision}, %"
-            targets.at_most(name, rate_of(trial.said, alone), REFERENCE_RATE + 0.7)
+            rate = rate_of(trial.said, alone)
+            name = f"word error, {rate:.2f}% in {client.models()[0].precision} less {exact:.2f}%"
+            targets.at_most(name, rate - exact, 0.7 if family == "wav2vec2" else 0.3)
 
     with harness.serve("--model", arguments.model) as server, Client(server.address) as client:
         trial, rng = Trial(client, examples, targets), np.random.default_rng(0)

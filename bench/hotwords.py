@@ -12,6 +12,7 @@ from rapidfuzz.distance import Levenshtein
 
 import harness
 from paraserve.client import Client, Config, Hotword
+from paraserve.evaluation import scoring
 from paraserve.evaluation.corpus import read_test_set
 
 COMMON_WORDS, KNOWN_WORDS = 5000, 50_000
@@ -19,7 +20,7 @@ COMMON_WORDS, KNOWN_WORDS = 5000, 50_000
 
 def word_lists(said: Sequence[str], seed: int = 0) -> tuple[set[str], list[str]]:
     """The rare words that are spoken, and as many that are not."""
-    ranked, spoken = wordfreq.top_n_list("en", KNOWN_WORDS), set(" ".join(said).lower().split())
+    ranked, spoken = wordfreq.top_n_list("en", KNOWN_WORDS), set(scoring.words(" ".join(said)))
     rare = spoken - set(ranked[:COMMON_WORDS])
     others = [w for w in ranked[COMMON_WORDS:] if w.isascii() and w.isalpha() and w not in spoken]
     return rare, random.Random(seed).sample(others, len(rare))
@@ -29,7 +30,7 @@ def errors(said: Sequence[str], heard: Sequence[str], rare: set[str]) -> Counter
     """By whether the word is rare: the one that was said, or for an insertion the one heard."""
     counts: Counter[bool] = Counter()
     for truth, guess in zip(said, heard, strict=True):
-        words = truth.lower().split(), guess.lower().split()
+        words = scoring.words(truth), scoring.words(guess)
         for kind, at, other_at in Levenshtein.editops(*words):
             counts[(words[1][other_at] if kind == "insert" else words[0][at]) in rare] += 1
     return counts
@@ -44,7 +45,7 @@ def main() -> None:
     examples = read_test_set(arguments.test_set)
     said = [example.said for example in examples]
     rare, distractors = word_lists(said, arguments.seed)
-    words = Counter(word in rare for word in " ".join(said).lower().split())
+    words = Counter(word in rare for word in scoring.words(" ".join(said)))
 
     with harness.serve("--model", arguments.model) as server, Client(server.address) as client:
 

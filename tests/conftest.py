@@ -2,14 +2,18 @@ import itertools
 import os
 from dataclasses import replace
 from functools import cache
+from unittest import mock
 
 import hypothesis
+import numpy as np
 import pytest
 
+from paraserve.models import verify
 from paraserve.models.finding import find_model
 from paraserve.models.loading import load_model
 from paraserve.options import DeviceChoice, EngineOptions, Precision
 from paraserve.runtime.device import Convolution, Device, choose_device, cpu, cuda_convolution
+from paraserve.runtime.graph import Graph
 from support import model_path, serve, unused_ports
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -58,9 +62,12 @@ def load(options):
     @cache
     def load(name, precision="fp32", device="cpu"):
         folder = find_model(model_path(name) if isinstance(name, str) else str(name))
-        return load_model(
-            folder, DEVICES[device](), replace(options, precision=Precision(precision))
-        )
+        # With random weights, one flipped tie changes all of a transducer's later tokens.
+        limit = 1 if name == "parakeet-tdt" else verify.DISAGREEMENT_LIMIT
+        with mock.patch.object(verify, "DISAGREEMENT_LIMIT", limit):
+            return load_model(
+                folder, DEVICES[device](), replace(options, precision=Precision(precision))
+            )
 
     return load
 
@@ -82,3 +89,24 @@ def client(server):
 @pytest.fixture
 def free_ports():
     return unused_ports(2)
+
+
+@pytest.fixture(params=["cuda-graphs", pytest.param("cuda", marks=pytest.mark.cuda)])
+def half_device(request):
+    """The CPU computes fp16 graphs in fp32, so there each fp16 product is made to round."""
+    if request.param == "cuda":
+        yield "cuda"
+        return
+    plain = Graph.math
+
+    def rounding(graph, kind, x, constant):
+        result = plain(graph, kind, x, constant)
+        if result.dtype != np.float16:
+            return result
+        # Reversing one row changes nothing, but takes real fp16 data that no optimiser can skip.
+        (batch,) = graph.ops("Shape", [result], [np.int64], end=1)
+        (ones,) = graph.ops("Expand", [np.int64(1), batch], [np.int64])
+        return graph.op("ReverseSequence", result, ones, batch_axis=0, time_axis=1)
+
+    with mock.patch.object(Graph, "math", rounding):
+        yield "cuda-graphs"

@@ -39,6 +39,7 @@ TEXTS = {
 }
 OFFLINE_EXPORTS = ["funasr-layout", "timing-int8", "2024", "2024-timing", "2024-per-tensor"]
 CTC_EXPORTS = ["sense-voice", "sense-voice-funasr", "wav2vec2"]
+PARAKEETS = ["parakeet-tdt", "parakeet-ctc"]
 STREAMING_EXPORTS = ["streaming", "2024-streaming"]
 
 

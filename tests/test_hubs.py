@@ -117,7 +117,7 @@ def test_a_name_takes_its_pinned_revision_and_completes_a_partial_download(hub, 
     [
         ("paraformer-zh", "--model paraformer-zh-8404 --hub modelscope", "paraformer-zh --hub"),
         ("paraformer-zh-8404", "--model paraformer-zh-8404 --hub modelscope", "Check the name"),
-        ("paraformer-en", "--model wav2vec2-en --hub huggingface", "modelscope"),
+        ("paraformer-en", "--model parakeet --hub huggingface", "modelscope"),
         ("org/toy", "Check the name", "modelscope"),
     ],
 )

@@ -17,7 +17,7 @@ from paraserve.runtime import padding
 from paraserve.runtime.device import cpu
 from paraserve.runtime.session import Session
 from paraserve.windows import Windows
-from support import EXPORTS, RATE, all_speech, clip, silence
+from support import EXPORTS, PARAKEETS, RATE, all_speech, clip, silence
 
 CUDA = pytest.mark.cuda
 BUCKET_EDGES = [400 + 960 * rows + step for rows in padding.ROW_BUCKETS[:5] for step in (-1, 0)]
@@ -48,7 +48,7 @@ def runner(model):
 @pytest.mark.parametrize("fill", [0.0, np.nan])
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 @pytest.mark.parametrize(
-    "name", ["demo", "funasr-layout", "2024-timing", "sense-voice", "wav2vec2"]
+    "name", ["demo", "funasr-layout", "2024-timing", "sense-voice", "wav2vec2", *PARAKEETS]
 )
 @settings(max_examples=12, suppress_health_check=list(HealthCheck))
 @given(batch=st.lists(sounds(), min_size=2, max_size=7))
@@ -61,7 +61,7 @@ def test_batched_results_equal_solo_results_bit_for_bit(load, name, precision, f
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
-@pytest.mark.parametrize("name", ["demo", "2024-timing", "sense-voice", "wav2vec2"])
+@pytest.mark.parametrize("name", ["demo", "2024-timing", "sense-voice", "wav2vec2", *PARAKEETS])
 @settings(max_examples=12, suppress_health_check=list(HealthCheck))
 @given(sound=sounds(), threads=st.integers(2, 7))
 def test_spreading_a_run_over_cores_changes_no_bit(load, name, precision, sound, threads):
@@ -96,9 +96,9 @@ BUCKETED = [
 
 
 @pytest.mark.parametrize(("device", "precision"), BUCKETED)
-@pytest.mark.parametrize("name", ["demo", "2024-timing", "sense-voice"])
+@pytest.mark.parametrize("name", ["demo", "2024-timing", "sense-voice", *PARAKEETS])
 @settings(max_examples=8, suppress_health_check=list(HealthCheck))
-@given(batch=st.lists(sounds(st.integers(400 + 960 * 64, 399 + 960 * 96)), min_size=7, max_size=7))
+@given(batch=st.lists(sounds(st.integers(1280 * 64 + 160, 399 + 960 * 96)), min_size=7, max_size=7))
 def test_in_a_bucket_what_neighbours_say_changes_no_bit(load, name, device, precision, batch):
     loaded = load(name, precision, device)
     assert loaded.card.info.precision == precision
@@ -165,7 +165,7 @@ REPLAYED = pytest.mark.parametrize("device", ["cuda-graphs", pytest.param("cuda"
 
 
 @REPLAYED
-@pytest.mark.parametrize("name", ["demo", "2024-timing", "sense-voice", "wav2vec2"])
+@pytest.mark.parametrize("name", ["demo", "2024-timing", "sense-voice", "wav2vec2", *PARAKEETS])
 def test_a_replay_hears_its_own_audio_whatever_came_before(load, name, device):
     loaded = load(name, "fp16", device)
     replayer = Replayer(loaded, Workload(loaded, 0))

@@ -9,7 +9,7 @@ import pytest
 import soxr
 
 from paraserve.audio.files import read_samples
-from paraserve.client import Config
+from paraserve.client import Config, Hotword
 from paraserve.evaluation import scoring
 from paraserve.models.catalogue import CATALOGUE
 from paraserve.models.finding import find_model
@@ -25,6 +25,7 @@ SENTENCES = {
     1: "she opened the small wooden box and found three letters that nobody had ever read",
     4: "it takes about twenty minutes to reach the village if you follow the old road",
 }
+ALWAYS_RUN = {"wav2vec2-en", "parakeet"}
 SAID = " ".join(SENTENCES.values())
 SOUNDS = [read_samples(BUNDLED / f"english/{index}.flac") for index in SENTENCES]
 
@@ -41,7 +42,7 @@ def error_rate(heard):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n, each in CATALOGUE.items() if each.huggingface and n != "wav2vec2-en"]
+    "name", [n for n, each in CATALOGUE.items() if each.huggingface and n not in ALWAYS_RUN]
 )
 def test_a_published_model_is_rebuilt_and_hears_english(options, name):
     if name not in os.environ.get("PUBLISHED_MODELS", "paraformer-zh").split():
@@ -97,3 +98,42 @@ def test_wav2vec2_follows_a_telephone_call_with_hold_music(wav2vec2):
 def test_wav2vec2_hears_nothing_in_hold_music(wav2vec2):
     assert wav2vec2.client.recognize(encoded(chords(10))).text == ""
     assert finals(wav2vec2.client, [encoded(chords(10))], raw=None) == []
+
+
+@pytest.fixture(scope="module")
+def parakeet(options):
+    download("parakeet")
+    with serve(["parakeet"], replace(options, threads=1, batch_size=8)) as server:
+        yield server
+
+
+def test_parakeet_writes_sentences_in_int8_and_batching_changes_nothing(parakeet):
+    assert parakeet.client.models()[0].precision == "int8"
+    files = [encoded(sound[: len(sound) // share]) for share in (1, 2, 3) for sound in SOUNDS]
+
+    def recognize(file):
+        return parakeet.client.recognize(file, Config(word_times=True, punctuation=True))
+
+    alone = [*map(recognize, files)]
+    assert error_rate(join(each.text for each in alone[:3]).replace("20", "twenty")) < 0.05
+    assert all(each.text[0].isupper() and each.text.endswith(".") for each in alone[:3])
+    with parakeet.mean_batch_size("parakeet") as mean, ThreadPoolExecutor(9) as pool:
+        assert [*pool.map(recognize, files)] == alone
+    assert mean[0] > 2
+
+
+def test_parakeet_follows_a_telephone_call(parakeet):
+    speech = np.concatenate([SOUNDS[0], silence(1), SOUNDS[1]])
+    call = encoded(soxr.resample(speech, RATE, 8000), 8000, subtype="ULAW")
+    first, second = (each.segment for each in finals(parakeet.client, [call], raw=None))
+    assert scoring.word_errors(SENTENCES[0], first.text).errors <= 1
+    assert scoring.word_errors(SENTENCES[1], second.text).errors <= 1
+    assert second.words[0].start_seconds == pytest.approx(len(SOUNDS[0]) / RATE + 1.2, abs=0.2)
+
+
+def test_parakeet_takes_a_hotword_and_keeps_the_other_words(parakeet):
+    config = Config(hotwords=[Hotword("mourning train", 2), Hotword("Zanzibar")])
+    plain, boosted = (
+        parakeet.client.recognize(encoded(SOUNDS[0]), c).text for c in (Config(), config)
+    )
+    assert boosted == plain.replace("morning", "mourning") != plain

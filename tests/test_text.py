@@ -21,3 +21,12 @@ def test_tokens_become_text(tokens, text):
     vocabulary = tokens.split()
     words = Speller(vocabulary).words(range(len(vocabulary)), stop_at_end=True)
     assert sentence(words) == text
+
+
+def test_a_closing_mark_is_no_part_of_a_words_sound():
+    vocabulary = ["▁it", "'", "s", ",", "▁", "3", ".", "5", "."]
+    words = Speller(vocabulary).words(range(len(vocabulary)), stop_at_end=True)
+    assert [(w.text, w.first_token, w.last_token) for w in words] == [
+        ("it's,", 0, 2),
+        ("3.5.", 5, 7),
+    ]

@@ -18,7 +18,6 @@ from paraserve.models.folder import BUNDLED
 from paraserve.models.loading import load_model
 from paraserve.models.verify import hear
 from paraserve.options import DeviceChoice, Precision
-from paraserve.runtime import graph as graphs
 from paraserve.runtime import layers
 from paraserve.runtime.device import cpu
 from paraserve.runtime.quantise import quantise
@@ -27,6 +26,7 @@ from support import (
     CTC_EXPORTS,
     EXPORTS,
     OFFLINE_EXPORTS,
+    PARAKEETS,
     STREAMING_EXPORTS,
     TEXTS,
     clip,
@@ -67,7 +67,7 @@ def tokens(loaded):
     return [hear(loaded.model, clip(name)).ids[:, 0].tolist() for name in TEXTS]
 
 
-@pytest.mark.parametrize("name", OFFLINE_EXPORTS + STREAMING_EXPORTS + CTC_EXPORTS)
+@pytest.mark.parametrize("name", OFFLINE_EXPORTS + STREAMING_EXPORTS + CTC_EXPORTS + PARAKEETS)
 @pytest.mark.parametrize(
     "device",
     ["cpu", "cuda-graphs", "old-cuda-graphs", pytest.param("cuda", marks=pytest.mark.cuda)],
@@ -152,27 +152,6 @@ def overflowing(tmp_path):
     for node in surgery.nodes("/encoder/", "/linear_q_k_v/"):
         surgery.scale([node], np.repeat([1, 1, 2e4], 96))
     return surgery.save()
-
-
-@pytest.fixture(params=["cuda-graphs", pytest.param("cuda", marks=pytest.mark.cuda)])
-def half_device(request):
-    """The CPU computes fp16 graphs in fp32, so there each fp16 product is made to round."""
-    if request.param == "cuda":
-        yield "cuda"
-        return
-    plain = graphs.Graph.math
-
-    def rounding(graph, kind, x, constant):
-        result = plain(graph, kind, x, constant)
-        if result.dtype != np.float16:
-            return result
-        # Reversing one row changes nothing, but takes real fp16 data that no optimiser can skip.
-        (batch,) = graph.ops("Shape", [result], [np.int64], end=1)
-        (ones,) = graph.ops("Expand", [np.int64(1), batch], [np.int64])
-        return graph.op("ReverseSequence", result, ones, batch_axis=0, time_axis=1)
-
-    with mock.patch.object(graphs.Graph, "math", rounding):
-        yield "cuda-graphs"
 
 
 def test_fp16_survives_activations_beyond_its_range(load, overflowing, half_device):

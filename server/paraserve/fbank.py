@@ -5,7 +5,7 @@ from functools import cache
 import kaldi_native_fbank as knf
 import numpy as np
 
-from paraserve.arrays import SAMPLE_RATE, Floats
+from paraserve.arrays import SAMPLE_RATE, Array, Floats
 
 FRAME_SAMPLES = 400
 HOP_SAMPLES = 160
@@ -31,7 +31,7 @@ def count_frames(num_samples: int) -> int:
 
 @cache
 def spectrum_basis() -> Floats:
-    """Maps a frame of samples in [-1, 1] to its spectrum: 256 real parts, then 256 imaginary.
+    """Maps a frame of samples in [-1, 1] to its spectrum.
 
     Every step before the power spectrum is linear, so each is applied to the identity matrix.
     """
@@ -40,6 +40,11 @@ def spectrum_basis() -> Floats:
     frames -= frames.mean(axis=1, keepdims=True)
     frames -= options.preemph_coeff * np.hstack([frames[:, :1], frames[:, :-1]])
     frames *= np.asarray(knf.FeatureWindowFunction(options).window)
+    return transform(frames)
+
+
+def transform(frames: Array) -> Floats:
+    """Each frame's spectrum: 256 real parts, then 256 imaginary."""
     # No mel filter reaches the Nyquist bin.
     spectrum = np.fft.rfft(frames, FFT_SIZE)[:, :-1]
     return np.hstack([spectrum.real, spectrum.imag]).astype(np.float32)
@@ -48,8 +53,11 @@ def spectrum_basis() -> Floats:
 @cache
 def mel_filters() -> Floats:
     """Maps a power spectrum of 256 bins to mel energies."""
-    options = kaldi_options()
-    filters = knf.MelBanks(options.mel_opts, options.frame_opts, 1.0).get_matrix()
+    return filters_for(kaldi_options().mel_opts)
+
+
+def filters_for(options: knf.MelBanksOptions) -> Floats:
+    filters = knf.MelBanks(options, kaldi_options().frame_opts, 1.0).get_matrix()
     return np.ascontiguousarray(filters[:, : FFT_SIZE // 2].T, dtype=np.float32)
 
 

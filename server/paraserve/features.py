@@ -24,6 +24,8 @@ class Stacking:
 
     window: int = 7
     shift: int = 6
+    centred: bool = False
+    """Whether there is a frame around each hop, instead of only those that fit in the audio."""
 
     @property
     def width(self) -> int:
@@ -34,7 +36,8 @@ class Stacking:
         return self.shift * fbank.HOP_SAMPLES / SAMPLE_RATE
 
     def count_rows(self, num_samples: int) -> int:
-        return -(-fbank.count_frames(num_samples) // self.shift)
+        hops = num_samples // fbank.HOP_SAMPLES
+        return -(-(hops if self.centred else fbank.count_frames(num_samples)) // self.shift)
 
     def first_sample(self, row: int) -> int:
         """The first sample that `row` reads."""
@@ -90,17 +93,25 @@ def add_features(graph: Graph, front_end: FrontEnd) -> Value:
     stacking = front_end.stacking
     hops = graph.input("samples", np.float32, "batch", "hops", fbank.HOP_SAMPLES)
     frame_index = graph.input("frames", np.int64, "batch", "stacks", stacking.window)
-    rest = graph.slice(hops, 2, 0, fbank.FRAME_SAMPLES % fbank.HOP_SAMPLES)
-    parts = graph.slice(hops, 1, 0, -2), graph.slice(hops, 1, 1, -1), graph.slice(rest, 1, 2)
-    frames = graph.op("Reshape", graph.op("Concat", *parts, axis=2), [-1, fbank.FRAME_SAMPLES])
-    spectrum = graph.math("MatMul", frames, fbank.spectrum_basis())
-    power = graph.op("Add", *graph.split(graph.op("Mul", spectrum, spectrum), 2))
-    energies = graph.math("MatMul", power, fbank.mel_filters())
-    # In fp32, the last bit of a logarithm depends on where threads divide the tensor.
-    energies = graph.cast(graph.math("Max", energies, fbank.ENERGY_FLOOR), np.float64)
-    log_mel = graph.cast(graph.op("Log", energies), np.float32)
+    energies = add_mel_energies(graph, hops, fbank.spectrum_basis(), fbank.mel_filters())
+    log_mel = add_logarithm(graph, graph.math("Max", energies, fbank.ENERGY_FLOOR))
+    log_mel = graph.op("Reshape", log_mel, [-1, fbank.MEL_BINS])
     rows = graph.op("Reshape", graph.op("Gather", log_mel, frame_index), [0, 0, stacking.width])
     return graph.math("Mul", graph.math("Add", rows, front_end.neg_mean), front_end.inv_stddev)
+
+
+def add_mel_energies(graph: Graph, hops: Value, basis: Floats, filters: Floats) -> Value:
+    """A frame starts at each of `hops` but the last two."""
+    rest = graph.slice(hops, 2, 0, fbank.FRAME_SAMPLES % fbank.HOP_SAMPLES)
+    parts = graph.slice(hops, 1, 0, -2), graph.slice(hops, 1, 1, -1), graph.slice(rest, 1, 2)
+    spectrum = graph.math("MatMul", graph.op("Concat", *parts, axis=2), basis)
+    power = graph.op("Add", *graph.split(graph.op("Mul", spectrum, spectrum), 2))
+    return graph.math("MatMul", power, filters)
+
+
+def add_logarithm(graph: Graph, x: Value) -> Value:
+    """In fp32, the last bit of a logarithm depends on where threads divide the tensor."""
+    return graph.cast(graph.op("Log", graph.cast(x, np.float64)), np.float32)
 
 
 def add_positions(graph: Graph, rows: Value, input_width: int, model_width: int) -> Value:

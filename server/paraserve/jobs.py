@@ -11,6 +11,7 @@ from paraserve.arrays import SAMPLE_RATE, Doubles, Floats, Ints
 from paraserve.errors import ParaserveError
 from paraserve.features import Stacking
 from paraserve.results import ModelInfo
+from paraserve.text.hotwords import Phrases
 
 CANDIDATES = 4
 MARKS_A_TOKEN = 3
@@ -34,6 +35,8 @@ class Utterance:
     written_numbers: bool = False
     every_row: bool = False
     """Asks a CTC model for the candidates of every row, blanks included, with no marks."""
+    phrases: Phrases | None = None
+    """Hotwords, for a transducer."""
 
 
 @dataclass(frozen=True)
@@ -152,8 +155,10 @@ class ModelCard:
     exact_times: bool = False
     ctc_blank: int | None = None
     """None if it is no CTC model."""
+    transducer: bool = False
     writes_text: bool = False
     """Whether the model can write numbers and punctuation itself."""
+    always_punctuated: bool = False
     punctuates: bool = False
     """Whether it takes sentences instead of audio."""
     cost: float = 0

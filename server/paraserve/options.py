@@ -60,6 +60,8 @@ class EngineOptions:
     probe_audio: Path | None = None
     """A folder of speech to verify models with, in place of the bundled clips."""
     hub: Hub = Hub.HUGGINGFACE
+    punctuation_model: str = ""
+    """Loaded as well, if a model needs punctuation and none of the others gives it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,7 @@ from paraserve.engine.engine import Engine
 from paraserve.errors import SetupError
 from paraserve.jobs import Chunk, Job, Priority, Tokens, Utterance
 from paraserve.models import rebuild
+from paraserve.models.family import Rebuilt
 from paraserve.models.finding import find_model
 from paraserve.models.paraformer import encoding, offline, streaming
 from paraserve.models.registry import read_source
@@ -23,9 +24,17 @@ from paraserve.options import DeviceChoice, Precision
 from paraserve.runtime.device import choose_device, gpu_bytes_used
 from paraserve.runtime.layers import Network
 from paraserve.runtime.session import Session, upload
-from support import RATE, all_speech, model_path
+from support import PARAKEETS, RATE, all_speech, model_path
 
-FAMILIES = ["demo", "2024-timing", "demo-streaming", "sense-voice", "wav2vec2", "demo-punct"]
+FAMILIES = [
+    "demo",
+    "2024-timing",
+    "demo-streaming",
+    "sense-voice",
+    "wav2vec2",
+    "demo-punct",
+    *PARAKEETS,
+]
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +54,25 @@ def open_graphs(name, precision, device):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_kernels_exist_for_every_node_and_type(cuda, name, precision):
     assert open_graphs(name, precision, cuda)
+
+
+def test_kernels_take_the_shapes_that_a_transducer_gives_them(cuda):
+    folder = find_model(model_path("parakeet-tdt"))
+    family, source = read_source(folder)
+    graphs = source.graphs(lambda: Network(Precision.FP16, cuda))
+    sessions = {name: Session(net.serialise(), cuda) for name, net in graphs}
+    model = family.open(Rebuilt(sessions, source.traits(), cuda, folder.vocabulary))
+    batch = [Utterance(all_speech()[:length]) for length in (RATE, 2 * RATE)]
+    real_run = sessions["step"].run
+
+    def run(*arguments, **more):
+        outputs, kept = real_run(*arguments, **more)
+        return {name: np.zeros_like(value) for name, value in outputs.items()}, kept
+
+    with mock.patch.object(sessions["step"], "run", side_effect=run) as steps:
+        assert [len(each.ids) for each in model.run(batch)] == [130, 250]
+    assert steps.call_count == 250
+    assert steps.call_args.args[0]["state"].value.device_name() == "cuda"
 
 
 def test_kernels_that_are_missing_are_named(cuda):

@@ -30,13 +30,15 @@ _FORMATS = {
     "vtt": "text/vtt",
 }
 _PART_BYTES, _MOST_FIELD_BYTES, _MOST_FIELDS = 1 << 20, 2 << 20, 100
-_LANGUAGES = {
-    "zh": "chinese",
-    "en": "english",
-    "yue": "cantonese",
-    "ja": "japanese",
-    "ko": "korean",
-}
+_LANGUAGES = dict(
+    pair.split(":")
+    for pair in """
+    bg:bulgarian cs:czech da:danish de:german el:greek en:english es:spanish et:estonian fi:finnish
+    fr:french hr:croatian hu:hungarian it:italian ja:japanese ko:korean lt:lithuanian lv:latvian
+    mt:maltese nl:dutch pl:polish pt:portuguese ro:romanian ru:russian sk:slovak sl:slovenian
+    sv:swedish uk:ukrainian yue:cantonese zh:chinese
+    """.split()  # noqa: SIM905
+)
 _dumps = partial(json.dumps, ensure_ascii=False)
 
 
@@ -76,7 +78,9 @@ class OpenAiDoor:
             transcript = call.note(await core.recognize(upload, config))
             if form["stream"].lower() == "true":
                 return web.Response(text=_events(transcript), content_type="text/event-stream")
-            language = (core.route(config).config.languages or model.languages)[0]
+            # A model of many languages has no main one to assume.
+            assumed = model.languages if 0 < len(model.languages) <= 2 else ["unknown"]
+            language = (core.route(config).config.languages or assumed)[0]
             render = partial(_render, transcript, kind, language, with_words=with_words)
             body = await asyncio.to_thread(render) if config.word_times else render()
             return web.Response(text=body, content_type=_FORMATS[kind])

@@ -18,7 +18,7 @@ from paraserve.cli.rendering import TranscriptFormat
 from paraserve.cli.results import Results
 from paraserve.config import Config, Credentials, Encoding, LiveOptions, RawFormat
 from paraserve.errors import SetupError
-from paraserve.models.catalogue import DEFAULT_MODEL, DEFAULT_PUNCTUATION
+from paraserve.models.catalogue import DEFAULT_PUNCTUATION
 from paraserve.sources import paced
 from paraserve.text.hotword_lists import read_hotwords
 
@@ -103,8 +103,9 @@ def transcribe(
         hotwords=read_hotwords(hotword or [], hotwords_file),
     )
     models = model or []
-    if punctuation and not server:
-        models = _with_punctuation(models or [DEFAULT_MODEL])
+    if punctuation:
+        toys = models and set(models) <= {"demo", "demo-streaming"}
+        engine = replace(engine, punctuation_model="demo-punct" if toys else DEFAULT_PUNCTUATION)
     results = Results(files, output_format, output_dir)
 
     async def main() -> None:
@@ -132,13 +133,6 @@ def transcribe(
 
 def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
-
-
-def _with_punctuation(models: list[str]) -> list[str]:
-    if any("punc" in Path(name).name for name in models):
-        return models
-    toys = all(name in {"demo", "demo-streaming"} for name in models)
-    return [*models, "demo-punct" if toys else DEFAULT_PUNCTUATION]
 
 
 async def _stream(

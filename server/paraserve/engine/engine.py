@@ -16,8 +16,7 @@ from paraserve.engine.warm_up import SideBySide, fit_alone
 from paraserve.engine.workload import Item, Workload
 from paraserve.errors import OverloadedError, SetupError, UnavailableError
 from paraserve.jobs import Chunk, Job, ModelCard, Outcome, Priority, Tokens
-from paraserve.models.finding import find_model
-from paraserve.models.loading import LoadedModel, load_model
+from paraserve.models.loading import LoadedModel, load_models
 from paraserve.options import EngineOptions
 from paraserve.runtime.device import Device, choose_device, gpu_is_lost
 from paraserve.runtime.session import share_gpu_arena
@@ -55,25 +54,21 @@ class Engine:
     ) -> None:
         """`on_loss` is called, from any thread, once the device can no longer be used."""
         device = device or choose_device(options.device, options.precision)
-        folders = [find_model(model, options.hub) for model in dict.fromkeys(models)]
-        if len({folder.name for folder in folders}) < len(folders):
-            raise SetupError("Two model folders have the same name; rename one.")
         if device.is_cuda:
             share_gpu_arena(options.gpu_memory_mb)
         self.on_gpu, self._on_loss = device.is_cuda, on_loss
         workers = options.threads or (_CUDA_WORKERS if device.is_cuda else usable_cores())
         slots = options.max_streams + _SPARE_SLOTS
         self._served: dict[str, _Served] = {}
-        for folder in folders:
-            loaded = load_model(folder, device, options)
-            workload = Workload(loaded, slots)
+        for loaded in load_models(models, device, options):
+            name, workload = loaded.card.info.name, Workload(loaded, slots)
             lane = make_lane(loaded, workload, options, workers)
             if options.rehearse:
                 for finding in SelfCheck(loaded, workload, lane).findings():
-                    raise SetupError(f"{folder.name} fails its check. {finding.message}")
+                    raise SetupError(f"{name} fails its check. {finding.message}")
             if loaded.device.is_cuda:
                 lane = dataclasses.replace(lane, run=partial(self._run_on_gpu, lane))
-            self._served[folder.name] = _Served(loaded, workload, lane, Slots(slots))
+            self._served[name] = _Served(loaded, workload, lane, Slots(slots))
         if all(each.loaded.card.punctuates for each in self._served.values()):
             raise SetupError("A punctuation model needs a speech model beside it; add a --model.")
         cold = [s for s in self._served.values() if s.loaded.device.is_cuda and options.rehearse]

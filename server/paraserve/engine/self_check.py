@@ -61,5 +61,7 @@ class SelfCheck:
         if not self._loaded.device.is_cuda:
             return np.array_equal(one.ids, other.ids) and np.array_equal(one.scores, other.scores)
         # CUDA rounds differently in batches of different sizes.
-        changes = verify.disagreement([one], [other], self._loaded.model.traits)
+        if (traits := self._loaded.model.traits).transducer:
+            one, other = verify.until_they_part(one, other)
+        changes = verify.disagreement([one], [other], traits)
         return changes.acceptable and abs(one.weight - other.weight) < _WEIGHT_TOLERANCE

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from paraserve.text import scripts
+
 _SHERPA = "csukuangfj/sherpa-onnx-"
 _LARGE = "iic/speech_paraformer-large"
 _TOY = "a toy that knows about 130 words of synthetic speech"
@@ -80,7 +82,7 @@ CATALOGUE = {
             "see its model card",
             "English",
             f"{_SHERPA}paraformer-en-2024-03-09",
-            instead="wav2vec2-en",
+            instead="parakeet",
         ),
         Entry(
             "sense-voice",
@@ -92,6 +94,26 @@ CATALOGUE = {
             "iic/SenseVoiceSmall-onnx",
         ),
         Entry(
+            "parakeet",
+            tuple(scripts.LANGUAGES),
+            2508,
+            "CC BY 4.0",
+            "writes its own punctuation",
+            "nvidia/parakeet-tdt-0.6b-v3",
+            revision="541d1f99c6b0c3cd0b11a95167540bb8edefd82b",
+            instead="parakeet-ctc-en",
+        ),
+        Entry(
+            "parakeet-ctc-en",
+            ("en",),
+            2436,
+            "CC BY 4.0",
+            "lower-case English",
+            "nvidia/parakeet-ctc-0.6b",
+            revision="ad09ba1cc62743fbc9814de5d2016fca9096485a",
+            instead="parakeet",
+        ),
+        Entry(
             "wav2vec2-en",
             ("en",),
             378,
@@ -99,6 +121,7 @@ CATALOGUE = {
             "read English",
             "facebook/wav2vec2-base-960h",
             revision="22aad52d435eb6dbaf354bdad9b0da84ce7d6156",
+            instead="parakeet",
         ),
         Entry(
             "punct-zh-en",

@@ -1,6 +1,6 @@
 """Reads weights and settings in the layout of transformers, with no PyTorch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ml_dtypes  # noqa: F401  Teaches numpy bfloat16.
@@ -50,3 +50,7 @@ class Checkpoint:
     def norm(self, name: str) -> Norm:
         epsilon = self.config.get("layer_norm_eps", 1e-5)
         return Norm(self[f"{name}.weight"], self[f"{name}.bias"], epsilon)
+
+
+def saved_as(architecture: str) -> Callable[[Published], bool]:
+    return lambda published: published.architecture == architecture

@@ -27,12 +27,15 @@ class Traits:
     """Whether it takes sentences instead of audio."""
     ctc_blank: int | None = None
     """None if it is no CTC model."""
+    transducer: bool = False
+    """Whether each token depends on those before, so that it needs hotwords while it decodes."""
     word_times: bool = True
     exact_times: bool = False
     """Whether the marks are the edges of tokens, and not just near them."""
     languages: Sequence[str] = ()
     """Those that the model can be told to expect."""
     written_numbers: bool = False
+    always_punctuated: bool = False
     tail: float = 0
     timing_steps_a_row: int = 0
     state_shape: Sequence[int] = ()

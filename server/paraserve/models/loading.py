@@ -3,8 +3,9 @@
 import gc
 import logging
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from paraserve import memory
@@ -15,6 +16,7 @@ from paraserve.jobs import LONGEST_SAMPLES, ModelCard, Sentence
 from paraserve.models import cache, rebuild
 from paraserve.models.export import MismatchError
 from paraserve.models.family import Family, Model, Rebuilt
+from paraserve.models.finding import find_model
 from paraserve.models.folder import BUNDLED, ModelFolder
 from paraserve.models.punctuation import made_up_words
 from paraserve.models.registry import FAMILIES, read_source
@@ -55,6 +57,21 @@ class LoadedModel:
         runners = {path.stem: runner(path, session) for path, session in self.sessions.items()}
         parts = Rebuilt(runners, self.model.traits, self.device, self.vocabulary)
         return self.family.open(parts)
+
+
+def load_models(
+    models: Sequence[str], device: Device, options: EngineOptions
+) -> Iterator[LoadedModel]:
+    folders = [find_model(model, options.hub) for model in dict.fromkeys(models)]
+    if len({folder.name for folder in folders}) < len(folders):
+        raise SetupError("Two model folders have the same name; rename one.")
+    cards = []
+    for folder in folders:
+        yield (loaded := load_model(folder, device, options))
+        cards.append(loaded.card)
+    punctuated = any(c.punctuates for c in cards) or all(c.always_punctuated for c in cards)
+    if options.punctuation_model and not punctuated:
+        yield load_model(find_model(options.punctuation_model, options.hub), device, options)
 
 
 def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> LoadedModel:
@@ -98,6 +115,8 @@ def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> L
         traits.stacking,
         exact_times=traits.exact_times,
         ctc_blank=traits.ctc_blank,
+        transducer=traits.transducer,
+        always_punctuated=traits.always_punctuated,
         writes_text=traits.written_numbers,
         punctuates=traits.punctuates,
     )
@@ -116,6 +135,7 @@ def _prepare(
     def fill(entry: Path) -> cache.Verdict:
         log.info("%s: rebuilding and verifying the graphs; later starts skip this.", folder.name)
         family, source = read_source(folder)
+        build = partial(rebuild.Rebuild, folder.name, family, source, vocabulary, device)
         try:
             if (size := source.vocabulary_size()) != len(vocabulary):
                 raise SetupError(
@@ -125,11 +145,8 @@ def _prepare(
             if source.traits().punctuates:
                 # It is too small for a lower precision to save time.
                 sentences = [Sentence(made_up_words(vocabulary, n, n)) for n in (7, 20, 45)]
-                return rebuild.Rebuild(family, source, vocabulary, device, sentences, entry).run(
-                    Precision.FP32
-                )
-            clips = _read_probes(probes)
-            return rebuild.Rebuild(family, source, vocabulary, device, clips, entry).run(fastest)
+                return build(sentences, entry).run(Precision.FP32)
+            return build(_read_probes(probes), entry).run(fastest)
         except MismatchError as mismatch:
             rebuild.clear(entry)
             return cache.Verdict(str(mismatch), family.name)

@@ -1,5 +1,6 @@
 """Builds a model's graphs in the fastest precision that passes verification."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +16,12 @@ from paraserve.runtime.device import Device
 from paraserve.runtime.layers import Network
 from paraserve.runtime.session import Session, prepack
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Rebuild:
+    name: str
     family: Family
     source: Source
     vocabulary: Sequence[str]
@@ -61,6 +65,7 @@ class Rebuild:
         return Verdict(report, self.family.name, precision, self.source.traits())
 
     def _build(self, precision: Precision) -> None:
+        log.info("%s: building the %s graphs.", self.name, precision)
         clear(self.entry)
         for name, net in self.source.graphs(lambda: Network(precision, self.device)):
             net.save(path := self.entry / f"{name}.onnx")
@@ -69,6 +74,7 @@ class Rebuild:
 
     def _build_and_probe(self, precision: Precision) -> list[Tokens]:
         self._build(precision)
+        log.info("%s: trying them on %d probes.", self.name, len(self.probes))
         sessions = {path.stem: Session(path, self.device) for path in self.entry.glob("*.onnx")}
         parts = Rebuilt(sessions, self.source.traits(), self.device, self.vocabulary)
         model = self.family.open(parts)

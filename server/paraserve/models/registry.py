@@ -5,6 +5,7 @@ from paraserve.models import punctuation, sense_voice
 from paraserve.models.family import Family, Published, Source
 from paraserve.models.folder import TRANSFORMERS, ModelFolder
 from paraserve.models.paraformer import offline, streaming
+from paraserve.models.parakeet import model as parakeet
 from paraserve.models.wav2vec2 import model as wav2vec2
 
 # The first that matches is taken.
@@ -16,6 +17,8 @@ FAMILIES = {
         offline.FAMILY,
         streaming.FAMILY,
         wav2vec2.FAMILY,
+        parakeet.TDT,
+        parakeet.CTC,
     )
 }
 

@@ -1,6 +1,5 @@
 """The SAN-M encoder: self-attention with a memory filter (FSMN) beside it."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -11,10 +10,7 @@ from paraserve.arrays import Floats
 from paraserve.models.export import Export, MismatchError
 from paraserve.options import Precision
 from paraserve.runtime.graph import Value
-from paraserve.runtime.layers import Linear, Network, Norm, Rows
-
-# Half of fp16's range, which leaves room for rounding.
-_FP16_LIMIT = 2.0**15
+from paraserve.runtime.layers import Linear, Network, Norm, Rows, headroom
 
 
 @dataclass(frozen=True)
@@ -127,8 +123,3 @@ class Encoder:
         for layer in self.layers:
             x = layer.add(net, x, rows)
         return net.keep(net.norm(x, self.final_norm), rows.mask)
-
-
-def headroom(bound: float) -> float:
-    """The power of two by which values up to `bound` must be divided to fit fp16."""
-    return float(2 ** max(0, math.ceil(math.log2(max(bound, 1) / _FP16_LIMIT))))

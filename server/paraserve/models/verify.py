@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
+from rapidfuzz.distance import Levenshtein, Prefix
 
 from paraserve.arrays import Array, Floats
 from paraserve.ctc import collapse
@@ -80,6 +80,14 @@ def disagreement(
     )
     spoken = (each if blank is None else collapse(each, blank, 1) for each in exact)
     return Disagreement(changed, sum(len(each.ids) for each in spoken))
+
+
+def until_they_part(one: Tokens, other: Tokens) -> tuple[Tokens, Tokens]:
+    """Cuts a transducer's results where a near-tie parts them: all that follows depends on it."""
+    same = Prefix.similarity(one.ids[:, 0].tolist(), other.ids[:, 0].tolist())
+    if any(_ties(each)[0][same : same + 1, 1].any() for each in (one, other)):
+        return one.split(same)[0], other.split(same)[0]
+    return one, other
 
 
 def _difference(ours: Tokens, theirs: Tokens) -> float:

@@ -124,7 +124,7 @@ class RepeatFollower:
         self.position = self._origin = origin
         self._model = model
         self._quiet = quiet
-        self._config = replace(config, hotwords=(), written_numbers=False)
+        self._config = replace(config, written_numbers=False)
         self._show = show
         self._packets: list[Floats] = []
         self._interim: asyncio.Task[None] | None = None

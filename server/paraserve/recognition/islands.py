@@ -71,7 +71,7 @@ async def hear_speech(speech: Speech, writer: Writer, priority: Priority) -> lis
     """The piece as one segment, or if it also holds other sound, the speech around that."""
     model, config = writer.route.finals, writer.route.config
     timed = replace(config, word_times=model.info.word_times)
-    tokens = await model.hear(speech.piece.samples, priority, timed)
+    tokens = await writer.decode(speech, priority, timed)
     islands = find_islands(tokens, model) if timed.word_times else []
     if islands and speech.piece.amid_sound:
         groups = find_islands(tokens, model, CLOSE_SECONDS)

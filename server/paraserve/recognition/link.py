@@ -66,12 +66,19 @@ class ModelLink:
             raise outcome
         return outcome
 
-    async def hear(self, samples: Floats, priority: Priority, config: Config) -> Tokens:
+    async def hear(
+        self, samples: Floats, priority: Priority, config: Config, phrases: Phrases | None = None
+    ) -> Tokens:
         """Decodes a finished piece of audio with either kind of model."""
         if not self.info.streaming:
-            rows = self.card.ctc_blank is not None and bool(config.hotwords)
+            rows = self.card.ctc_blank is not None and bool(phrases)
             work = Utterance(
-                samples, config.word_times, config.languages, config.written_numbers, rows
+                samples,
+                config.word_times,
+                config.languages,
+                config.written_numbers,
+                rows,
+                phrases if self.card.transducer else None,
             )
             heard = await self.run(work, priority)
             return replace(self.collapse(heard), rows=heard) if rows else heard

@@ -55,7 +55,9 @@ def route(config: Config, loaded: Sequence[ModelLink]) -> Route:
 
 
 def _punctuator(config: Config, finals: ModelLink, loaded: Sequence[ModelLink]) -> ModelLink | None:
-    if not config.punctuation or (finals.card.writes_text and config.written_numbers):
+    if not config.punctuation or finals.card.always_punctuated:
+        return None
+    if finals.card.writes_text and config.written_numbers:
         return None
     able = (each for each in loaded if each.card.punctuates and _knows(each, config.languages))
     if punctuator := next(able, None):

@@ -4,14 +4,17 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self, TypeVar
 
 import numpy as np
 
+from paraserve.config import Config
 from paraserve.jobs import Priority, Sentence, Tokens
 from paraserve.recognition.link import ModelLink
 from paraserve.recognition.routing import Route
 from paraserve.recognition.segments import Speech, is_guesswork, make_segment
+from paraserve.recognition.skips import fill_skips
 from paraserve.results import Segment
 from paraserve.text.hotwords import Phrases
 from paraserve.text.numbers import write_numbers
@@ -39,15 +42,21 @@ class Writer:
         return replace(writer, phrases=await writer.off_loop(route.finals.phrases, hotwords))
 
     async def hear(self, speech: Speech, priority: Priority) -> Segment:
-        tokens = await self.route.finals.hear(speech.piece.samples, priority, self.route.config)
+        tokens = await self.decode(speech, priority, self.route.config)
         return await self.segment(speech, tokens, priority)
+
+    async def decode(self, speech: Speech, priority: Priority, config: Config) -> Tokens:
+        model = self.route.finals
+        decode = partial(model.hear, priority=priority, config=config, phrases=self.phrases)
+        tokens = await decode(speech.piece.samples)
+        return await fill_skips(speech, tokens, model, decode) if model.card.transducer else tokens
 
     async def segment(self, speech: Speech, tokens: Tokens, priority: Priority) -> Segment:
         model, config = self.route.finals, self.route.config
         words = model.spell(tokens)
         if is_guesswork(speech, tokens, words):
             words = []
-        elif self.phrases:
+        elif self.phrases and not model.card.transducer:
             tokens = await self.off_loop(self._boost, tokens, self.phrases)
             words = model.spell(tokens)
         if words and (punctuator := self.route.punctuator):

@@ -17,7 +17,7 @@ OPSET = 24
 # ONNX Runtime 1.26, the last for CUDA 12, has no CUDA kernels for later Cast, Reshape, Sin or Cos.
 OLD_OPSET = 21
 _IR_VERSION = 11
-_END = np.iinfo(np.int64).max
+END = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Graph:
     def slice(
         self, x: Value, axis: int, start: int, end: int | None = None, step: int = 1
     ) -> Value:
-        return self.op("Slice", x, [start], [_END if end is None else end], [axis], [step])
+        return self.op("Slice", x, [start], [END if end is None else end], [axis], [step])
 
     def split(self, x: Value, parts: int) -> list[Value]:
         return self.ops("Split", [x], [x.dtype] * parts, axis=-1, num_outputs=parts)

@@ -3,7 +3,9 @@
 No layer lets one item of a batch, or a row of padding, affect another item.
 """
 
+import math
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Self
 
 import numpy as np
@@ -11,8 +13,11 @@ import numpy as np
 from paraserve.arrays import Floats
 from paraserve.options import Precision
 from paraserve.runtime.device import Convolution, Device
-from paraserve.runtime.graph import MICROSOFT, OLD_OPSET, OPSET, Graph, Value
+from paraserve.runtime.graph import END, MICROSOFT, OLD_OPSET, OPSET, Graph, Value
 from paraserve.runtime.quantise import quantise
+
+# Half of fp16's range, which leaves room for rounding.
+_FP16_LIMIT = 2.0**15
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Linear:
         """The layer that gives outputs `divisor` times smaller from inputs that much smaller."""
         return type(self)(self.weight, None if self.bias is None else self.bias / divisor)
 
-    def divided_by(self, divisors: Floats) -> Self:
+    def divided_by(self, divisors: Floats | float) -> Self:
         return type(self)(
             self.weight / divisors, None if self.bias is None else self.bias / divisors
         )
@@ -132,20 +137,29 @@ class Network(Graph):
         return self.cast(product, sparse.dtype)
 
     def attention(
-        self, query: Value, key: Value, value: Value, keys: Rows, heads: int, scale: float
+        self,
+        query: Value,
+        key: Value,
+        value: Value,
+        keys: Rows,
+        heads: int,
+        scale: float,
+        bias: Value | None = None,
     ) -> Value:
+        """`bias` is added to the scores, and is [batch, heads, queries, keys]."""
         if self._device.is_old:
-            operands = query, key, value, None, self.cast(keys.lengths, np.int32)
+            operands = query, key, value, None, self.cast(keys.lengths, np.int32), bias
             return self.op(
                 f"{MICROSOFT}.MultiHeadAttention", *operands, num_heads=heads, scale=scale
             )
-        no_mask_or_cache = (None, None, None)
+        no_cache = (None, None)
         return self.op(
             "Attention",
             query,
             key,
             value,
-            *no_mask_or_cache,
+            bias,
+            *no_cache,
             keys.lengths,
             q_num_heads=heads,
             kv_num_heads=heads,
@@ -175,14 +189,44 @@ class Network(Graph):
             "Sum", *(self.op("Mul", *pair) for pair in zip(views, kernel.T, strict=True))
         )
 
+    def shifted_planes(self, x: Value, size: int, stride: int) -> list[Value]:
+        """The views of [batch, rows, columns, channels] that a square window sees."""
+        ends = [tap + 1 - size or END for tap in range(size)]
+        return [
+            self.op("Slice", x, [row, column], [ends[row], ends[column]], [1, 2], [stride] * 2)
+            for row, column in np.ndindex(size, size)
+        ]
+
+    def depthwise_planes(self, x: Value, kernel: Floats, stride: int) -> Value:
+        """Filters each channel's plane with its square of `kernel`."""
+        kernel = kernel.astype(x.dtype)
+        if self._device.convolution is Convolution.PLANAR:
+            return self._convolve(x, kernel[:, None], group=len(kernel), strides=[stride, stride])
+        views = self.shifted_planes(x, kernel.shape[1], stride)
+        taps = zip(views, kernel.reshape(len(kernel), -1).T, strict=True)
+        # One by one, since a Sum would hold all the products at once.
+        return reduce(partial(self.op, "Add"), (self.op("Mul", *pair) for pair in taps))
+
+    def pointwise_planes(self, x: Value, linear: Linear) -> Value:
+        """`float_linear`, which a CPU fuses with the convolutions and the ReLU around it."""
+        if self._device.convolution is not Convolution.PLANAR:
+            return self.float_linear(x, linear)
+        return self._convolve(x, linear.weight.T[:, :, None, None], linear.bias)
+
     def grouped(self, x: Value, weight: Floats, before: int, after: int) -> Value:
         """A convolution along the rows. `weight` is [channels, channels in a group, taps]."""
-        planes = self.op("Transpose", self.op("Unsqueeze", x, [1]), perm=[0, 3, 1, 2])
-        groups, pads = len(weight) // weight.shape[1], [0, before, 0, after]
-        planes = self.op(
-            "Conv", planes, weight[:, :, None].astype(x.dtype), group=groups, pads=pads
-        )
-        return self.op("Squeeze", self.op("Transpose", planes, perm=[0, 2, 3, 1]), [1])
+        planes, groups = self.op("Unsqueeze", x, [1]), len(weight) // weight.shape[1]
+        pads = [0, before, 0, after]
+        filtered = self._convolve(planes, weight[:, :, None], group=groups, pads=pads)
+        return self.op("Squeeze", filtered, [1])
+
+    def _convolve(
+        self, planes: Value, weight: Floats, bias: Floats | None = None, **attributes: object
+    ) -> Value:
+        constants = (each.astype(planes.dtype) for each in (weight, bias) if each is not None)
+        planes = self.op("Transpose", planes, perm=[0, 3, 1, 2])
+        planes = self.op("Conv", planes, *constants, **attributes)
+        return self.op("Transpose", planes, perm=[0, 2, 3, 1])
 
     def _add_bias(self, x: Value, linear: Linear) -> Value:
         return x if linear.bias is None else self.math("Add", x, linear.bias)
@@ -209,6 +253,11 @@ class Network(Graph):
         operands = (x, scales, zero)
         (integers,) = self.ops("QuantizeLinear", operands, [np.uint8], axis=-1, block_size=channels)
         return integers, scales
+
+
+def headroom(bound: float) -> float:
+    """The power of two by which values up to `bound` must be divided to fit fp16."""
+    return float(2 ** max(0, math.ceil(math.log2(max(bound, 1) / _FP16_LIMIT))))
 
 
 def _relative(sizes: Floats) -> Floats:

@@ -5,9 +5,10 @@ Chinese character. So a phrase is found however the model divides it into tokens
 """
 
 import heapq
+import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -29,8 +30,8 @@ _SHOWN = 10
 
 _Trail = tuple[int, int, "_Trail"] | None
 """A row, the candidate taken there instead of the best, and the same for earlier rows."""
-_Paths = dict[tuple[str, int], tuple[float, _Trail]]
-"""By the part of a phrase spelled so far and the last token: the score against the best path."""
+_Paths = dict[tuple[str, int | None], tuple[float, _Trail]]
+"""By the part of a phrase spelled and CTC's last token: the score against the best path."""
 
 
 @dataclass(frozen=True)
@@ -38,30 +39,60 @@ class Phrases:
     bonuses: dict[str, float]
     allowances: dict[str, float]
     """For each prefix, how far behind the best path it may fall."""
+    reach: float
+    """The largest allowance."""
+
+    def follow(self, spelled: str, piece: str, *, is_best: bool) -> Iterator[tuple[str, float]]:
+        """What a path may have spelled once it takes a candidate, with the bonus that it earns.
+
+        A path leaves the model's best candidates only while it spells a phrase.
+        """
+        if not piece:
+            if is_best or not is_free(spelled):
+                yield spelled, 0
+            return
+        outside = " " * (piece[-1] == " ")
+        if is_best and is_free(spelled):
+            yield outside, 0
+        # Where tokens mark their starts, it takes the next word to end a phrase.
+        if piece[0] == " " and (bonus := self.bonuses.get(f"{spelled} ")):
+            if is_best:
+                yield outside, bonus
+            if piece in self.allowances:
+                yield piece, bonus
+        longer = spelled.removesuffix(" ") + piece if piece[0] == " " else spelled + piece
+        if longer in self.allowances and longer != " ":
+            yield longer, 0
+            if longer != spelled and (bonus := self.bonuses.get(longer)):
+                yield " ", bonus
+
+    def closing(self, spelled: str) -> float:
+        """What the end of the speech adds to a path's score."""
+        return 0 if is_free(spelled) else self.bonuses.get(f"{spelled} ", -math.inf)
 
 
 class Booster:
     def __init__(self, vocabulary: Sequence[str], ctc_blank: int | None) -> None:
         self._marks_starts = marks_starts(vocabulary)
-        self._pieces = [_piece(token, self._marks_starts) for token in vocabulary]
+        self._pieces = pieces_of(vocabulary)
         self._known = frozenset(self._pieces)
-        self._ctc = ctc_blank is not None
-        self._blank = ctc_blank or 0
+        self._blank = ctc_blank
         # Callers send the same list again and again.
         self.prepare = lru_cache(16)(self._prepare)
 
     def choose(self, ids: Ints, scores: Floats, phrases: Phrases) -> Ints:
         """Which candidate to take in each row."""
-        reach, paths = max(phrases.allowances.values()), _Paths({(" ", self._blank): (0, None)})
+        paths = _Paths({(" ", self._blank): (0, None)})
         for row, (tokens, losses) in enumerate(
             zip(ids.tolist(), (scores - scores[:, :1]).tolist(), strict=True)
         ):
-            options = [each for each in zip(tokens, losses, strict=True) if each[1] > -reach]
+            options = [
+                each for each in zip(tokens, losses, strict=True) if -each[1] < phrases.reach
+            ]
             paths = self._advance(paths, row, options, phrases)
         ends = (
-            (score + phrases.bonuses.get(f"{spelled} ", 0), trail)
+            (score + phrases.closing(spelled), trail)
             for (spelled, _), (score, trail) in paths.items()
-            if spelled in {"", " "} or f"{spelled} " in phrases.bonuses
         )
         choices, (_, trail) = np.zeros(len(ids), np.int64), max(ends, key=lambda end: end[0])
         while trail:
@@ -71,36 +102,17 @@ class Booster:
     def _advance(
         self, paths: _Paths, row: int, options: list[tuple[int, float]], phrases: Phrases
     ) -> _Paths:
-        """A path leaves the model's best candidates only while it spells a phrase."""
         reached: _Paths = {}
-
-        def offer(spelled: str, token: int, score: float, trail: _Trail) -> None:
-            key = spelled, token if self._ctc else self._blank
-            if key not in reached or score > reached[key][0]:
-                reached[key] = score, trail
-
         for (spelled, last), (before, earlier) in paths.items():
-            free = spelled in {"", " "}
             for column, (token, loss) in enumerate(options):
-                piece = "" if self._ctc and token in (last, self._blank) else self._pieces[token]
-                score, trail = before + loss, (row, column, earlier) if column else earlier
-                if free and not column:
-                    offer(" " * (piece[-1] == " ") if piece else spelled, token, score, trail)
-                if not piece:
-                    if not free:
-                        offer(spelled, token, score, trail)
-                    continue
-                # Where tokens mark their starts, it takes the next word to end a phrase.
-                if piece[0] == " " and (bonus := phrases.bonuses.get(f"{spelled} ")):
-                    if not column:
-                        offer(" " * (piece[-1] == " "), token, score + bonus, trail)
-                    if piece in phrases.allowances:
-                        offer(piece, token, score + bonus, trail)
-                longer = spelled.removesuffix(" ") + piece if piece[0] == " " else spelled + piece
-                if longer in phrases.allowances and longer != " ":
-                    offer(longer, token, score, trail)
-                    if longer != spelled and (bonus := phrases.bonuses.get(longer)):
-                        offer(" ", token, score + bonus, trail)
+                piece = "" if token in (last, self._blank) else self._pieces[token]
+                for longer, bonus in phrases.follow(spelled, piece, is_best=not column):
+                    key, score = (
+                        (longer, None if self._blank is None else token),
+                        before + loss + bonus,
+                    )
+                    if key not in reached or score > reached[key][0]:
+                        reached[key] = score, (row, column, earlier) if column else earlier
         return _pruned(reached, phrases)
 
     def _prepare(self, hotwords: tuple[Hotword, ...]) -> Phrases:
@@ -130,7 +142,7 @@ class Booster:
                 f" {', '.join(unspellable[:_SHOWN])}. Write each as it is spoken, in up to"
                 f" {LONGEST_PHRASE} characters, or leave it out."
             )
-        return Phrases(bonuses, allowances)
+        return Phrases(bonuses, allowances, max(allowances.values()))
 
     def _can_spell(self, word: str) -> bool:
         padded, known = f" {word} ", self._known
@@ -144,8 +156,19 @@ class Booster:
         return reachable[-1] == len(padded) or (self._marks_starts and len(padded) - 1 in reachable)
 
 
+def pieces_of(vocabulary: Sequence[str]) -> list[str]:
+    """The letters of each token."""
+    starts_marked = marks_starts(vocabulary)
+    return [_piece(token, starts_marked) for token in vocabulary]
+
+
+def is_free(spelled: str) -> bool:
+    """Whether a path is in no phrase: between words, or inside some other word."""
+    return spelled in {"", " "}
+
+
 def _pruned(paths: _Paths, phrases: Phrases) -> _Paths:
-    free = {key: path for key, path in paths.items() if key[0] in {"", " "}}
+    free = {key: path for key, path in paths.items() if is_free(key[0])}
     best = max(score for score, _ in free.values())
     hopeful = [
         (key, path)

@@ -9,6 +9,7 @@ WORD_START = "▁"
 
 _UNSPOKEN = frozenset({"<blank>", "<pad>", "<s>", END_TOKEN, "<unk>", "<OOV>", " "})
 _TAG = "<|"
+_CLOSING_MARKS = frozenset([*".,?!;:", "..."])
 CONTINUES = "@@"
 # Chinese and Japanese, with their punctuation, are written without spaces.
 _FIRST_UNSPACED, _HANGUL = "\u2e80", range(0xAC00, 0xD7B0)
@@ -52,7 +53,10 @@ class Speller:
         spaced = not is_unspaced(text[0])
         complete = not (spaced and (continues or self._marks_starts))
         last = words[-1] if words and not marked else None
-        if last and not last.complete and spaced:
+        if last and not last.complete and spaced and text in _CLOSING_MARKS:
+            # No sound goes with it, so it must not change the word's end or its confidence.
+            last.text += text
+        elif last and not last.complete and spaced:
             last.text, last.last_token, last.complete = last.text + text, index, complete
         elif last and self._marks_starts and unicodedata.category(text[0]).startswith("P"):
             last.text, last.complete = last.text + text, True

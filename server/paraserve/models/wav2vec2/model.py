@@ -9,7 +9,7 @@ from paraserve.arrays import Floats
 from paraserve.features import Stacking
 from paraserve.jobs import Tokens, Utterance
 from paraserve.models.candidates import split_candidates
-from paraserve.models.checkpoint import Checkpoint
+from paraserve.models.checkpoint import Checkpoint, saved_as
 from paraserve.models.family import Family, Published, Rebuilt, Traits
 from paraserve.models.folder import TRANSFORMERS
 from paraserve.models.wav2vec2.convolutions import (
@@ -92,8 +92,4 @@ class Wav2Vec2Source:
         yield "transformer", build_transformer(new_network(), self._checkpoint)
 
 
-def _matches(published: Published) -> bool:
-    return published.architecture == "Wav2Vec2ForCTC"
-
-
-FAMILY = Family("wav2vec2", TRANSFORMERS, _matches, Wav2Vec2Source, Wav2Vec2)
+FAMILY = Family("wav2vec2", TRANSFORMERS, saved_as("Wav2Vec2ForCTC"), Wav2Vec2Source, Wav2Vec2)

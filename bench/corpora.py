@@ -1,0 +1,36 @@
+"""Real audio for the benchmarks. Thresholds are chosen on one half and reported on the other."""
+
+import gzip
+import io
+import re
+from pathlib import Path
+
+import soundfile
+
+from paraserve.arrays import SAMPLE_RATE, Floats
+from paraserve.evaluation.corpus import Example, read_test_set
+
+TUNING_SPEAKERS = {"1089", "1688", "2609", "3331", "533"}
+ASTERISK_HELP = (
+    "Debian's asterisk-core-sounds-{en,es}{,-wav} and asterisk-moh-opsound-wav, after dpkg -x"
+)
+
+
+def librispeech(folder: Path, *, tuning: bool) -> list[Example]:
+    examples = read_test_set(folder)
+    return [each for each in examples if (each.name.split("-")[0] in TUNING_SPEAKERS) == tuning]
+
+
+def prompts(asterisk: Path, language: str) -> list[Example]:
+    """8 kHz telephone prompts, less those whose transcripts describe sounds or hold symbols."""
+    (sounds,) = asterisk.glob(f"usr/share/asterisk/sounds/{language}_*")
+    (listing,) = asterisk.glob(f"usr/share/doc/asterisk-core-sounds-{language}/core-sounds-*.gz")
+    lines = re.findall(r"(?m)^([\w/-]+): *([^][()<>#*\n]+)$", gzip.open(listing, "rt").read())
+    found = (Example(name, sounds / f"{name}.wav", said) for name, said in lines)
+    return [each for each in found if each.audio.exists()]
+
+
+def wav(samples: Floats, rate: int = SAMPLE_RATE, subtype: str = "PCM_16") -> bytes:
+    file = io.BytesIO()
+    soundfile.write(file, samples.clip(-1, 1), rate, subtype, format="WAV")
+    return file.getvalue()

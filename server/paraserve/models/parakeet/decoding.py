@@ -1,0 +1,113 @@
+"""The transducer's decoding loop. Every step takes all of a batch's hypotheses at once.
+
+An utterance has one hypothesis, which takes the best token. With hotwords it has a beam of them.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from paraserve.arrays import Array, Floats, Ints
+from paraserve.errors import NotFiniteError
+from paraserve.jobs import CANDIDATES, Tokens
+from paraserve.models.parakeet.beam import WAIT, Beam
+from paraserve.models.parakeet.front_end import ROWS
+from paraserve.models.parakeet.step import NO_TOKEN
+from paraserve.runtime.session import Resident, Runner
+
+# A token of duration 0 stays on its row, so without a limit the loop need never end.
+MOST_TOKENS_A_ROW = 10
+
+
+class _Step(NamedTuple):
+    """What each hypothesis did. The candidates are its parent's, with its choice first."""
+
+    parents: Ints
+    emitted: Array
+    ids: Ints
+    scores: Floats
+    rows: Ints
+    next_rows: Ints
+
+
+@dataclass(frozen=True)
+class Decoder:
+    step: Runner
+    blank: int
+    durations: Ints
+
+    def decode(
+        self,
+        start: Mapping[str, Resident],
+        lengths: Ints,
+        padded_rows: int,
+        scripts: Ints,
+        beams: Sequence[Beam | None],
+    ) -> list[Tokens]:
+        """`start` is from the encoder. The other arguments have an entry for each utterance."""
+        widths = count_hypotheses(beams)
+        firsts, owners = np.cumsum(widths) - widths, np.repeat(np.arange(len(beams)), widths)
+        spans = [(b, slice(n, n + b.width)) for b, n in zip(beams, firsts, strict=True) if b]
+        ends, offsets, scripts = lengths[owners], owners * padded_rows, scripts[owners]
+        parents, tokens = np.arange(len(owners)), np.full(len(owners), self.blank)
+        rows, tokens_here = np.zeros_like(parents), np.zeros_like(parents)
+        steps = []
+        while (rows < ends).any():
+            orders = np.stack([parents, tokens, offsets + np.minimum(rows, ends - 1), scripts], 1)
+            ids, scores, durations = self._run(start, orders)
+            must_move = (ids == self.blank) | (tokens_here[:, None] + 1 >= MOST_TOKENS_A_ROW)
+            reached = rows[:, None] + np.maximum(durations[:, None], must_move)
+
+            parents, columns = np.arange(len(owners)), np.where(rows < ends, 0, WAIT)
+            for beam, span in spans:
+                if (columns[span] != WAIT).any():
+                    chosen = beam.choose(rows[span], ids[span], scores[span], reached[span])
+                    parents[span], columns[span] = chosen[0] + span.start, chosen[1]
+
+            order = parents[:, None], _choice_first(columns)
+            ids, scores, rows = ids[order], scores[order], rows[parents]
+            emitted = (columns != WAIT) & (ids[:, 0] != self.blank)
+            next_rows = np.where(columns == WAIT, rows, reached[parents, columns])
+            steps.append(_Step(parents, emitted, ids, scores, rows, next_rows))
+            tokens_here = np.where(next_rows > rows, 0, tokens_here[parents] + emitted)
+            tokens, rows = np.where(emitted, ids[:, 0], NO_TOKEN), next_rows
+        return _trace(steps, firsts + [beam.best() if beam else 0 for beam in beams], lengths)
+
+    def _run(self, start: Mapping[str, Resident], orders: Ints) -> tuple[Ints, Floats, Ints]:
+        outputs, _ = self.step.run({**start, "orders": orders}, into={"new_state": start["state"]})
+        ids, scores = outputs["ids"], outputs["scores"]
+        if not np.isfinite(scores[:, 0]).all():
+            raise NotFiniteError
+        # Something was said if the best token was struck out, so the blank must not take its place.
+        unsaid = (ids[:, 0] == self.blank) & (scores[:, 0] < outputs["unrestricted"][:, 0])
+        if unsaid.any():
+            ids[unsaid, :-1], scores[unsaid, :-1] = ids[unsaid, 1:], scores[unsaid, 1:]
+        return ids, scores, self.durations[outputs["durations"].argmax(axis=1)]
+
+
+def count_hypotheses(beams: Sequence[Beam | None]) -> Ints:
+    return np.array([beam.width if beam else 1 for beam in beams])
+
+
+def _choice_first(columns: Ints) -> Ints:
+    others = np.arange(CANDIDATES - 1)
+    return np.column_stack([columns, others + (others >= columns[:, None])])
+
+
+def _trace(steps: Sequence[_Step], winners: Ints, lengths: Ints) -> list[Tokens]:
+    """Follows each winner back through its parents."""
+    path = [winners]
+    for step in steps[:0:-1]:
+        path.append(step.parents[path[-1]])
+    taken = np.arange(len(steps)), np.stack(path[::-1], axis=1)
+    _, emitted, ids, scores, rows, next_rows = (
+        np.stack(field)[taken] for field in zip(*steps, strict=True)
+    )
+    ends = np.minimum(next_rows, lengths[:, None])
+    marks = np.stack([rows, (rows + ends) / 2, ends], axis=2) * ROWS.row_seconds
+    return [
+        Tokens(ids[item, kept], scores[item, kept], marks[item, kept].ravel())
+        for item, kept in enumerate(emitted)
+    ]

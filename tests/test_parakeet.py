@@ -1,0 +1,182 @@
+"""Parakeet, with generated weights. models/parakeet_reference.py recorded transformers' output."""
+
+import json
+import re
+import shutil
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import openai
+import pytest
+import safetensors.numpy
+
+from paraserve.client import Config, Hotword, RawFormat
+from paraserve.errors import SetupError
+from paraserve.jobs import Tokens, Utterance
+from paraserve.models import verify
+from paraserve.models.parakeet import conformer, subsampling
+from paraserve.options import Precision
+from paraserve.text.hotwords import Booster
+from paraserve.text.words import Speller
+from support import (
+    CLIPS,
+    EXPORTS,
+    TEXTS,
+    clip,
+    encoded,
+    model_path,
+    paraserve,
+    pcm,
+    serve,
+    words_of,
+)
+
+DEVICES = ["cpu", "cuda-graphs", "old-cuda-graphs", pytest.param("cuda", marks=pytest.mark.cuda)]
+SCRIPTS = {"es": re.compile("[a-z]"), "uk": re.compile("[а-яё]"), "el": re.compile("[α-ω]")}
+
+
+@pytest.fixture(scope="module")
+def server(options):
+    with serve([model_path("parakeet-tdt")], replace(options, precision=Precision.FP32)) as running:
+        yield running
+
+
+def edited(tmp_path, **settings):
+    folder = shutil.copytree(EXPORTS / "parakeet-tdt", tmp_path / "edited")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | settings))
+    return folder
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_transducer_equals_transformers(load, device):
+    model = load("parakeet-tdt", "fp32", device).model
+    recorded = json.loads((EXPORTS / "parakeet-tdt/tokens-heard.json").read_text())
+    assert len({token for each in recorded.values() for token in each["ids"]}) > 30
+    results = model.run([Utterance(clip(name)) for name in recorded])
+    for ours, theirs in zip(results, recorded.values(), strict=True):
+        assert ours.ids[:, 0].tolist() == theirs["ids"]
+        np.testing.assert_allclose(ours.marks[::3], np.array(theirs["rows"]) * 0.08)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_ctc_head_equals_transformers(load, device):
+    rows = verify.hear(load("parakeet-ctc", "fp32", device).model, clip("hello"), every_row=True)
+    expected = np.load(EXPORTS / "parakeet-ctc/hello-scores.npy")[: len(rows.ids)]
+    np.testing.assert_allclose(rows.scores, -np.sort(-expected)[:, :4], atol=2e-3)
+    np.testing.assert_allclose(rows.scores, np.take_along_axis(expected, rows.ids, 1), atol=2e-3)
+
+
+def test_what_is_not_built_is_refused_by_name(load, tmp_path):
+    with pytest.raises(SetupError, match="durations"):
+        load(edited(tmp_path, durations=[0, 2, 4, 6, 8]))
+
+
+@pytest.mark.parametrize("naive", [None, subsampling, conformer])
+def test_fp16_survives_activations_beyond_its_range(load, tmp_path, half_device, naive):
+    folder = edited(tmp_path, cache_entry=str(naive))
+    weights = safetensors.numpy.load_file(folder / "model.safetensors")
+    for name in weights:
+        if re.search(r"subsampling\.layers\.[03]\.|layers\.1\.feed_forward2\.linear", name):
+            weights[name] *= 300
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+    with mock.patch.object(naive or mock.Mock(), "headroom", return_value=1):
+        precision = load(folder, "fp16", half_device).card.info.precision
+    assert precision == ("fp32" if naive else "fp16")
+
+
+def test_a_language_allows_only_its_own_script(server):
+    def scripts(*languages):
+        config = Config(languages=languages)
+        text = "".join(server.client.recognize(CLIPS / f"{n}.flac", config).text for n in TEXTS)
+        return {language for language, script in SCRIPTS.items() if script.search(text)}
+
+    assert scripts() == set(SCRIPTS)
+    for languages in (["es"], ["uk"], ["el"], ["uk", "es"]):
+        assert scripts(*languages) == set(languages)
+
+
+def runner_up_words(loaded, samples):
+    """Words that the model did not say, each one candidate away from a word that it did."""
+    tokens, speller = verify.hear(loaded.model, samples), Speller(loaded.vocabulary)
+
+    def spell(ids):
+        return [word.text for word in speller.words(ids.tolist(), stop_at_end=False)]
+
+    for index in np.argsort(tokens.scores[:, 0] - tokens.scores[:, 1]):
+        ids = tokens.ids[:, 0].copy()
+        ids[index] = tokens.ids[index, 1]
+        new = set(spell(ids)) - set(spell(tokens.ids[:, 0]))
+        yield from (word for word in sorted(new) if word.isalpha() and len(word) > 1)
+
+
+def test_hotwords_steer_the_decoding_of_their_own_utterance_alone(load):
+    loaded, samples = load("parakeet-tdt", "int8"), clip("weather")
+    booster, speller = Booster(loaded.vocabulary, None), Speller(loaded.vocabulary)
+    words = [*runner_up_words(loaded, samples)][:5]
+    batch = [Utterance(samples, phrases=booster.prepare((Hotword(w, 3),))) for w in words]
+    batch += [Utterance(samples), Utterance(samples, phrases=booster.prepare((Hotword("q" * 20),)))]
+    *boosted, plain, unrelated = together = loaded.model.run(batch)
+    found = [
+        word in [w.text.strip(".,") for w in speller.words(each.ids[:, 0], stop_at_end=False)]
+        for word, each in zip(words, boosted, strict=True)
+    ]
+    assert sum(found) >= 4
+    np.testing.assert_array_equal(unrelated.ids, plain.ids)
+    for item, result in zip(batch, together, strict=True):
+        np.testing.assert_array_equal(loaded.model.run([item])[0].scores, result.scores)
+
+
+def test_hotwords_reach_the_transducer_from_a_request(server, load):
+    word = next(runner_up_words(load("parakeet-tdt"), clip("weather")))
+    plain, boosted = (
+        re.findall(r"\w+", server.client.recognize(CLIPS / "weather.flac", config).text)
+        for config in (Config(), Config(hotwords=[Hotword(word, 3)]))
+    )
+    assert word in set(boosted) - set(plain)
+
+
+def test_it_streams_and_times_its_words(server):
+    config = Config(raw=RawFormat(), word_times=True, punctuation=True, written_numbers=True)
+    updates = server.client.stream([pcm(clip("weather"))], config)
+    words = words_of(each.segment for each in updates if each.is_final)
+    times = [time for word in words for time in (word.start_seconds, word.end_seconds)]
+    assert len(words) > 5
+    assert times == sorted(times)
+    assert all(0 < word.confidence <= 1 for word in words)
+
+
+def test_openais_language_is_never_a_guess(server):
+    client = openai.OpenAI(base_url=f"http://{server.http}/v1", api_key="none")
+    for language, name in (("es", "spanish"), ("", "unknown")):
+        result = client.audio.transcriptions.create(
+            model="whisper-1",
+            file=encoded(clip("hello")),
+            language=language,
+            response_format="verbose_json",
+        )
+        assert result.language == name
+
+
+def test_the_command_loads_no_punctuation_model_for_it():
+    model = f"--model={model_path('parakeet-tdt')}"
+    status, lines, errors = paraserve(
+        "transcribe",
+        CLIPS / "hello.flac",
+        model,
+        "--punctuation",
+        "--precision=fp32",
+        HF_HUB_OFFLINE="1",
+    )
+    assert (status, len(lines), "punct" in errors) == (0, 1, False)
+
+
+def test_on_cuda_only_a_near_tie_excuses_what_follows_it():
+    def tokens(ids, runner_up):
+        scores = np.tile(np.float32([0, runner_up, -9, -9]), (len(ids), 1))
+        return Tokens(np.array(ids)[:, None] + np.arange(4), scores, np.empty(0))
+
+    for runner_up, kept in ((-0.5, 1), (-5, 3)):
+        pair = verify.until_they_part(tokens([1, 2, 3], runner_up), tokens([1, 7, 8], -5))
+        assert [len(each.ids) for each in pair] == [kept, kept]
