@@ -33,6 +33,10 @@ gpu-check: .venv/.dev
 	$(BIN)/pytest --cuda -m cuda
 	$(BIN)/python bench/gpu.py $(SPEECH)
 
+# Parakeet as sherpa-onnx takes it, for bench/parakeet_speed.py.
+build/models/parakeet-peer/tokens.txt: | .venv-train/.installed
+	$(TRAIN)/python models/parakeet_peer.py $(@D)
+
 build/models/%/tokens.txt: | .venv-train/.installed
 	PYTHONPATH=server $(TRAIN)/python models/generate.py build/models $* --speech $(SPEECH)
 

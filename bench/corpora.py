@@ -25,7 +25,8 @@ def prompts(asterisk: Path, language: str) -> list[Example]:
     """8 kHz telephone prompts, less those whose transcripts describe sounds or hold symbols."""
     (sounds,) = asterisk.glob(f"usr/share/asterisk/sounds/{language}_*")
     (listing,) = asterisk.glob(f"usr/share/doc/asterisk-core-sounds-{language}/core-sounds-*.gz")
-    lines = re.findall(r"(?m)^([\w/-]+): *([^][()<>#*\n]+)$", gzip.open(listing, "rt").read())
+    text = gzip.decompress(listing.read_bytes()).decode()
+    lines = re.findall(r"(?m)^([\w/-]+): *([^][()<>#*\n]+)$", text)
     found = (Example(name, sounds / f"{name}.wav", said) for name, said in lines)
     return [each for each in found if each.audio.exists()]
 

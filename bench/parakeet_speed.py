@@ -20,7 +20,7 @@ from paraserve.evaluation.corpus import read_test_set
 from paraserve.models.finding import find_model
 
 # Each form of the peer, with the suffix of its files and our target against it.
-PEERS = {"fp32": ("", 2.0), "published int8": (".int8", 1.4), "requantised": (".signed", 0)}
+PEERS = {"fp32": ("", 2.0), "published int8": (".int8", 1.4), "requantised": (".signed", None)}
 
 
 def open_peer(folder: Path, suffix: str, threads: int) -> Callable[[Floats], str]:
@@ -73,7 +73,7 @@ def main() -> None:
         targets.at_most("resident at idle, MB", server.resident_megabytes(), 900)
         for name, (suffix, target) in PEERS.items():
             peers = {n: open_peer(arguments.peer, suffix, cores // n) for n in {1, cores}}
-            callers = min(peers, key=lambda n: timed(peers[n], clips[::8], n)[0])
+            _, callers = min((timed(peer, clips[::8], n)[0], n) for n, peer in peers.items())
             ratios = []
             for _ in range(arguments.rounds):
                 theirs, their_texts = timed(peers[callers], clips, callers)
@@ -84,8 +84,8 @@ def main() -> None:
                     f" {name}, {callers} at a time, {seconds / theirs:.1f}x at"
                     f" {rate_of(said, their_texts):.2f}%"
                 )
-            targets.at_least(f"throughput against {name}", statistics.median(ratios), target)
-            del peers
+            if target:
+                targets.at_least(f"throughput against {name}", statistics.median(ratios), target)
         time.sleep(5)
         targets.at_most("resident at idle after the load, MB", server.resident_megabytes(), 900)
     targets.finish()

@@ -83,8 +83,11 @@ class _Builder:
 
         # No audio goes into the distances' keys, so they are projected once, here.
         table = self.encoded_distances @ checkpoint[f"{scope}.relative_k_proj.weight"].T * scale
-        table = table.reshape(len(table), heads, -1).swapaxes(0, 1).astype(query.dtype)
-        (keys,) = net.ops("Gather", [table, self.distances], [query.dtype], axis=1)
+        stored = np.float32 if net.precision is Precision.FP32 else np.float16
+        table = table.reshape(len(table), heads, -1).swapaxes(0, 1).astype(stored)
+        keys = net.cast(
+            net.ops("Gather", [table, self.distances], [stored], axis=1)[0], query.dtype
+        )
         by_head = net.op("Reshape", query, [0, 0, heads, -1])
         by_head = net.math("Add", by_head, checkpoint[f"{scope}.bias_v"])
         by_head = net.op("Transpose", by_head, perm=[0, 2, 1, 3])
