@@ -74,13 +74,6 @@ def test_an_empty_result_is_tried_in_other_ways_and_always_the_same_ones(client)
     assert all(map(np.array_equal, first[1], second[1]))
 
 
-def test_unsure_tokens_do_not_replace_an_empty_result(client):
-    def unsure(tokens):
-        return replace(tokens, scores=tokens.scores - 0.4)
-
-    assert recognize(client, clip("tuhao"), skipping(0, 99), *[unsure] * 3)[0].text == ""
-
-
 def test_no_attempt_is_longer_than_the_model_takes(client):
     _, runs = recognize(client, chords(29.5), *[skipping(0, 999)] * 4)
     assert 29.5 < max(map(len, runs)) / RATE <= 30

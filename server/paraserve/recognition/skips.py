@@ -15,7 +15,7 @@ from paraserve.audio.activity import FRAME_SECONDS
 from paraserve.jobs import LONGEST_SAMPLES, MARKS_A_TOKEN, Tokens
 from paraserve.recognition.link import ModelLink
 from paraserve.recognition.segments import Speech
-from paraserve.text.words import WORD_START, spoken_tokens
+from paraserve.text.words import WORD_START
 
 Decode = Callable[[Floats], Awaitable[Tokens]]
 
@@ -25,8 +25,6 @@ _SKIPPED_SECONDS = 0.8
 _MARGIN_FRAMES = 5
 # The noise on each side, for each attempt in turn. It is 20 dB below the speech.
 _PADDING_SECONDS, _NOISE_LEVEL = (1.0, 0.5, 1.5), 0.1
-# Music and other sounds draw tokens that are less likely than this, on average.
-_LEAST_PROBABILITY = 0.7
 
 
 async def fill_skips(speech: Speech, tokens: Tokens, model: ModelLink, decode: Decode) -> Tokens:
@@ -61,8 +59,7 @@ async def _decode_again(
         padding = min(round(seconds * SAMPLE_RATE), (LONGEST_SAMPLES - len(samples)) // 2)
         padded = np.pad(samples, padding)
         tokens = await decode(padded + _noise()[: len(padded)] * (samples.std() * _NOISE_LEVEL))
-        spoken = spoken_tokens(model.spell(tokens))
-        if spoken and np.exp(tokens.scores[spoken, 0]).mean() >= _LEAST_PROBABILITY:
+        if model.spell(tokens):
             marks = (tokens.marks - padding / SAMPLE_RATE).clip(0, len(samples) / SAMPLE_RATE)
             return replace(tokens, marks=marks + frames.start * FRAME_SECONDS)
     return None
