@@ -2,7 +2,8 @@
 # docker build --target cuda -t paraserve:cuda .
 FROM python:3.12-slim AS wheel
 WORKDIR /source
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md LICENSE NOTICE ./
+COPY proto proto
 COPY server server
 RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel .
 

@@ -10,11 +10,11 @@ import soxr
 
 import harness
 from corpora import wav
-from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.audio.files import read_samples
 from paraserve.client import Client, Config, LiveOptions
-from paraserve.evaluation import scoring
-from paraserve.evaluation.corpus import Example, read_test_set
+from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.tools.eval import scoring
+from paraserve.tools.eval.corpus import Example, read_test_set
 
 GAP_SAMPLES = 2 * SAMPLE_RATE
 

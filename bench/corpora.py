@@ -7,8 +7,8 @@ from pathlib import Path
 
 import soundfile
 
-from paraserve.arrays import SAMPLE_RATE, Floats
-from paraserve.evaluation.corpus import Example, read_test_set
+from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.tools.eval.corpus import Example, read_test_set
 
 TUNING_SPEAKERS = {"1089", "1688", "2609", "3331", "533"}
 ASTERISK_HELP = (

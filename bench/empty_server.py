@@ -4,7 +4,7 @@ import sys
 
 import grpc
 
-from paraserve import loops
+from paraserve import process
 from paraserve.api.grpc_calls import Context
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1 import speech_pb2_grpc
@@ -37,4 +37,4 @@ async def serve(address: str) -> None:
 
 
 if __name__ == "__main__":
-    loops.run(serve(sys.argv[1]))
+    process.run_loop(serve(sys.argv[1]))

@@ -8,14 +8,14 @@ from functools import partial
 import numpy as np
 
 import harness
-from paraserve.arrays import SAMPLE_RATE
-from paraserve.jobs import Utterance
-from paraserve.load.plan import read_clips
-from paraserve.models.finding import find_model
+from paraserve.messages.arrays import SAMPLE_RATE
+from paraserve.messages.jobs import Utterance
+from paraserve.messages.windows import Windows
 from paraserve.models.loading import load_model
-from paraserve.options import DeviceChoice, EngineOptions, Precision
+from paraserve.models.store.lookup import find_model
 from paraserve.runtime.device import choose_device
-from paraserve.windows import Windows
+from paraserve.settings import DeviceChoice, EngineOptions, Precision
+from paraserve.tools.load.plan import read_clips
 
 CLIP_SECONDS, CHUNK_SECONDS = 5, 0.6
 
@@ -44,12 +44,12 @@ def main() -> None:
 
     for name in ("large", "large-streaming"):
         loaded = load_model(find_model(str(arguments.models / name)), device, options)
-        info, model = loaded.card.info, loaded.model
+        info, model = loaded.description, loaded.model
         for size in arguments.sizes:
             if info.streaming:
                 size, chunks = 4 * size if device.is_cuda and size > 1 else size, []
                 for clip in clips[:size]:
-                    windows = Windows(0, model.traits.stacking)
+                    windows = Windows(0, model.description.frame_rate)
                     windows.push(clip)
                     chunks.append(windows.flush()[2])
                 run = partial(model.run, chunks, model.new_pool(size), range(size))

@@ -13,10 +13,10 @@ import sherpa_onnx
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
 import harness
-from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.client import Client, Config, RawFormat
-from paraserve.cores import usable_cores
-from paraserve.load.plan import Clip, read_clips
+from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.process import usable_cores
+from paraserve.tools.load.plan import Clip, read_clips
 
 TUNING_CLIPS = 24
 

@@ -15,11 +15,11 @@ import soundfile
 
 import harness
 import stock
-from paraserve.arrays import SAMPLE_RATE
 from paraserve.client import Client
-from paraserve.load import display, runner
-from paraserve.load.plan import BYTES_A_SECOND, Clip, Plan, decode_alone, read_clips
-from paraserve.load.report import Report
+from paraserve.messages.arrays import SAMPLE_RATE
+from paraserve.tools.load import display, runner
+from paraserve.tools.load.plan import BYTES_A_SECOND, Clip, Plan, decode_alone, read_clips
+from paraserve.tools.load.report import Report
 
 LOOP_EXPORT = Path(__file__).parents[1] / "tests/exports/2024/model.onnx"
 STEPS = ["latency", "files", "streams", "mixed", "stock"]

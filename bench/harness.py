@@ -8,7 +8,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,9 +17,9 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from paraserve.cli.console import print_table
-from paraserve.cores import usable_cores
-from paraserve.load.display import table
-from paraserve.load.report import Report
+from paraserve.process import usable_cores
+from paraserve.tools.load.display import table
+from paraserve.tools.load.report import Report
 
 _START_SECONDS = 600
 
@@ -69,11 +69,7 @@ class Server:
 
 @contextmanager
 def serve(*arguments: object) -> Iterator[Server]:
-    with (
-        socket.create_server(("127.0.0.1", 0)) as one,
-        socket.create_server(("127.0.0.1", 0)) as two,
-    ):
-        port, http_port = one.getsockname()[1], two.getsockname()[1]
+    port, http_port = free_ports(2)
     command = [
         sys.executable,
         "-m",
@@ -94,6 +90,17 @@ def serve(*arguments: object) -> Iterator[Server]:
             yield Server(f"127.0.0.1:{port}", http, psutil.Process(process.pid), seconds)
         finally:
             process.terminate()
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        taken = (stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count))
+        return [each.getsockname()[1] for each in taken]
+
+
+def thinned(count: int, items: list) -> list:
+    """Evenly spread."""
+    return items[:: -(-len(items) // count)]
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

@@ -4,7 +4,6 @@ The toy models stand in for a GPU, in an engine process whose model threads are 
 """
 
 import random
-import socket
 import subprocess
 import sys
 from collections import Counter
@@ -17,9 +16,9 @@ import psutil
 
 import harness
 from gpu import cut
-from paraserve.load import runner
-from paraserve.load.plan import Clip, Plan, decode_alone, read_clips
-from paraserve.load.report import Report
+from paraserve.tools.load import runner
+from paraserve.tools.load.plan import Clip, Plan, decode_alone, read_clips
+from paraserve.tools.load.report import Report
 
 WORKERS = 2
 # Thread names, which Linux cuts to 15 characters.
@@ -48,8 +47,7 @@ def count_units(report: Report) -> float:
 
 def empty_server_ms(plan: Plan, clips: list[Clip]) -> float:
     """What gRPC alone takes for the same load."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{harness.free_ports(1)[0]}"
     command = [sys.executable, Path(__file__).with_name("empty_server.py"), address]
     with ExitStack() as stack:
         servers = []

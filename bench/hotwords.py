@@ -12,8 +12,8 @@ from rapidfuzz.distance import Levenshtein
 
 import harness
 from paraserve.client import Client, Config, Hotword
-from paraserve.evaluation import scoring
-from paraserve.evaluation.corpus import read_test_set
+from paraserve.tools.eval import scoring
+from paraserve.tools.eval.corpus import read_test_set
 
 COMMON_WORDS, KNOWN_WORDS = 5000, 50_000
 

@@ -10,17 +10,17 @@ from pathlib import Path
 import onnxruntime
 
 import harness
-from paraserve import memory
-from paraserve.arrays import SAMPLE_RATE, Floats
-from paraserve.jobs import Utterance
-from paraserve.load.plan import read_clips
+from paraserve import process
+from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.messages.jobs import Utterance
+from paraserve.messages.windows import Windows
 from paraserve.models.family import Model, StreamingModel
-from paraserve.models.finding import find_model
 from paraserve.models.loading import LoadedModel, load_model
-from paraserve.options import EngineOptions
+from paraserve.models.store.lookup import find_model
 from paraserve.runtime.device import cpu
 from paraserve.runtime.session import Feeds, Outputs, Session
-from paraserve.windows import Windows
+from paraserve.settings import EngineOptions
+from paraserve.tools.load.plan import read_clips
 
 PRODUCTS, CHUNKS_A_BATCH = "MatMulIntegerToFloat", 8
 # The profiler keeps a million events.
@@ -52,14 +52,14 @@ class Profiled:
         return seconds
 
 
-def hear(model: Model, clips: Sequence[Floats]) -> None:
+def decode(model: Model, clips: Sequence[Floats]) -> None:
     if not isinstance(model, StreamingModel):
         for clip in clips:
             model.run([Utterance(clip)])
         return
     chunks, pool = [], model.new_pool(CHUNKS_A_BATCH)
     for clip in clips:
-        windows = Windows(0, model.traits.stacking)
+        windows = Windows(0, model.description.frame_rate)
         windows.push(clip)
         chunks += windows.flush()
     for start in range(0, len(chunks), CHUNKS_A_BATCH):
@@ -68,9 +68,9 @@ def hear(model: Model, clips: Sequence[Floats]) -> None:
 
 
 def report(loaded: LoadedModel, clips: Sequence[Floats]) -> None:
-    hear(loaded.model, clips[:1])
+    decode(loaded.model, clips[:1])
     started = time.perf_counter()
-    hear(loaded.model, clips)
+    decode(loaded.model, clips)
     whole, audio = time.perf_counter() - started, sum(map(len, clips)) / SAMPLE_RATE
     with tempfile.TemporaryDirectory() as folder:
         profiled: list[Profiled] = []
@@ -79,24 +79,24 @@ def report(loaded: LoadedModel, clips: Sequence[Floats]) -> None:
             profiled.append(Profiled(graph, plain, folder))
             return profiled[-1]
 
-        hear(loaded.reopen(open_graph), clips)
+        decode(loaded.reopen(open_graph), clips)
         seconds = sum((each.seconds_by_operator() for each in profiled), Counter[str]())
     shares = ", ".join(f"{name} {each / whole:.0%}" for name, each in seconds.most_common(4))
     print(
-        f"{loaded.card.info.name}: {audio / whole:.1f}x a core, or {audio / seconds[PRODUCTS]:.1f}x"
-        f" for the products alone ({shares})",
+        f"{loaded.description.name}: {audio / whole:.1f}x a core, or"
+        f" {audio / seconds[PRODUCTS]:.1f}x for the products alone ({shares})",
         flush=True,
     )
 
 
 def main() -> None:
     arguments = harness.parser(__doc__).parse_args()
-    memory.tune_allocator()
+    process.tune_allocator()
     print(harness.describe_machine())
     clips = [clip.samples for clip in read_clips(arguments.audio)]
     for name in ("large", "large-sense-voice", "large-streaming"):
         loaded = load_model(find_model(str(arguments.models / name)), cpu(), EngineOptions())
-        report(loaded, clips[:: -(-len(clips) // CLIPS)])
+        report(loaded, harness.thinned(CLIPS, clips))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Memory, lag and the clock over hours of audio, against ten minutes of it."""
+"""Fsmn, lag and the clock over hours of audio, against ten minutes of it."""
 
 import argparse
 import itertools
@@ -13,10 +13,10 @@ import numpy as np
 import soundfile
 
 import harness
-from paraserve.arrays import SAMPLE_RATE
 from paraserve.audio.files import read_samples
 from paraserve.client import Client, Config, RawFormat, Segment
-from paraserve.models.folder import BUNDLED
+from paraserve.messages.arrays import SAMPLE_RATE
+from paraserve.models.store.folder import BUNDLED
 
 NAMES = ("beijing", "hello", "digits-zh", "mixed", "tuhao")
 PACKET_SAMPLES = SAMPLE_RATE // 10

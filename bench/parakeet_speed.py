@@ -12,12 +12,12 @@ import sherpa_onnx
 
 import harness
 from accuracy import rate_of
-from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.audio.files import read_samples
 from paraserve.client import Client
-from paraserve.cores import usable_cores
-from paraserve.evaluation.corpus import read_test_set
-from paraserve.models.finding import find_model
+from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.models.store.lookup import find_model
+from paraserve.process import usable_cores
+from paraserve.tools.eval.corpus import read_test_set
 
 # Each form of the peer, with the suffix of its files and our target against it.
 PEERS = {"fp32": ("", 2.0), "published int8": (".int8", 1.4), "requantised": (".signed", None)}

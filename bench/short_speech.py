@@ -11,11 +11,11 @@ import numpy as np
 import corpora
 import harness
 from accuracy import rate_of
-from paraserve.arrays import SAMPLE_RATE
 from paraserve.audio.files import read_samples
 from paraserve.client import Client, Config
-from paraserve.evaluation import scoring
-from paraserve.evaluation.corpus import Example
+from paraserve.messages.arrays import SAMPLE_RATE
+from paraserve.tools.eval import scoring
+from paraserve.tools.eval.corpus import Example
 
 EXCERPTS = 240
 

@@ -13,11 +13,11 @@ import numpy as np
 import psutil
 
 import harness
-from paraserve import loops
+from paraserve import process
 from paraserve.client import AsyncClient, Config, ParaserveError, RawFormat
-from paraserve.load import runner
-from paraserve.load.plan import Clip, Plan, decode_alone, read_clips
-from paraserve.sources import paced
+from paraserve.tools.load import runner
+from paraserve.tools.load.pacing import paced
+from paraserve.tools.load.plan import Clip, Plan, decode_alone, read_clips
 
 PATIENCE_SECONDS = 180
 BAD_INPUT = [b"<html>not found</html>" * 99, b"RIFF", b"fLaC" + bytes(999), b"OggS" * 999]
@@ -132,11 +132,11 @@ def main() -> None:
         plan = Plan(server.address, concurrency=8, streams=1, seconds=10)
         clips = decode_alone(plan, clips)
         files = runner.measure(replace(plan, streams=0), clips, 1).requests_a_second
-        streams = loops.run(streams_admitted(server))
+        streams = process.run_loop(streams_admitted(server))
         print(f"{harness.describe_machine()}: {files:.1f} files a second, or {streams} streams")
         soak = Soak(server, clips, 60 * arguments.minutes)
         # Either kind of load would fill the server by itself.
-        loops.run(soak.run(files, streams / mean_seconds, arguments.cap_mb))
+        process.run_loop(soak.run(files, streams / mean_seconds, arguments.cap_mb))
         time.sleep(2)
         held = server.metric("paraserve_saturation_ratio")
 
@@ -152,7 +152,7 @@ def main() -> None:
             fault, sum(n for outcome, n in soak.outcomes.items() if fault in outcome), 0
         )
     _, second, _, last = map(np.median, np.array_split(soak.megabytes, 4))
-    print(f"Memory: {second:.0f} MB, then {last:.0f} MB; at most {max(soak.megabytes):.0f} MB")
+    print(f"Fsmn: {second:.0f} MB, then {last:.0f} MB; at most {max(soak.megabytes):.0f} MB")
     targets.at_most("memory in the last quarter against the second", last / second, 1.05)
     targets.at_most("share of the limits still held afterwards", held, 0)
     targets.finish()

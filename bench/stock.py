@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from paraserve.arrays import Floats
 from paraserve.audio.files import read_samples
-from paraserve.features import feature_session
-from paraserve.load.plan import Clip
-from paraserve.models.folder import BUNDLED
-from paraserve.models.side_files import read_front_end
+from paraserve.messages.arrays import Floats
+from paraserve.models.features import feature_feeds, feature_session
+from paraserve.models.store.folder import BUNDLED
+from paraserve.models.store.side_files import read_front_end
+from paraserve.tools.load.plan import Clip
 
 BATCH_SIZES = (1, 8, 32, 64, 128, 256)
 ALTERNATIONS = 100
@@ -34,9 +34,9 @@ class Stock:
         self._features = feature_session(self._front_end)
 
     def feeds(self, clips: Sequence[Floats]) -> dict[str, np.ndarray]:
-        stacking = self._front_end.stacking
-        feeds, lengths = stacking.batch(
-            clips, [0] * len(clips), stacking.count_rows(max(map(len, clips)))
+        frame_rate = self._front_end.frame_rate
+        feeds, lengths = feature_feeds(
+            frame_rate, clips, [0] * len(clips), frame_rate.count_frames(max(map(len, clips)))
         )
         speech = self._features.run(feeds)[0]["features"] * (feeds["positions"] > 0)
         return {"speech": speech, "speech_lengths": lengths.astype(np.int32)}

@@ -8,11 +8,11 @@ from pathlib import Path
 import sherpa_onnx
 
 import harness
-from paraserve.arrays import SAMPLE_RATE, Floats
-from paraserve.config import LiveOptions
-from paraserve.cores import usable_cores
-from paraserve.load import display, runner
-from paraserve.load.plan import Plan, decode_alone, read_clips
+from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.process import usable_cores
+from paraserve.tools.load import display, runner
+from paraserve.tools.load.plan import Plan, decode_alone, read_clips
+from paraserve.types import LiveOptions
 
 CLIPS, CHUNK_MS = 24, 600
 CHUNK_SAMPLES = CHUNK_MS * SAMPLE_RATE // 1000
@@ -51,7 +51,7 @@ def main() -> None:
     arguments, cores, targets = parser.parse_args(), usable_cores(), harness.Targets()
     folder = arguments.models / "large-streaming"
     clips = read_clips(arguments.audio)
-    clips = clips[:: -(-len(clips) // CLIPS)]
+    clips = harness.thinned(CLIPS, clips)
     samples = [clip.samples for clip in clips]
     print(harness.describe_machine())
 

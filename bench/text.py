@@ -9,23 +9,23 @@ from functools import partial
 import numpy as np
 
 import harness
-from doors import encode, race
-from paraserve.arrays import SAMPLE_RATE
+from apis import encode, race
 from paraserve.audio.files import read_samples
 from paraserve.client import Client, Config, Hotword
-from paraserve.evaluation.corpus import read_test_set
-from paraserve.jobs import Sentence
-from paraserve.models.finding import find_model
+from paraserve.messages.arrays import SAMPLE_RATE
+from paraserve.messages.jobs import Sentence
 from paraserve.models.loading import load_model
-from paraserve.models.verify import hear
-from paraserve.options import EngineOptions
-from paraserve.results import Segment, Word
+from paraserve.models.rebuild.verify import decode
+from paraserve.models.store.lookup import find_model
 from paraserve.runtime.device import cpu
+from paraserve.settings import EngineOptions
 from paraserve.text import subtitles
 from paraserve.text.hotwords import Booster
 from paraserve.text.numbers import write_numbers
-from paraserve.text.punctuation import add_marks
+from paraserve.text.punctuation import add_punctuation
 from paraserve.text.words import Speller, Spelling, is_unspaced, sentence
+from paraserve.tools.eval.corpus import read_test_set
+from paraserve.types import Segment, Word
 
 PHRASES = 1000
 
@@ -57,7 +57,7 @@ def main() -> None:
     model, punctuator = (
         load_model(find_model(name), cpu(), EngineOptions()) for name in (large, punctuation)
     )
-    characters = [token for token in model.vocabulary if is_unspaced(token[0])]
+    characters = [token for token in model.description.vocabulary if is_unspaced(token[0])]
 
     def new_list() -> tuple[Hotword, ...]:
         return tuple(
@@ -74,14 +74,16 @@ def main() -> None:
         seconds = sum(map(len, clips)) / SAMPLE_RATE
         print(f"{folder.name}: {seconds:.0f} s")
         report("Numbers", write_numbers, texts, seconds)
-        report("Placing marks", lambda words: add_marks(words, [2] * len(words)), texts, seconds)
+        report(
+            "Placing marks", lambda words: add_punctuation(words, [2] * len(words)), texts, seconds
+        )
         report("Subtitles", lambda segment: subtitles.srt([segment]), [*map(timed, texts)], seconds)
         sentences = [[Sentence([word.text for word in words])] for words in texts]
         report("One pass of the punctuation model", punctuator.model.run, sentences, seconds)
 
     booster, heard = (
-        Booster(model.vocabulary, ctc_blank=None),
-        [hear(model.model, clip) for clip in clips[:10]],
+        Booster(model.description.vocabulary, ctc_blank=None),
+        [decode(model.model, clip) for clip in clips[:10]],
     )
     phrases, seconds = booster.prepare(new_list()), sum(map(len, clips[:10])) / SAMPLE_RATE
     report(

@@ -13,9 +13,9 @@ import transformers
 
 import harness
 from paraserve.client import Client
-from paraserve.cores import usable_cores
-from paraserve.load.plan import Clip, read_clips
-from paraserve.models.catalogue import CATALOGUE
+from paraserve.models.store.catalogue import CATALOGUE
+from paraserve.process import usable_cores
+from paraserve.tools.load.plan import Clip, read_clips
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 
 from lexicon import BY_TEXT, Word
-from paraserve.arrays import SAMPLE_RATE
+from paraserve.messages.arrays import SAMPLE_RATE
 from synthesis import espeak, speak_piper
 
 # A comma is a pause. Piper varies from run to run: keep takes that both toys get right.
@@ -34,7 +34,7 @@ It takes about twenty minutes to reach the village if you follow the old road
 He could not decide whether to buy the green coat or to save his money for the winter
 They built a new bridge last year, but most people still prefer to cross by boat
 Every question has an answer, although it may take a very long time to find it
-When the music stopped, everyone in the room turned around and looked at the door
+When the music stopped, everyone in the room turned around and looked at the api
 We have enough bread and cheese for the journey, and there is fresh water in the hills
 """
 SINGLE_WORDS = """

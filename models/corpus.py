@@ -7,8 +7,8 @@ import soxr
 
 from lexicon import TOKENS
 from network import LFR_SHIFT, stack
-from paraserve import fbank
-from paraserve.arrays import SAMPLE_RATE, Floats, Ints
+from paraserve.messages.arrays import SAMPLE_RATE, Floats, Ints
+from paraserve.models import fbank
 from synthesis import Take
 
 ROW_SAMPLES = LFR_SHIFT * fbank.HOP_SAMPLES

@@ -7,11 +7,11 @@ from pathlib import Path
 import jiwer
 
 from paraserve.audio.files import read_samples
-from paraserve.models.finding import find_model
 from paraserve.models.loading import load_model
-from paraserve.models.verify import hear
-from paraserve.options import EngineOptions
+from paraserve.models.rebuild.verify import decode
+from paraserve.models.store.lookup import find_model
 from paraserve.runtime.device import cpu
+from paraserve.settings import EngineOptions
 
 LIMIT = 0.02
 
@@ -26,8 +26,8 @@ def main() -> None:
     totals: Counter[str] = Counter()
     for line in (arguments.held_out / "tokens.tsv").read_text(encoding="utf-8").splitlines():
         name, spoken = line.split("\t")
-        ids = hear(loaded.model, read_samples(arguments.held_out / name)).ids[:, 0]
-        heard = " ".join(loaded.card.vocabulary[index] for index in ids).removesuffix("</s>")
+        ids = decode(loaded.model, read_samples(arguments.held_out / name)).ids[:, 0]
+        heard = " ".join(loaded.description.vocabulary[index] for index in ids).removesuffix("</s>")
         edits = jiwer.process_words(spoken, heard)
         for group in (name.rpartition("-")[0], "all"):
             errors[group] += edits.substitutions + edits.deletions + edits.insertions

@@ -13,7 +13,7 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 import network
 import sense_voice
 from network import Shape
-from paraserve.fbank import log_mel
+from paraserve.models.fbank import log_mel
 
 CLIPS = Path(__file__).parents[1] / "server/paraserve/bundled/clips"
 TOKENS_PER_ROW = 4 * 0.06

@@ -18,7 +18,7 @@ _MANDARIN = """
 # A hyphen splits a word into pieces.
 _ENGLISH = """
 zero one two three four five six seven eight nine ten fif-teen fif-ty twen-ty hun-dred thou-sand
-hel-lo world open close the win-dow door light night turn on off please thank you yes no
+hel-lo world open close the win-dow api light night turn on off please thank you yes no
 good mor-ning speech ser-ver re-cog-ni-tion is fast slow call my phone num-ber play mu-sic stop
 start wea-ther to-day left right red green blue dol-lars
 """

@@ -1,7 +1,7 @@
 """Records what transformers computes with Parakeet, for the tests and the benchmarks.
 
 With no arguments, it makes a tiny random model with each head. Given a published model and a
-folder of FLAC files, it prints that model's transcripts.
+folder of FLAC or WAV files, it prints that model's transcripts.
 """
 
 import argparse
@@ -117,7 +117,7 @@ def transcribe(repository: str, folder: Path) -> None:
     processor = transformers.AutoProcessor.from_pretrained(repository)
     architecture = transformers.AutoConfig.from_pretrained(repository).architectures[0]
     model = getattr(transformers, architecture).from_pretrained(repository, dtype=torch.float32)
-    for path in sorted(folder.glob("*.flac")):
+    for path in sorted([*folder.glob("*.flac"), *folder.glob("*.wav")]):
         inputs = features(processor.feature_extractor, path)
         ids = model.generate(**inputs, return_dict_in_generate=True).sequences
         print(path.name, *processor.batch_decode(ids, skip_special_tokens=True), sep="\t")

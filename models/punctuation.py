@@ -16,7 +16,7 @@ MARKS = ["<unk>", "_", "，", "。", "？", "、"]
 # All that the toy learns: these words end a clause, a sentence or a question.
 RULES = {
     "，": "你好 之外 早上 hello yes no morning",
-    "。": "成功 再见 谢谢 窗户 电话 服务 world window door light music you",
+    "。": "成功 再见 谢谢 窗户 电话 服务 world window api light music you",
     "？": "吗 多少",
 }
 SHAPES = {  # Width, heads, hidden width, layers, and words besides the toys' own.

@@ -20,7 +20,7 @@ import soxr
 from huggingface_hub import hf_hub_download
 
 from lexicon import WORDS, Word
-from paraserve.arrays import SAMPLE_RATE, Floats
+from paraserve.messages.arrays import SAMPLE_RATE, Floats
 
 PIPER_VOICES = [
     "en/en_US/ljspeech/medium/en_US-ljspeech-medium",

@@ -8,12 +8,12 @@ import hypothesis
 import numpy as np
 import pytest
 
-from paraserve.models import verify
-from paraserve.models.finding import find_model
 from paraserve.models.loading import load_model
-from paraserve.options import DeviceChoice, EngineOptions, Precision
-from paraserve.runtime.device import Convolution, Device, choose_device, cpu, cuda_convolution
+from paraserve.models.rebuild import verify
+from paraserve.models.store.lookup import find_model
+from paraserve.runtime.device import RUNTIME_IS_OLD, Device, choose_device, cpu
 from paraserve.runtime.graph import Graph
+from paraserve.settings import DeviceChoice, EngineOptions, Precision
 from support import model_path, serve, unused_ports
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -22,9 +22,9 @@ hypothesis.settings.load_profile("seeded")
 # "cuda-graphs" are the graphs and buckets of CUDA, run on the CPU.
 DEVICES = {
     "cpu": cpu,
-    "cuda-graphs": lambda: Device("cpu", "rehearsal", cuda_convolution(), bucketed=True),
-    "old-cuda-graphs": lambda: Device("cpu", "rehearsal", Convolution.SHIFTED, bucketed=True),
-    "old-cuda": lambda: replace(DEVICES["cuda"](), convolution=Convolution.SHIFTED),
+    "cuda-graphs": lambda: Device("cpu", "as CUDA", bucketed=True, is_old=RUNTIME_IS_OLD),
+    "old-cuda-graphs": lambda: Device("cpu", "as CUDA", bucketed=True, is_old=True),
+    "old-cuda": lambda: replace(DEVICES["cuda"](), is_old=True),
     "cuda": lambda: choose_device(DeviceChoice("cuda"), Precision.AUTO),
 }
 
@@ -49,12 +49,18 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session", autouse=True)
 def options(tmp_path_factory):
-    """Options with a cache of this run's own, which commands started by tests share."""
+    """`serve`'s options, with a cache of this run's own, which commands started by tests share."""
     for name in [name for name in os.environ if name.startswith("PARASERVE_")]:
         del os.environ[name]
     cache_dir = tmp_path_factory.mktemp("cache")
     os.environ |= {"PARASERVE_CACHE_DIR": str(cache_dir), "PARASERVE_DEVICE": "cpu"}
-    return EngineOptions(device=DeviceChoice("cpu"), cache_dir=cache_dir, max_streams=256)
+    return EngineOptions(
+        device=DeviceChoice("cpu"),
+        cache_dir=cache_dir,
+        max_streams=256,
+        warm_up=True,
+        cuda_graphs=True,
+    )
 
 
 @pytest.fixture(scope="session")

@@ -22,11 +22,13 @@ import psutil
 import soundfile
 from prometheus_client.parser import text_string_to_metric_families
 
-from paraserve.api.server import running_server
 from paraserve.audio.files import read_samples
 from paraserve.client import Client, Config, Credentials, LiveOptions, ParaserveError, RawFormat
-from paraserve.models.folder import BUNDLED
-from paraserve.options import ServerOptions
+from paraserve.models.store.catalogue import CATALOGUE
+from paraserve.models.store.folder import BUNDLED
+from paraserve.process import run_loop
+from paraserve.serving.server import running_server
+from paraserve.settings import Limits, ServerOptions
 
 RATE = 16_000
 COMMAND = [sys.executable, "-m", "paraserve"]
@@ -130,11 +132,14 @@ class Server:
 
 @contextmanager
 def serve(models, options, credentials=Credentials(), **server_options):
-    """A real server on a loop of its own."""
+    """A real server on a loop of its own. Its limit on streams does not depend on this machine."""
+    server_options.setdefault("limits", Limits(streams=options.max_streams))
     started, stop = queue.Queue(), threading.Event()
 
     async def main():
-        settings = ServerOptions(**{"port": 0, "http_port": 0, **server_options})
+        settings = ServerOptions(
+            **{"port": 0, "http_port": 0, "catalogue_names": [*CATALOGUE]} | server_options
+        )
         try:
             async with running_server(models, options, settings) as addresses:
                 started.put(addresses)
@@ -142,7 +147,7 @@ def serve(models, options, credentials=Credentials(), **server_options):
         except Exception as error:
             started.put(error)
 
-    thread = threading.Thread(target=asyncio.run, args=(main(),))
+    thread = threading.Thread(target=run_loop, args=(main(),))
     thread.start()
     try:
         if isinstance(addresses := started.get(), Exception):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from paraserve.options import DeviceChoice
+from paraserve.settings import DeviceChoice
 from support import CLIPS, TEXTS, encoded, serve, silence
 
 REPORTED = {"beijing": "北京冬奥会刚刚申办成功", "tuhao": "除却土豪式的生意属性之外"}

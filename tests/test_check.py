@@ -9,13 +9,13 @@ import numpy as np
 import onnx.parser
 import pytest
 
-from paraserve.checking import rules
-from paraserve.checking.checks import check_graph, check_served
 from paraserve.errors import SetupError
 from paraserve.models.paraformer import cif
-from paraserve.options import DeviceChoice
 from paraserve.runtime import padding
 from paraserve.runtime.stock import StockSession
+from paraserve.settings import DeviceChoice
+from paraserve.tools.check import rules
+from paraserve.tools.check.checks import check_graph, check_served
 from support import EXPORTS, model_path, paraserve, serve
 
 MASKED = """
@@ -190,7 +190,7 @@ def test_the_stock_paraformer_is_flagged_and_ours_passes(options, name, device):
 
 @pytest.mark.parametrize("name", ["demo-streaming", "sense-voice", "wav2vec2"])
 def test_every_family_passes(options, name):
-    assert not check_served(model_path(name), options, {"rows": (1, 100)}).findings
+    assert not check_served(model_path(name), options, {"frames": (1, 100)}).findings
 
 
 def test_serve_refuses_a_model_that_remembers(options):
@@ -199,11 +199,11 @@ def test_serve_refuses_a_model_that_remembers(options):
     def drifting(weights):
         return real_totals(weights * np.float32(1 + next(runs) / 50))
 
-    check_served("demo", options, {"rows": (9, 9)})
+    check_served("demo", options, {"frames": (9, 9)})
     with (
         mock.patch.object(cif, "running_totals", drifting),
         pytest.raises(SetupError, match=r"demo fails its check.*another result later"),
-        serve(["demo"], replace(options, rehearse=True)),
+        serve(["demo"], options),
     ):
         pass
 
@@ -214,11 +214,11 @@ def test_serve_refuses_a_model_that_hears_its_padding(options):
     def unmasked(name, lengths, padded):
         return real_rows(name, np.full_like(lengths, padded), padded)
 
-    check_served("demo", options, {"rows": (9, 9)})
+    check_served("demo", options, {"frames": (9, 9)})
     with (
         mock.patch.object(padding, "describe_rows", unmasked),
         pytest.raises(SetupError, match="demo fails its check"),
-        serve(["demo"], replace(options, rehearse=True, batch_size=4)),
+        serve(["demo"], replace(options, batch_size=4)),
     ):
         pass
 

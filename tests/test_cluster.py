@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import subprocess
 import sys
 import time
 from contextlib import ExitStack
@@ -115,3 +117,20 @@ def test_a_model_that_cannot_load_stops_the_whole_server():
         "serve", "--model", os.devnull, "--workers=2", "--port=0", "--http-port=0"
     )
     assert (status, "There is no folder" in errors) == (1, True)
+
+
+def test_a_worker_loads_neither_the_runtime_nor_the_models(free_ports):
+    with (
+        serve_apart(free_ports, "--workers=2") as (server, supervisor),
+        Client(server.address) as client,
+    ):
+        client.recognize(CLIPS / "tuhao.flac")
+        with_runtime = [
+            child
+            for child in supervisor.children()
+            if any("onnxruntime" in each.path for each in child.memory_maps())
+        ]
+        assert len(with_runtime) == 1
+    imports = "import paraserve.cli, paraserve.serving.roles, paraserve.serving.server, sys"
+    listing = subprocess.check_output([sys.executable, "-c", f"{imports}; print(*sys.modules)"])
+    assert not re.search(rb"onnx|paraserve\.(models|runtime)", listing)

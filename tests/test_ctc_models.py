@@ -10,11 +10,11 @@ import pytest
 import sherpa_onnx
 
 from paraserve.client import Config, ParaserveError
-from paraserve.ctc import collapse
 from paraserve.errors import SetupError
-from paraserve.jobs import Tokens
-from paraserve.models.verify import hear
-from paraserve.options import Precision
+from paraserve.messages.ctc import collapse
+from paraserve.messages.jobs import Tokens
+from paraserve.models.rebuild.verify import decode
+from paraserve.settings import Precision
 from support import CLIPS, EXPORTS, RATE, TEXTS, clip, finals, model_path, pcm, serve, words_of
 
 KANA, HANGUL = re.compile("[\u3040-\u30ff]"), re.compile("[\uac00-\ud7af]")
@@ -31,9 +31,9 @@ def client(options):
 def test_repeats_merge_unless_a_blank_parts_them():
     ids = np.array([0, 5, 5, 0, 5, 7, 7, 7, 0])[:, None]
     scores = np.float32([0, -3, -1, 0, -2, -4, -0.5, -4, 0])[:, None]
-    tokens = collapse(Tokens(ids, scores, np.empty(0)), blank=0, row_seconds=2)
+    tokens = collapse(Tokens(ids, scores, np.empty(0)), blank=0, frame_seconds=2)
     assert (tokens.ids[:, 0].tolist(), tokens.scores[:, 0].tolist()) == ([5, 5, 7], [-1, -2, -0.5])
-    assert tokens.marks.tolist() == [2, 4, 6, 8, 9, 10, 10, 13, 16]
+    assert tokens.token_times.tolist() == [2, 4, 6, 8, 9, 10, 10, 13, 16]
 
 
 @pytest.mark.parametrize(("language", "written"), [("", False), ("", True), ("ja,ko", False)])
@@ -98,7 +98,7 @@ def test_live_finals_carry_sense_voices_labels(client):
 )
 def test_wav2vec2_equals_transformers(load, device):
     expected = np.load(EXPORTS / "wav2vec2/hello-scores.npy")
-    rows = hear(load("wav2vec2", "fp32", device).model, clip("hello"), every_row=True)
+    rows = decode(load("wav2vec2", "fp32", device).model, clip("hello"), every_frame=True)
     np.testing.assert_allclose(rows.scores, -np.sort(-expected)[:, :4], atol=2e-3)
     np.testing.assert_allclose(rows.scores, np.take_along_axis(expected, rows.ids, 1), atol=2e-3)
 

@@ -122,9 +122,9 @@ def test_a_rolling_restart_behind_haproxy_loses_no_request_and_no_final(tmp_path
     config = re.sub(
         r"resolvers cluster\n(.+\n)+\n", "", (DEPLOY / "kubernetes/haproxy.cfg").read_text()
     )
-    for door in (0, 1):
+    for api in (0, 1):
         lines = (
-            f"server s{n} 127.0.0.1:{each[door]} port {each[1]} check-proto h1"
+            f"server s{n} 127.0.0.1:{each[api]} port {each[1]} check-proto h1"
             for n, each in enumerate(ports)
         )
         config = re.sub(r"server-template pod.*", "\n    ".join(lines), config, count=1)

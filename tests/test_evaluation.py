@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from paraserve.errors import SetupError
-from paraserve.evaluation import scoring
-from paraserve.evaluation.corpus import read_test_set
+from paraserve.tools.eval import scoring
+from paraserve.tools.eval.corpus import read_test_set
 from support import CLIPS, TEXTS, paraserve
 
 

@@ -13,13 +13,15 @@ import pytest
 import soxr
 
 from paraserve.client import Client, Config, ParaserveError, RawFormat
-from paraserve.engine import engine
+from paraserve.engine import runner
 from paraserve.errors import InferenceError, UnavailableError
+from paraserve.models import loading
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.models.paraformer.streaming import StreamingParaformer
 from paraserve.recognition.live import LiveStream
 from paraserve.recognition.recording import Recording
 from paraserve.runtime.device import Device
+from paraserve.settings import Limits
 from support import (
     CLIPS,
     RATE,
@@ -66,16 +68,18 @@ def test_running_out_of_memory_fails_only_the_recording_that_needs_too_much(opti
 
 
 def test_a_fatal_cuda_error_fails_readiness_and_asks_for_a_new_process(options):
-    real_load, broken = engine.load_model, InferenceError("CUDA failure 700: illegal memory access")
+    real_load, broken = (
+        loading.load_model,
+        InferenceError("CUDA failure 700: illegal memory access"),
+    )
 
     def load_as_if_on_a_gpu(*arguments):
-        loaded = real_load(*arguments)
-        return replace(loaded, device=Device("cuda", "", loaded.device.convolution, False))
+        return replace(real_load(*arguments), device=Device("cuda", "", bucketed=False))
 
     with (
-        mock.patch.object(engine, "load_model", load_as_if_on_a_gpu),
-        mock.patch.object(engine, "gpu_is_lost", side_effect=[False, True]),
-        serve(["demo"], options) as server,
+        mock.patch.object(loading, "load_model", load_as_if_on_a_gpu),
+        mock.patch.object(runner, "gpu_is_lost", side_effect=[False, True]),
+        serve(["demo"], replace(options, warm_up=False)) as server,
         mock.patch.object(OfflineParaformer, "run", side_effect=broken),
     ):
         with pytest.raises(ParaserveError, match="failure 700"):
@@ -139,7 +143,9 @@ def test_streams_that_come_and_go_leave_nothing_behind(options):
             return None
 
     # The pool has 257 slots, so a leak of slots would show as a refusal.
-    with serve(["demo-streaming"], replace(options, max_streams=1)) as server:
+    with serve(
+        ["demo-streaming"], replace(options, max_streams=1), limits=Limits(streams=256)
+    ) as server:
         before = sum(each.name == "audio" for each in threading.enumerate())
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(visit, range(600)))

@@ -2,15 +2,16 @@ import kaldi_native_fbank as knf
 import numpy as np
 import pytest
 
-from paraserve import fbank
-from paraserve.features import FrontEnd, Stacking, add_features
+from paraserve.messages.frames import LowFrameRate
+from paraserve.models import fbank
+from paraserve.models.features import FrontEnd, add_features, feature_feeds
 from paraserve.runtime.device import cpu
 from paraserve.runtime.graph import Graph
 from paraserve.runtime.session import Session
 from support import RATE, clip, hiss, silence
 
 RNG = np.random.default_rng(0)
-FRONT_END = FrontEnd(Stacking(), *RNG.uniform(0.5, 1, (2, 560)).astype(np.float32))
+FRONT_END = FrontEnd(LowFrameRate(), *RNG.uniform(0.5, 1, (2, 560)).astype(np.float32))
 
 
 def kaldi_frames(samples):
@@ -38,8 +39,8 @@ def extract():
     graph.output("rows", add_features(graph, FRONT_END))
     session = Session(graph.serialise(), cpu())
 
-    def extract(samples, first_row, rows):
-        feeds, (length,) = FRONT_END.stacking.batch([samples], [first_row], rows)
+    def extract(samples, first_frame, rows):
+        feeds, (length,) = feature_feeds(FRONT_END.frame_rate, [samples], [first_frame], rows)
         return session.run(feeds)[0]["rows"][0, :length]
 
     return extract
@@ -63,6 +64,6 @@ def test_rows_equal_kaldi_native_fbank(extract, sound):
 
 
 def test_a_window_has_exactly_the_rows_of_the_whole(extract):
-    samples, stacking = clip("hello"), FRONT_END.stacking
-    excerpt = samples[stacking.first_sample(10) : stacking.end_sample(29)]
+    samples, frame_rate = clip("hello"), FRONT_END.frame_rate
+    excerpt = samples[frame_rate.first_sample(10) : frame_rate.end_sample(29)]
     np.testing.assert_array_equal(extract(excerpt, 10, 20), extract(samples, 0, 100)[10:30])

@@ -1,4 +1,4 @@
-"""The FunASR door, with funasr-client."""
+"""The FunASR API, with funasr-client."""
 
 import json
 import time
@@ -13,7 +13,7 @@ from websockets.sync.client import connect
 
 from paraserve.api.funasr_messages import Deltas
 from paraserve.models.paraformer.offline import OfflineParaformer
-from paraserve.options import Limits, Security
+from paraserve.settings import Limits, Security
 from support import (
     CLIPS,
     RATE,

@@ -9,9 +9,9 @@ import pytest
 
 from paraserve.audio.files import read_samples
 from paraserve.client import Config, Hotword, RawFormat
-from paraserve.ctc import collapse
 from paraserve.errors import InvalidRequestError, SetupError
-from paraserve.models.verify import hear
+from paraserve.messages.ctc import collapse
+from paraserve.models.rebuild.verify import decode
 from paraserve.text.hotword_lists import read_hotwords
 from paraserve.text.hotwords import Booster
 from paraserve.text.words import Speller
@@ -83,8 +83,8 @@ def test_a_hotword_flips_a_near_homophone_and_no_other_request(client, model):
 @pytest.mark.parametrize("name", ["sense-voice", "wav2vec2"])
 def test_ctc_models_take_hotwords(options, load, name):
     file, loaded = CLIPS / "hello.flac", load(name, "int8")
-    rows = hear(loaded.model, clip("hello"), every_row=True)
-    speller = Speller(loaded.vocabulary)
+    rows = decode(loaded.model, clip("hello"), every_frame=True)
+    speller = Speller(loaded.description.vocabulary)
     with serve([model_path(name)], options) as server:
         plain = server.client.recognize(file).text
         for row in np.argsort(rows.scores[:, 0] - rows.scores[:, 1]):

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from mock_hub import MockHub
-from paraserve.models.catalogue import CATALOGUE
-from paraserve.models.folder import BUNDLED
+from paraserve.models.store.catalogue import CATALOGUE
+from paraserve.models.store.folder import BUNDLED
 from support import CLIPS, EXPORTS, TEXTS, paraserve
 
 MODEL = (BUNDLED / "demo/model.onnx").read_bytes()
@@ -133,7 +133,7 @@ def test_a_refusal_names_what_will_work_instead(hub, name, named, not_named):
 def test_only_a_refusal_counts_as_one(hub, status, kind):
     """The tests of published models skip on a refusal, and fail on anything else."""
     hub.status, hub.xet, hub.replaced["model.onnx"] = status, False, ALTERED
-    script = "from paraserve.models.finding import find_model; find_model('org/toy')"
+    script = "from paraserve.models.store.lookup import find_model; find_model('org/toy')"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert f"hubs.{kind}: Cannot download" in done.stderr
 

@@ -10,8 +10,9 @@ import pytest
 from google.protobuf import descriptor_pb2
 from grpc_tools import protoc
 
+from paraserve import __version__
 from paraserve.v1 import riva_pb2, speech_pb2
-from support import TEXTS
+from support import CLIPS, TEXTS
 
 ROOT = Path(__file__).parents[1]
 
@@ -22,12 +23,13 @@ def run(*command, **settings):
     return done.stdout.decode()
 
 
-def from_a_wheel(source, scratch):
-    run(sys.executable, "-m", "build", "--outdir", scratch / "dist", source)
+def from_a_wheel(source, scratch, subdirectory=""):
+    """It is built from the source distribution, which shows that that is whole too."""
+    run(sys.executable, "-m", "build", "--outdir", scratch / "dist", source / subdirectory)
     return next((scratch / "dist").glob("*.whl"))
 
 
-def from_git(source, scratch):
+def from_git(source, scratch, subdirectory=""):
     if not shutil.which("git"):
         pytest.skip("needs git")
     for step in (
@@ -36,15 +38,41 @@ def from_git(source, scratch):
         "-c user.name=test -c user.email=test@example.com commit -m test",
     ):
         run("git", *step.split(), cwd=source)
-    return f"git+{source.as_uri()}"
+    return f"git+{source.as_uri()}" + f"#subdirectory={subdirectory}" * bool(subdirectory)
+
+
+@pytest.fixture
+def source(tmp_path):
+    for name in ("server", "client", "proto"):
+        shutil.copytree(ROOT / name, tmp_path / "source" / name)
+    for name in ("pyproject.toml", "README.md", "LICENSE", "NOTICE", ".gitignore"):
+        shutil.copy(ROOT / name, tmp_path / "source")
+    return tmp_path / "source"
 
 
 @pytest.mark.parametrize("requirement", [from_a_wheel, from_git])
-def test_an_installed_copy_transcribes_with_the_demo(requirement, tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(ROOT / "server", source / "server")
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
-        shutil.copy(ROOT / name, source)
+def test_the_client_alone_needs_only_grpc_and_protobuf(requirement, source, tmp_path, server):
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    python = tmp_path / "venv/bin/python"
+    pip = sys.executable, "-m", "pip", "--python", python
+    run(*pip, "install", requirement(source, tmp_path, "client"))
+    shutil.rmtree(source)
+    installed = {line.split("==")[0] for line in run(*pip, "list", "--format=freeze").split()}
+    assert installed - {"typing_extensions"} == {"paraserve-client", "grpcio", "protobuf"}
+    program = (
+        "import sys; from paraserve.client import Client;"
+        "print(Client(sys.argv[1]).recognize(sys.argv[2]).text)"
+    )
+    text = run(python, "-Ic", program, server.address, CLIPS / "beijing.flac", cwd=tmp_path)
+    assert text == f"{TEXTS['beijing']}\n"
+    (site,) = tmp_path.glob("venv/lib/*/site-packages")
+    assert (site / "paraserve/v1/speech.proto").exists()
+    assert (site / f"paraserve_client-{__version__}.dist-info/licenses/LICENSE").exists()
+
+
+@pytest.mark.parametrize("requirement", [from_a_wheel, from_git])
+def test_an_installed_copy_transcribes_with_the_demo(requirement, source, tmp_path):
+    site = tmp_path / "site"
     run(
         sys.executable,
         "-m",

@@ -8,19 +8,18 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from paraserve.engine.lanes import spread
-from paraserve.engine.replaying import Replayer
-from paraserve.engine.workload import Workload
-from paraserve.jobs import Tokens, Utterance
-from paraserve.models.verify import hear
+from paraserve.engine.dummy import SCRATCH_SLOTS
+from paraserve.engine.runner import ModelRunner, spread
+from paraserve.messages.jobs import Tokens, Utterance
+from paraserve.messages.windows import Windows
+from paraserve.models.rebuild.verify import decode
 from paraserve.runtime import padding
 from paraserve.runtime.device import cpu
 from paraserve.runtime.session import Session
-from paraserve.windows import Windows
 from support import EXPORTS, PARAKEETS, RATE, all_speech, clip, silence
 
 CUDA = pytest.mark.cuda
-BUCKET_EDGES = [400 + 960 * rows + step for rows in padding.ROW_BUCKETS[:5] for step in (-1, 0)]
+BUCKET_EDGES = [400 + 960 * rows + step for rows in padding.BUCKETS[:5] for step in (-1, 0)]
 LENGTHS = st.sampled_from([400, 1360, 30 * RATE, *BUCKET_EDGES]) | st.integers(400, 8 * RATE)
 
 
@@ -33,7 +32,7 @@ def sounds(draw, lengths=LENGTHS):
 def assert_same(one, other):
     np.testing.assert_array_equal(one.ids, other.ids)
     np.testing.assert_array_equal(one.scores, other.scores)
-    np.testing.assert_allclose(one.marks, other.marks, atol=1e-9)
+    np.testing.assert_allclose(one.token_times, other.token_times, atol=1e-9)
 
 
 def assert_batch_equals_solo(run, batch):
@@ -55,7 +54,7 @@ def runner(model):
 @example(batch=[all_speech()[: 30 * RATE], silence(0.025), silence(2), clip("tuhao")])
 def test_batched_results_equal_solo_results_bit_for_bit(load, name, precision, fill, batch):
     loaded = load(name, precision)
-    assert loaded.card.info.precision == precision
+    assert loaded.description.precision == precision
     with mock.patch.object(padding, "FILL", fill):
         assert_batch_equals_solo(runner(loaded.model), batch)
 
@@ -101,7 +100,7 @@ BUCKETED = [
 @given(batch=st.lists(sounds(st.integers(1280 * 64 + 160, 399 + 960 * 96)), min_size=7, max_size=7))
 def test_in_a_bucket_what_neighbours_say_changes_no_bit(load, name, device, precision, batch):
     loaded = load(name, precision, device)
-    assert loaded.card.info.precision == precision
+    assert loaded.description.precision == precision
     run, (item, *others) = runner(loaded.model), batch
     first = run([item, *others[:3]])[0]
     with mock.patch.object(padding, "FILL", np.nan):
@@ -112,7 +111,7 @@ def test_in_a_bucket_what_neighbours_say_changes_no_bit(load, name, device, prec
 def test_an_item_with_more_tokens_than_half_its_rows_loses_none(load, device):
     def decode(device, tail):
         model = load("2024", "fp32", device).model
-        with mock.patch.object(model, "traits", replace(model.traits, tail=tail)):
+        with mock.patch.object(model, "description", replace(model.description, tail=tail)):
             return runner(model)([clip("tuhao"), clip("beijing")])
 
     for bucketed, exact in zip(decode(device, 30), decode("cpu", 30), strict=True):
@@ -124,7 +123,7 @@ def run_interleaved(model, batch, slots):
     """Streams start one step apart, in a pool that earlier streams have dirtied."""
     pool, plans = model.new_pool(16), []
     for delay, sound in enumerate([clip("hello")] * 16 + batch):
-        windows = Windows(0, model.traits.stacking)
+        windows = Windows(0, model.description.frame_rate)
         windows.push(sound)
         plans.append([None] * max(0, delay - 16) + windows.flush())
     model.run([plan[0] for plan in plans[:16]], pool, range(16))
@@ -149,7 +148,7 @@ def test_batched_streams_equal_solo_streams_bit_for_bit(load, name, precision, b
     with mock.patch.object(padding, "FILL", np.nan):
         together = run_interleaved(model, batch, slots)
     for sound, tokens in zip(batch, together, strict=True):
-        assert_same(tokens, hear(model, sound))
+        assert_same(tokens, decode(model, sound))
 
 
 @pytest.mark.parametrize(("device", "precision"), BUCKETED)
@@ -166,9 +165,9 @@ REPLAYED = pytest.mark.parametrize("device", ["cuda-graphs", pytest.param("cuda"
 
 @REPLAYED
 @pytest.mark.parametrize("name", ["demo", "2024-timing", "sense-voice", "wav2vec2", *PARAKEETS])
-def test_a_replay_hears_its_own_audio_whatever_came_before(load, name, device):
+def test_a_replay_hears_its_own_audio_whatever_came_before(load, options, name, device):
     loaded = load(name, "fp16", device)
-    replayer = Replayer(loaded, Workload(loaded, 0))
+    replayer = ModelRunner(loaded, options, 1)
     speech = all_speech()
     for start, length in enumerate([3, 1, 3, 2.9, 1, 3, 0.025] * 2):
         # Four fill a recorded batch, so the plain run has the same shapes.
@@ -176,22 +175,25 @@ def test_a_replay_hears_its_own_audio_whatever_came_before(load, name, device):
         items = [Utterance(cut, word_times=True) for cut in cuts]
         for replayed, plain in zip(replayer.run(items[:3]), loaded.model.run(items), strict=False):
             assert_same(replayed, plain)
-    assert replayer.run(items * 3) is None
+    assert replayer.filler_for(items[:3])
+    assert not replayer.filler_for(items * 3)
 
 
 @REPLAYED
-def test_replayed_streams_keep_their_state(load, device):
+def test_replayed_streams_keep_their_state(load, options, device):
     loaded = load("2024-streaming", "fp16", device)
-    replayer = Replayer(loaded, Workload(loaded, 4))
-    windows = Windows(0, loaded.model.traits.stacking)
+    replayer = ModelRunner(loaded, options, 1)
+    windows = Windows(0, loaded.model.description.frame_rate)
     windows.push(clip("weather"))
-    heard = Tokens.join([replayer.run([(chunk, 2)])[0] for chunk in windows.flush()])
-    assert_same(heard, hear(loaded.model, clip("weather")))
+    items = [(chunk, SCRATCH_SLOTS + 2) for chunk in windows.flush()]
+    assert replayer.filler_for(items[:1])
+    heard = Tokens.join([replayer.run([item])[0] for item in items])
+    assert_same(heard, decode(loaded.model, clip("weather")))
 
 
-def test_a_replay_that_keeps_a_stale_input_is_turned_off(load, caplog):
+def test_a_replay_that_keeps_a_stale_input_is_turned_off(load, options, caplog):
     loaded = load("demo", "fp16", "cuda-graphs")
     with mock.patch("onnxruntime.OrtValue.update_inplace"):
-        replayer = Replayer(loaded, Workload(loaded, 0))
-    assert replayer.run([Utterance(clip("hello"))]) is None
+        replayer = ModelRunner(loaded, options, 1)
+    assert not replayer.filler_for([Utterance(clip("hello"))])
     assert "differs from a plain run" in caplog.text

@@ -16,11 +16,11 @@ from paraserve.client import Config, RawFormat
 from paraserve.engine import engine
 from paraserve.errors import IdleError, OverloadedError, TooLargeError
 from paraserve.models.paraformer.offline import OfflineParaformer
-from paraserve.options import Limits
 from paraserve.recognition.upload import Upload
+from paraserve.settings import Limits
 from paraserve.v1 import speech_pb2 as pb
+from paraserve.v1.convert import write_config
 from paraserve.v1.speech_pb2_grpc import SpeechStub
-from paraserve.wire import write_config
 from support import (
     CLIPS,
     RATE,
@@ -192,8 +192,8 @@ def test_a_client_that_never_reads_is_held_back_and_then_ended(small):
 def test_by_default_streams_are_admitted_by_what_their_models_cost(options):
     costs = {"demo": 0.05, "demo-streaming": 0.1}
     with (
-        mock.patch.object(engine, "measure_cost", lambda loaded, *_: costs[loaded.card.info.name]),
-        serve(BOTH, replace(options, rehearse=True)) as server,
+        mock.patch.object(engine, "measure_cost", lambda runner, _: costs[runner.name]),
+        serve(BOTH, options, limits=Limits()) as server,
         ExitStack() as stack,
     ):
         admitted = [stack.enter_context(OpenStream(server.client, SPEECH)) for _ in range(3)]

@@ -24,7 +24,9 @@ from paraserve.client import (
     ParaserveError,
     RawFormat,
 )
-from paraserve.options import DeviceChoice, Limits
+from paraserve.models.paraformer.offline import OfflineParaformer
+from paraserve.models.paraformer.streaming import StreamingParaformer
+from paraserve.settings import DeviceChoice, Limits
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1.speech_pb2_grpc import SpeechStub
 from support import (
@@ -33,7 +35,9 @@ from support import (
     all_speech,
     clip,
     encoded,
+    eventually,
     finals,
+    held_model,
     hiss,
     packets,
     pcm,
@@ -141,13 +145,18 @@ def test_fifty_streams_that_join_stall_and_vanish_equal_their_solo_runs(options,
     with serve(["demo", "demo-streaming"], options) as server:
         for model in ("demo-streaming", "demo"):
             solo = [finals(server.client, [data], model) for data in sounds]
-            with server.mean_batch_size(model) as mean:
-                results = asyncio.run(crowd(server.address, model))
+            kind = OfflineParaformer if model == "demo" else StreamingParaformer
+            with server.mean_batch_size(model) as mean, ThreadPoolExecutor() as pool:
+                # However fast the device is, some work has to wait and share a batch.
+                with held_model(kind):
+                    running = pool.submit(asyncio.run, crowd(server.address, model))
+                    eventually(lambda: server.metric("paraserve_queue_depth") >= 16)
+                results = running.result()
             assert sum(result is None for result in results) == 9
             compare = texts if device == "cuda" else list  # There, batch size changes rounding.
             for number, result in enumerate(results):
                 assert result is None or compare(result) == compare(solo[number % len(sounds)])
-            assert mean[0] > 4 or model == "demo" or device == "cuda"
+            assert mean[0] > 1
         deadline = time.monotonic() + 10
         while server.metric("paraserve_active", kind="streams") and time.monotonic() < deadline:
             time.sleep(0.05)
@@ -155,14 +164,18 @@ def test_fifty_streams_that_join_stall_and_vanish_equal_their_solo_runs(options,
 
 
 @MODES
-def test_overload_changes_no_final(client, model):
+def test_overload_changes_no_final(server, client, model):
     data, long_file = pcm(with_pauses(NAMES)), encoded(all_speech()[: 30 * RATE])
     expected = finals(client, [data], model)
     with ThreadPoolExecutor(40) as pool:
-        for _ in range(32):
-            pool.submit(client.recognize, long_file)
-        streams = [pool.submit(finals, client, at_pace(data, 8), model) for _ in range(8)]
+        with held_model(OfflineParaformer):
+            files = [pool.submit(client.recognize, long_file) for _ in range(32)]
+            eventually(lambda: server.metric("paraserve_queue_depth", priority="file") >= 16)
+            streams = [pool.submit(finals, client, at_pace(data, 8), model) for _ in range(8)]
+            eventually(lambda: server.metric("paraserve_queue_depth", priority="live") >= 8)
+            time.sleep(1)  # The streams fall 8 s behind their audio.
         assert [stream.result() for stream in streams] == [expected] * 8
+        assert len({file.result().text for file in files}) == 1
 
 
 @MODES

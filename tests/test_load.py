@@ -6,12 +6,12 @@ from unittest import mock
 
 import pytest
 
-from paraserve.load import display, runner
-from paraserve.load.plan import Plan, decode_alone, read_clips
-from paraserve.load.report import Latency, Report
-from paraserve.load.traffic import Tally
 from paraserve.models.paraformer.offline import OfflineParaformer
-from paraserve.options import Limits
+from paraserve.settings import Limits
+from paraserve.tools.load import display, runner
+from paraserve.tools.load.plan import Plan, decode_alone, read_clips
+from paraserve.tools.load.report import Latency, Report
+from paraserve.tools.load.traffic import Tally
 from support import CLIPS, serve
 
 CLIPS_SENT = read_clips([CLIPS / "beijing.flac"])

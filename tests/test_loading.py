@@ -9,16 +9,16 @@ from unittest import mock
 import pytest
 
 from paraserve.errors import SetupError
-from paraserve.models import rebuild
-from paraserve.models.finding import find_model
-from paraserve.models.folder import BUNDLED, read_folder
 from paraserve.models.loading import load_model
-from paraserve.models.vocabulary import read_vocabulary
-from paraserve.options import DeviceChoice, Precision
+from paraserve.models.rebuild import building
+from paraserve.models.store.folder import BUNDLED, read_folder
+from paraserve.models.store.lookup import find_model
+from paraserve.models.store.vocabulary import read_vocabulary
 from paraserve.runtime import device as devices
 from paraserve.runtime.device import choose_device, cpu
 from paraserve.runtime.graph import Graph
 from paraserve.runtime.session import Session
+from paraserve.settings import DeviceChoice, Precision
 from support import CLIPS, EXPORTS
 
 
@@ -100,7 +100,7 @@ def test_older_token_lists(tmp_path):
 
 @pytest.fixture
 def fresh(options, tmp_path):
-    with mock.patch.object(rebuild, "Rebuild", wraps=rebuild.Rebuild) as builds:
+    with mock.patch.object(building, "Rebuild", wraps=building.Rebuild) as builds:
         yield replace(options, cache_dir=tmp_path / "cache"), builds
 
 
@@ -121,14 +121,16 @@ def test_a_damaged_entry_is_rebuilt(folder, fresh, name):
     start(folder, options)
     (path,) = options.cache_dir.glob(f"graphs/*/{name}")
     path.write_bytes(bytes(path.stat().st_size))
-    assert start(folder, options).card.info.rebuilt
+    assert start(folder, options).description.rebuilt
     assert builds.call_count == 2
 
 
 def test_simultaneous_starts_build_once(folder, fresh):
     options, builds = fresh
     with ThreadPoolExecutor(3) as pool:
-        assert all(each.card.info.rebuilt for each in pool.map(start, [folder] * 3, [options] * 3))
+        assert all(
+            each.description.rebuilt for each in pool.map(start, [folder] * 3, [options] * 3)
+        )
     assert builds.call_count == 1
 
 

@@ -1,4 +1,4 @@
-"""The OpenAI door, with the openai package and curl; and which sites may use the HTTP port."""
+"""The OpenAI API, with the openai package and curl; and which sites may use the HTTP port."""
 
 import io
 import json
@@ -14,7 +14,7 @@ import webvtt
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from paraserve.options import Limits, Security
+from paraserve.settings import Limits, Security
 from support import CLIPS, TEXTS, clip, encoded, serve, with_pauses
 
 FILE, HEARD = CLIPS / "hello.flac", "Hello, world. Speech recognition is fast."

@@ -9,7 +9,7 @@ import srt
 import webvtt
 from playwright.sync_api import expect, sync_playwright
 
-from paraserve.options import Security
+from paraserve.settings import Security
 from support import CLIPS, TEXTS, encoded, serve, with_pauses
 
 pytestmark = pytest.mark.programs
@@ -100,7 +100,7 @@ def test_a_key_is_asked_for(browser, options):
         expect(page.locator("#finals")).to_contain_text(TEXTS["hello"])
 
 
-def test_another_sites_page_cannot_use_the_doors(browser, server, options):
+def test_another_sites_page_cannot_use_the_apis(browser, server, options):
     attempt = """async (host) => {
         const socket = new WebSocket(`ws://${host}`);
         const opened = new Promise((go) => (socket.onopen = socket.onerror = (e) => go(e.type)));

@@ -13,10 +13,10 @@ import safetensors.numpy
 
 from paraserve.client import Config, Hotword, RawFormat
 from paraserve.errors import SetupError
-from paraserve.jobs import Tokens, Utterance
-from paraserve.models import verify
+from paraserve.messages.jobs import Tokens, Utterance
 from paraserve.models.parakeet import conformer, subsampling
-from paraserve.options import Precision
+from paraserve.models.rebuild import verify
+from paraserve.settings import Precision
 from paraserve.text.hotwords import Booster
 from paraserve.text.words import Speller
 from support import (
@@ -57,12 +57,14 @@ def test_the_transducer_equals_transformers(load, device):
     results = model.run([Utterance(clip(name)) for name in recorded])
     for ours, theirs in zip(results, recorded.values(), strict=True):
         assert ours.ids[:, 0].tolist() == theirs["ids"]
-        np.testing.assert_allclose(ours.marks[::3], np.array(theirs["rows"]) * 0.08)
+        np.testing.assert_allclose(ours.token_times[::3], np.array(theirs["rows"]) * 0.08)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_ctc_head_equals_transformers(load, device):
-    rows = verify.hear(load("parakeet-ctc", "fp32", device).model, clip("hello"), every_row=True)
+    rows = verify.decode(
+        load("parakeet-ctc", "fp32", device).model, clip("hello"), every_frame=True
+    )
     expected = np.load(EXPORTS / "parakeet-ctc/hello-scores.npy")[: len(rows.ids)]
     np.testing.assert_allclose(rows.scores, -np.sort(-expected)[:, :4], atol=2e-3)
     np.testing.assert_allclose(rows.scores, np.take_along_axis(expected, rows.ids, 1), atol=2e-3)
@@ -82,7 +84,7 @@ def test_fp16_survives_activations_beyond_its_range(load, tmp_path, half_device,
             weights[name] *= 300
     safetensors.numpy.save_file(weights, folder / "model.safetensors")
     with mock.patch.object(naive or mock.Mock(), "headroom", return_value=1):
-        precision = load(folder, "fp16", half_device).card.info.precision
+        precision = load(folder, "fp16", half_device).description.precision
     assert precision == ("fp32" if naive else "fp16")
 
 
@@ -99,7 +101,7 @@ def test_a_language_allows_only_its_own_script(server):
 
 def runner_up_words(loaded, samples):
     """Words that the model did not say, each one candidate away from a word that it did."""
-    tokens, speller = verify.hear(loaded.model, samples), Speller(loaded.vocabulary)
+    tokens, speller = verify.decode(loaded.model, samples), Speller(loaded.description.vocabulary)
 
     def spell(ids):
         return [word.text for word in speller.words(ids.tolist(), stop_at_end=False)]
@@ -113,7 +115,10 @@ def runner_up_words(loaded, samples):
 
 def test_hotwords_steer_the_decoding_of_their_own_utterance_alone(load):
     loaded, samples = load("parakeet-tdt", "int8"), clip("weather")
-    booster, speller = Booster(loaded.vocabulary, None), Speller(loaded.vocabulary)
+    booster, speller = (
+        Booster(loaded.description.vocabulary, None),
+        Speller(loaded.description.vocabulary),
+    )
     words = [*runner_up_words(loaded, samples)][:5]
     batch = [Utterance(samples, phrases=booster.prepare((Hotword(w, 3),))) for w in words]
     batch += [Utterance(samples), Utterance(samples, phrases=booster.prepare((Hotword("q" * 20),)))]

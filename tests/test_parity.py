@@ -8,12 +8,13 @@ import onnx
 import pytest
 import sherpa_onnx
 
-from paraserve.models.export import Export
-from paraserve.models.finding import find_model
+from paraserve.models.features import feature_feeds
+from paraserve.models.rebuild.export import Export
+from paraserve.models.rebuild.verify import decode
 from paraserve.models.registry import read_source
-from paraserve.models.side_files import read_front_end
-from paraserve.models.verify import hear
-from paraserve.options import Precision
+from paraserve.models.store.lookup import find_model
+from paraserve.models.store.side_files import read_front_end
+from paraserve.settings import Precision
 from support import (
     CLIPS,
     EXPORTS,
@@ -70,7 +71,7 @@ def test_text_equals_sherpa_onnx(name, options, tmp_path):
 
 @pytest.mark.parametrize("name", OFFLINE_EXPORTS + STREAMING_EXPORTS)
 def test_generated_models_emit_varied_tokens_at_the_pace_of_speech(load, name):
-    ids = np.concatenate([hear(load(name).model, clip(each)).ids[:, 0] for each in TEXTS])
+    ids = np.concatenate([decode(load(name).model, clip(each)).ids[:, 0] for each in TEXTS])
     assert 3 <= len(ids) / sum(len(clip(each)) / RATE for each in TEXTS) <= 5
     assert len(set(ids)) > 40
 
@@ -79,11 +80,11 @@ def test_generated_models_emit_varied_tokens_at_the_pace_of_speech(load, name):
 def test_streaming_tokens_equal_funasr_onnx(load, name):
     """models/funasr_reference.py recorded the package's output, chunk by chunk."""
     loaded = load(name)
-    assert loaded.card.info.rebuilt
+    assert loaded.description.rebuilt
     cases = json.loads((EXPORTS / "funasr-onnx.json").read_text())[name]
     assert sum(case["same_ending"] for case in cases) >= len(TEXTS)
     for case in cases:
-        ids = hear(loaded.model, clip(case["clip"])[: case["samples"]]).ids[:, 0].tolist()
+        ids = decode(loaded.model, clip(case["clip"])[: case["samples"]]).ids[:, 0].tolist()
         if case["same_ending"]:
             assert ids == case["before_ending"] + case["ending"]
         else:
@@ -96,12 +97,14 @@ def test_timing_head_starts_are_the_exports_own_peaks(load, name):
         read_source(find_model(model_path(name)))[1].original(dequantised=True),
         clip("weather"),
     )
-    stacking = original.traits.stacking
-    feeds, lengths = stacking.batch([samples], [0], stacking.count_rows(len(samples)))
+    frame_rate = original.description.frame_rate
+    feeds, lengths = feature_feeds(
+        frame_rate, [samples], [0], frame_rate.count_frames(len(samples))
+    )
     speech = original._features.run(feeds)[0]["features"]
     outputs, _ = original._session.run(
         {"speech": speech, "speech_lengths": lengths.astype(np.int32)}
     )
     peaks = np.flatnonzero(outputs["us_cif_peak"][0] > 1 - 1e-4)
-    starts = hear(load(name).model, samples).marks[::3]
+    starts = decode(load(name).model, samples).token_times[::3]
     np.testing.assert_allclose(starts, np.maximum(peaks * 0.02 - 0.03, 0), atol=1e-6)

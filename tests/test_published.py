@@ -10,12 +10,12 @@ import soxr
 
 from paraserve.audio.files import read_samples
 from paraserve.client import Config, Hotword
-from paraserve.evaluation import scoring
-from paraserve.models.catalogue import CATALOGUE
-from paraserve.models.finding import find_model
-from paraserve.models.folder import BUNDLED
-from paraserve.models.hubs import HubRefusalError
+from paraserve.models.store.catalogue import CATALOGUE, DEFAULT_PUNCTUATION
+from paraserve.models.store.folder import BUNDLED
+from paraserve.models.store.hubs import HubRefusalError
+from paraserve.models.store.lookup import find_model
 from paraserve.text.words import join
+from paraserve.tools.eval import scoring
 from support import CLIPS, RATE, TEXTS, chords, encoded, finals, serve, silence, words_of
 
 pytestmark = [pytest.mark.published, pytest.mark.timeout(1800)]
@@ -44,10 +44,17 @@ def error_rate(heard):
 @pytest.mark.parametrize(
     "name", [n for n, each in CATALOGUE.items() if each.huggingface and n not in ALWAYS_RUN]
 )
-def test_a_published_model_is_rebuilt_and_hears_english(options, name):
+def test_a_published_model_is_rebuilt_and_does_its_job(options, name):
     if name not in os.environ.get("PUBLISHED_MODELS", "paraformer-zh").split():
         pytest.skip("a large download; name it in PUBLISHED_MODELS")
     download(name)
+    if name == DEFAULT_PUNCTUATION:
+        with serve(["demo", name], options) as server:
+            text = server.client.recognize(CLIPS / "weather.flac", Config(punctuation=True)).text
+            assert server.metric("paraserve_model_info", model=name, rebuilt="true") == 1
+        assert scoring.words(text) == scoring.words(TEXTS["weather"])
+        assert "，" in text
+        return
     with serve([name], options) as server:
         assert server.client.models()[0].rebuilt
         assert (

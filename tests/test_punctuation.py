@@ -11,10 +11,10 @@ import sherpa_onnx
 from paraserve.client import Config, RawFormat
 from paraserve.engine.engine import Engine
 from paraserve.errors import SetupError
-from paraserve.jobs import Priority, Sentence
-from paraserve.recognition.link import ModelLink
-from paraserve.recognition.writing import choose_marks
-from paraserve.text.punctuation import MARKS, add_marks
+from paraserve.messages.jobs import Priority, Sentence
+from paraserve.recognition.model_client import ModelClient
+from paraserve.recognition.postprocessor import choose_punctuation
+from paraserve.text.punctuation import PUNCTUATION, add_punctuation
 from paraserve.text.words import Speller, sentence
 from support import (
     CLIPS,
@@ -49,8 +49,10 @@ def test_marks_equal_sherpa_onnx_and_sentences_share_batches(options):
     )
 
     async def punctuate_all():
-        link = ModelLink(engine, engine.cards[1])
-        return await asyncio.gather(*(choose_marks(words, link, Priority.FILE) for words in texts))
+        link = ModelClient(engine, engine.descriptions[1])
+        return await asyncio.gather(
+            *(choose_punctuation(words, link, Priority.FILE) for words in texts)
+        )
 
     try:
         chosen = asyncio.run(punctuate_all())
@@ -61,7 +63,7 @@ def test_marks_equal_sherpa_onnx_and_sentences_share_batches(options):
     whole = 0
     for words, classes in zip(texts, chosen, strict=True):
         ours = sentence(
-            add_marks(
+            add_punctuation(
                 Speller(["字", *words]).words(range(1, len(words) + 1), stop_at_end=False), classes
             )
         )
@@ -96,13 +98,15 @@ def test_neighbours_change_no_mark(load, device):
 def test_the_quantised_export_alone_is_rebuilt(load, tmp_path):
     for name in ("model_quant.onnx", "tokens.json"):
         (tmp_path / name).write_bytes((FOLDER / name).read_bytes())
-    assert load(tmp_path).card.info.rebuilt
+    assert load(tmp_path).description.rebuilt
 
 
 def test_marks_suit_the_script():
     def marked(text, marks):
         words = Speller(text.split()).words(range(len(text.split())), stop_at_end=False)
-        return sentence(add_marks(words, [MARKS.index(mark.strip("_")) for mark in marks]))
+        return sentence(
+            add_punctuation(words, [PUNCTUATION.index(mark.strip("_")) for mark in marks])
+        )
 
     assert marked("yes i'm here are you", "，_。_？") == "Yes, I'm here. Are you?"
     assert marked("好 play music 吧", "，__，") == "好，play music 吧。"

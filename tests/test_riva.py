@@ -1,4 +1,4 @@
-"""The Riva door, with NVIDIA's own client."""
+"""The Riva API, with NVIDIA's own client."""
 
 import json
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from paraserve.options import Security
+from paraserve.settings import Security
 from support import CLIPS, TEXTS, clip, encoded, pcm, serve, with_pauses
 
 HERE = Path(__file__).parent

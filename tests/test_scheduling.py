@@ -10,26 +10,36 @@ import numpy as np
 import psutil
 import pytest
 
+from paraserve.engine import scheduler
 from paraserve.engine.engine import Engine
-from paraserve.engine.lanes import make_lane
-from paraserve.engine.workload import Workload
+from paraserve.engine.queues import Queues, Task
+from paraserve.engine.runner import ModelRunner
+from paraserve.engine.scheduler import Scheduler
+from paraserve.engine.slots import Slots
 from paraserve.errors import InferenceError, OverloadedError
-from paraserve.jobs import Job, Priority, Utterance
-from paraserve.scheduling import scheduler
-from paraserve.scheduling.queues import Lane, Queues, Task
-from paraserve.scheduling.scheduler import Scheduler
-from paraserve.scheduling.slots import Slots
+from paraserve.messages.jobs import Job, Priority, Utterance
 from support import clip
 
 
-def lane(run=list, max_items=4, max_rows=400, bucketed=False):
-    return Lane("model", run, max_items, max_rows, lambda rows: -(-rows // 10) * 10, bucketed)
+class Runner:
+    name = "model"
+
+    def __init__(self, run=list, max_items=4, max_frames=400, bucketed=False):
+        self.run, self.max_items, self.max_frames, self.bucketed = (
+            run,
+            max_items,
+            max_frames,
+            bucketed,
+        )
+
+    def padded_frames(self, frames):
+        return -(-frames // 10) * 10
 
 
-def queues_of(lane, *tasks, workers=1):
-    queues = Queues(workers)
-    for number, (priority, rows) in enumerate(tasks):
-        queues.add(Task(number, lane, priority, rows, number, print, number / 1000))
+def queues_of(runner, *tasks, threads=1):
+    queues = Queues(threads)
+    for number, (priority, frames) in enumerate(tasks):
+        queues.add(Task(number, runner, priority, frames, number, print, number / 1000))
     return queues
 
 
@@ -42,42 +52,46 @@ def drain(queues, now):
     return batches
 
 
-def test_batches_respect_the_limits_on_items_and_rows():
-    queues = queues_of(lane(), *[(Priority.FILE, rows) for rows in (5, 5, 5, 5, 5, 200, 9, 900)])
+def test_batches_respect_the_limits_on_items_and_frames():
+    queues = queues_of(
+        Runner(), *[(Priority.FILE, frames) for frames in (5, 5, 5, 5, 5, 200, 9, 900)]
+    )
     assert drain(queues, 0) == [[0, 1, 2, 3], [4, 5], [6], [7]]
 
 
 def test_bucketed_items_share_a_batch_only_with_their_own_bucket():
-    queues = queues_of(lane(bucketed=True), *[(Priority.FILE, rows) for rows in (5, 15, 10, 11)])
+    queues = queues_of(
+        Runner(bucketed=True), *[(Priority.FILE, frames) for frames in (5, 15, 10, 11)]
+    )
     assert drain(queues, 0) == [[0, 2], [1, 3]]
 
 
 def test_live_work_goes_first_but_files_keep_a_share():
     tasks = [(Priority.FILE, 5)] * 3 + [(Priority.LIVE, 5)] * 6
-    order = [batch[0] for batch in drain(queues_of(lane(max_items=1), *tasks), 0)]
+    order = [batch[0] for batch in drain(queues_of(Runner(max_items=1), *tasks), 0)]
     assert order == [0, 3, 4, 5, 6, 1, 7, 8, 2]
 
 
 def test_urgent_tasks_go_first_and_others_fill_their_batch():
-    queues, shared = Queues(1), lane(max_items=3)
+    queues, shared = Queues(1), Runner(max_items=3)
     for number in range(6):
         queues.add(Task(number, shared, Priority.LIVE, 5, number, print, number, number >= 4))
     assert drain(queues, 9) == [[4, 5, 0], [1, 2, 3]]
 
 
-def test_while_streams_are_open_files_run_short_and_leave_a_worker_free():
-    queues = queues_of(lane(), (Priority.LIVE, 5), *[(Priority.FILE, 50)] * 8, workers=2)
+def test_while_streams_are_open_files_run_short_and_leave_a_thread_free():
+    queues = queues_of(Runner(), (Priority.LIVE, 5), *[(Priority.FILE, 50)] * 8, threads=2)
     assert [len(queues.take(1)) for _ in range(3)] == [2, 1, 0]
     assert len(queues.take(5)) == 4
 
 
 class Rig:
-    """A scheduler whose one worker is held up by a first task until `release`."""
+    """A scheduler whose one thread is held up by a first task until `release`."""
 
     def __init__(self):
         self.batches, self.outcomes = [], queue.Queue()
         self._started, self._go = threading.Event(), threading.Event()
-        self._lane, self.scheduler = lane(self._run), Scheduler(1, lambda _: None)
+        self._runner, self.scheduler = Runner(self._run), Scheduler(1, lambda _: None)
         self.submit("first")
         assert self._started.wait(10)
 
@@ -93,7 +107,7 @@ class Rig:
         def done(outcome):
             self.outcomes.put((item, outcome))
 
-        self.scheduler.submit(Task(hash(item), self._lane, priority, 1, item, done, 0))
+        self.scheduler.submit(Task(hash(item), self._runner, priority, 1, item, done, 0))
 
     def release(self, count):
         self._go.set()
@@ -107,7 +121,7 @@ def rig():
         yield rig
 
 
-def test_an_idle_worker_starts_at_once_and_batches_form_behind_it(rig):
+def test_an_idle_thread_starts_at_once_and_batches_form_behind_it(rig):
     for item in "abc":
         rig.submit(item)
     rig.scheduler.cancel(hash("b"))
@@ -150,7 +164,7 @@ def test_the_scheduler_rests_once_after_its_work_and_not_during_it():
         mock.patch.object(scheduler, "_RECHECK_SECONDS", 0.01),
         closing(Scheduler(2, lambda _: None, lambda: events.put("rest"))) as running,
     ):
-        single = lane(run, max_items=1)
+        single = Runner(run, max_items=1)
         for number, item in enumerate(("slow", "quick")):
             running.submit(Task(number, single, Priority.FILE, 1, item, finished, 0))
         assert [events.get(timeout=10) for _ in range(3)] == ["quick", "slow", "rest"]
@@ -161,7 +175,7 @@ def test_the_scheduler_rests_once_after_its_work_and_not_during_it():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_at_rest_weights_are_resident_once_and_results_stay_the_same(load, options):
     loaded, items = load("demo", "int8"), [Utterance(clip("beijing"))]
-    both = make_lane(loaded, Workload(loaded, 0), options, workers=2)
+    both = ModelRunner(loaded, options, threads=2)
     before = [both.run(items, alone)[0].scores for alone in (False, True)]
 
     def resident():
@@ -175,7 +189,7 @@ def test_at_rest_weights_are_resident_once_and_results_stay_the_same(load, optio
 
 
 def test_a_slot_is_not_reused_while_its_last_chunk_runs():
-    slots = Slots(1)
+    slots = Slots(range(1))
     slot = slots.start_chunk(stream=1)
     slots.end(stream=1)
     with pytest.raises(OverloadedError):
@@ -193,5 +207,8 @@ def test_engine_messages_can_cross_a_process_boundary(options):
         engine.submit(
             across(Job(1, "demo", Utterance(clip("beijing")), Priority.FILE)), replies.put
         )
-        ids, (card,) = across(replies.get(timeout=30)).ids[:2, 0], across(engine.cards)
-    assert [card.vocabulary[index] for index in ids] == ["北", "京"]
+        ids, (description,) = (
+            across(replies.get(timeout=30)).ids[:2, 0],
+            across(engine.descriptions),
+        )
+    assert [description.vocabulary[index] for index in ids] == ["北", "京"]

@@ -15,7 +15,7 @@ from websockets.exceptions import InvalidStatus
 from paraserve.api.keys import read_keys
 from paraserve.client import Client, Config, Credentials, ParaserveError
 from paraserve.errors import SetupError, UnauthenticatedError, UnavailableError
-from paraserve.options import Security
+from paraserve.settings import Security
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1.speech_pb2_grpc import SpeechStub
 from support import CLIPS, COMMAND, TEXTS, Server, clip, eventually, finals, paraserve, pcm, serve

@@ -1,4 +1,4 @@
-"""The doors: statuses, health, reflection, metrics and the clients."""
+"""The APIs: statuses, health, reflection, metrics and the clients."""
 
 import asyncio
 import io
@@ -14,10 +14,10 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from paraserve import local
 from paraserve.client import AsyncClient, Client, Config, ParaserveError
 from paraserve.errors import SetupError, UnavailableError, UnknownModelError
 from paraserve.models.paraformer.offline import OfflineParaformer
+from paraserve.serving import local
 from support import CLIPS, RATE, TEXTS, Server, clip, encoded, serve, with_pauses
 
 FILE = CLIPS / "tuhao.flac"

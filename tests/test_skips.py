@@ -7,19 +7,21 @@ import numpy as np
 import pytest
 
 from paraserve.client import Config
-from paraserve.jobs import Tokens
+from paraserve.messages.jobs import Tokens
+from paraserve.models import loading
 from paraserve.models.paraformer.offline import OfflineParaformer
 from support import RATE, TEXTS, chords, clip, encoded, serve, silence, words_of
 
 
 @pytest.fixture(scope="module")
 def client(options):
-    real_init = OfflineParaformer.__init__
+    real_load = loading.load_model
 
-    def init(model, parts):
-        real_init(model, replace(parts, traits=replace(parts.traits, transducer=True)))
+    def load(*arguments):
+        loaded = real_load(*arguments)
+        return replace(loaded, description=replace(loaded.description, transducer=True))
 
-    with mock.patch.object(OfflineParaformer, "__init__", init), serve(["demo"], options) as server:
+    with mock.patch.object(loading, "load_model", load), serve(["demo"], options) as server:
         yield server.client
 
 
@@ -75,5 +77,5 @@ def test_an_empty_result_is_tried_in_other_ways_and_always_the_same_ones(client)
 
 
 def test_no_attempt_is_longer_than_the_model_takes(client):
-    _, runs = recognize(client, chords(29.5), *[skipping(0, 999)] * 4)
+    _, runs = recognize(client, chords(29.5), *[skipping(0, 999)] * 6)
     assert 29.5 < max(map(len, runs)) / RATE <= 30

@@ -8,8 +8,8 @@ import webvtt
 from hypothesis import given
 from hypothesis import strategies as st
 
-from paraserve.results import Segment, Word
 from paraserve.text import subtitles
+from paraserve.types import Segment, Word
 from support import CLIPS, TEXTS, encoded, paraserve, with_pauses
 
 

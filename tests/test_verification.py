@@ -12,15 +12,16 @@ from onnx import numpy_helper
 
 from paraserve.client import Config, ParaserveError, RawFormat
 from paraserve.errors import SetupError
-from paraserve.models import rebuild, sanm
-from paraserve.models.finding import find_model
-from paraserve.models.folder import BUNDLED
+from paraserve.models import sanm
 from paraserve.models.loading import load_model
-from paraserve.models.verify import hear
-from paraserve.options import DeviceChoice, Precision
+from paraserve.models.rebuild import building
+from paraserve.models.rebuild.verify import decode
+from paraserve.models.store.folder import BUNDLED
+from paraserve.models.store.lookup import find_model
 from paraserve.runtime import layers
 from paraserve.runtime.device import cpu
 from paraserve.runtime.quantise import quantise
+from paraserve.settings import DeviceChoice, Precision
 from support import (
     CLIPS,
     CTC_EXPORTS,
@@ -64,7 +65,7 @@ def outliers(width, factor):
 
 
 def tokens(loaded):
-    return [hear(loaded.model, clip(name)).ids[:, 0].tolist() for name in TEXTS]
+    return [decode(loaded.model, clip(name)).ids[:, 0].tolist() for name in TEXTS]
 
 
 @pytest.mark.parametrize("name", OFFLINE_EXPORTS + STREAMING_EXPORTS + CTC_EXPORTS + PARAKEETS)
@@ -73,7 +74,7 @@ def tokens(loaded):
     ["cpu", "cuda-graphs", "old-cuda-graphs", pytest.param("cuda", marks=pytest.mark.cuda)],
 )
 def test_every_export_is_rebuilt(load, name, device):
-    assert load(name, "fp32", device).card.info.rebuilt
+    assert load(name, "fp32", device).description.rebuilt
 
 
 def test_an_export_that_was_optimised_before_publishing_is_rebuilt(load, tmp_path):
@@ -84,7 +85,7 @@ def test_an_export_that_was_optimised_before_publishing_is_rebuilt(load, tmp_pat
     onnxruntime.InferenceSession(
         EXPORTS / "2024" / "model.onnx", settings, ["CPUExecutionProvider"]
     )
-    assert load(tmp_path).card.info.note == ""
+    assert load(tmp_path).description.note == ""
     assert tokens(load(tmp_path)) == tokens(load("2024"))
 
 
@@ -92,8 +93,8 @@ def test_an_export_that_was_optimised_before_publishing_is_rebuilt(load, tmp_pat
 def test_the_published_int8_file_alone_is_rebuilt(load, tmp_path, name, file):
     ignore = shutil.ignore_patterns(file, "model.onnx")
     folder = shutil.copytree(EXPORTS / name, tmp_path / "int8", ignore=ignore)
-    assert load(folder).card.info.rebuilt
-    assert load(folder, "fp16", "cuda-graphs").card.info.precision == "fp16"
+    assert load(folder).description.rebuilt
+    assert load(folder, "fp16", "cuda-graphs").description.precision == "fp16"
 
 
 def test_outlier_channels_keep_int8_and_its_accuracy(load, tmp_path):
@@ -105,14 +106,14 @@ def test_outlier_channels_keep_int8_and_its_accuracy(load, tmp_path):
     surgery.scale(surgery.nodes("/encoder/", "/w_1/"), outliers(256, 100))
     surgery.scale(surgery.nodes("/encoder/", "/w_2/MatMul"), outliers(256, 0.01)[:, None])
     loaded = load(surgery.save(), "auto")
-    assert loaded.card.info.precision == "int8"
+    assert loaded.description.precision == "int8"
     assert tokens(loaded) == tokens(load("demo"))
 
 
 def test_outliers_in_the_residual_stream_are_not_taken_for_a_wrong_rebuild(load, tmp_path):
     surgery = Surgery(tmp_path)
     surgery.scale(surgery.nodes("/encoder/", "/w_2/"), outliers(96, 100))
-    assert load(surgery.save()).card.info.rebuilt
+    assert load(surgery.save()).description.rebuilt
 
 
 def test_a_product_that_saturates_steps_up_to_fp32(options, tmp_path, caplog):
@@ -122,14 +123,14 @@ def test_a_product_that_saturates_steps_up_to_fp32(options, tmp_path, caplog):
 
     with mock.patch.object(layers, "quantise", saturating):
         loaded = load_model(find_model("demo"), cpu(), replace(options, cache_dir=tmp_path))
-    assert loaded.card.info.precision == "fp32"
+    assert loaded.description.precision == "fp32"
     assert "so fp32 is used" in caplog.text
 
 
 def test_a_failure_of_the_gpu_is_not_remembered_as_the_models(options, tmp_path):
     options, out_of_memory = replace(options, cache_dir=tmp_path), SetupError("out of memory")
     with (
-        mock.patch.object(rebuild, "Session", side_effect=out_of_memory),
+        mock.patch.object(building, "Session", side_effect=out_of_memory),
         pytest.raises(SetupError, match="on this GPU: out of memory"),
     ):
         load_model(find_model("demo"), replace(cpu(), kind="cuda"), options)
@@ -156,14 +157,14 @@ def overflowing(tmp_path):
 
 def test_fp16_survives_activations_beyond_its_range(load, overflowing, half_device):
     loaded = load(overflowing, "fp16", half_device)
-    assert loaded.card.info.precision == "fp16"
+    assert loaded.description.precision == "fp16"
     assert tokens(loaded) == tokens(load("demo"))
 
 
 def test_naive_fp16_fails_on_the_same_model(load, overflowing, half_device):
     (overflowing / "config.yaml").write_text("naive: true")  # A cache entry of its own.
     with mock.patch.object(sanm, "headroom", return_value=1):
-        assert load(overflowing, "fp16", half_device).card.info.precision == "fp32"
+        assert load(overflowing, "fp16", half_device).description.precision == "fp32"
 
 
 def test_a_different_activation_is_caught_and_served_unmodified(options, tmp_path, caplog):
@@ -184,7 +185,7 @@ def test_an_unknown_node_is_named_and_refused_on_cuda(options, tmp_path):
     surgery = Surgery(tmp_path)
     surgery.nodes("encoders.2/feed_forward/w_1/MatMul")[0].name = "renamed"
     folder = find_model(str(surgery.save()))
-    assert "encoders.2/feed_forward/w_1" in load_model(folder, cpu(), options).card.info.note
+    assert "encoders.2/feed_forward/w_1" in load_model(folder, cpu(), options).description.note
     with pytest.raises(SetupError, match=r"encoders\.2/feed_forward/w_1.*--device cpu"):
         load_model(
             folder, cpu(), replace(options, device=DeviceChoice("cuda"), precision=Precision.AUTO)

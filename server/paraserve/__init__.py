@@ -1,3 +1,3 @@
-"""Paraserve: a speech recognition server for Paraformer models on ONNX Runtime."""
+"""Paraserve: a speech recognition server on ONNX Runtime."""
 
 __version__ = "0.1.0"

@@ -4,6 +4,7 @@ import asyncio
 import io
 import os
 import re
+import threading
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -12,6 +13,7 @@ from collections.abc import (
     Iterable,
     Iterator,
 )
+from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -19,19 +21,23 @@ from typing import IO, Any, Self, TypeVar
 
 import grpc
 
-from paraserve import errors, wire
-from paraserve.config import (
+from paraserve import errors
+from paraserve.errors import ParaserveError
+from paraserve.types import (
     Config,
     Credentials,
     Encoding,
     Finalise,
     Hotword,
     LiveOptions,
+    ModelInfo,
     RawFormat,
+    Segment,
+    Transcript,
+    Update,
+    Word,
 )
-from paraserve.errors import ParaserveError
-from paraserve.results import ModelInfo, Segment, Transcript, Update, Word
-from paraserve.sources import in_thread
+from paraserve.v1 import convert
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1.speech_pb2_grpc import SpeechStub
 
@@ -87,11 +93,11 @@ class Client:
         with _opened(audio) as file, _translated(self._address) as source_errors:
             first = _first_part(file, config)
             if len(first.audio) < _PART_BYTES:
-                return wire.read_transcript(
+                return convert.read_transcript(
                     self._stub.Recognize(first, timeout=timeout, metadata=self._metadata)
                 )
             parts = _watched(_parts(first, file), source_errors)
-            return wire.read_transcript(
+            return convert.read_transcript(
                 self._stub.UploadAndRecognize(parts, timeout=timeout, metadata=self._metadata)
             )
 
@@ -112,13 +118,13 @@ class Client:
                 _watched(requests(), source_errors), metadata=self._metadata
             )
             try:
-                yield from map(wire.read_update, call)
+                yield from map(convert.read_update, call)
             finally:
                 call.cancel()
 
     def models(self) -> list[ModelInfo]:
         with _translated(self._address):
-            return wire.read_models(
+            return convert.read_models(
                 self._stub.ListModels(pb.ListModelsRequest(), metadata=self._metadata)
             )
 
@@ -152,11 +158,11 @@ class AsyncClient:
             else:
                 first = await asyncio.to_thread(_first_part, file, config)
             if len(first.audio) < _PART_BYTES:
-                return wire.read_transcript(
+                return convert.read_transcript(
                     await self._stub.Recognize(first, timeout=timeout, metadata=self._metadata)
                 )
             parts = _watched_async(in_thread(_parts(first, file)), source_errors)
-            return wire.read_transcript(
+            return convert.read_transcript(
                 await self._stub.UploadAndRecognize(parts, timeout=timeout, metadata=self._metadata)
             )
 
@@ -177,13 +183,13 @@ class AsyncClient:
             )
             try:
                 async for response in call:
-                    yield wire.read_update(response)
+                    yield convert.read_update(response)
             finally:
                 call.cancel()
 
     async def models(self) -> list[ModelInfo]:
         with _translated(self._address):
-            return wire.read_models(
+            return convert.read_models(
                 await self._stub.ListModels(pb.ListModelsRequest(), metadata=self._metadata)
             )
 
@@ -195,6 +201,26 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+async def in_thread(items: Iterator[_T]) -> AsyncIterator[_T]:
+    """Reads on daemon threads, so that a read from a silent pipe cannot hold up the exit."""
+
+    def read(result: Future[list[_T]]) -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result([next(items)])
+            except StopIteration:
+                result.set_result([])
+            except Exception as error:
+                result.set_exception(error)
+
+    while True:
+        result: Future[list[_T]] = Future()
+        threading.Thread(target=read, args=(result,), daemon=True).start()
+        if not (found := await asyncio.wrap_future(result)):
+            return
+        yield found[0]
 
 
 def _connect(flavour: ModuleType, address: str, credentials: Credentials) -> Any:
@@ -228,7 +254,7 @@ def _opened(audio: Audio) -> Iterator[IO[bytes]]:
 
 
 def _first_part(file: IO[bytes], config: Config) -> pb.RecognizeRequest:
-    return pb.RecognizeRequest(config=wire.write_config(config), audio=file.read(_PART_BYTES))
+    return pb.RecognizeRequest(config=convert.write_config(config), audio=file.read(_PART_BYTES))
 
 
 def _parts(first: pb.RecognizeRequest, file: IO[bytes]) -> Iterator[pb.RecognizeRequest]:
@@ -238,7 +264,7 @@ def _parts(first: pb.RecognizeRequest, file: IO[bytes]) -> Iterator[pb.Recognize
 
 
 def _opening(config: Config, options: LiveOptions) -> pb.StreamingRecognizeRequest:
-    return pb.StreamingRecognizeRequest(config=wire.write_streaming_config(config, options))
+    return pb.StreamingRecognizeRequest(config=convert.write_streaming_config(config, options))
 
 
 def _packet(packet: bytes | Finalise) -> pb.StreamingRecognizeRequest:

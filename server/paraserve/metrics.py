@@ -6,10 +6,8 @@ from functools import partial
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from paraserve.jobs import Priority
-from paraserve.results import ModelInfo
-from paraserve.scheduling.admission import Admission, Budget
-from paraserve.scheduling.scheduler import BatchReport
+from paraserve.messages.description import ModelDescription
+from paraserve.messages.jobs import BatchReport, Priority
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -31,7 +29,7 @@ class Metrics:
         )
         self.requests = counter("requests", "Finished calls.", ["method", "status"])
         self.audio_seconds = counter("audio_seconds", "Audio received.", ["model"])
-        self._active = gauge("active", "Requests and streams in progress.", ["kind"])
+        self.active = gauge("active", "Requests and streams in progress.", ["kind"])
         self.request_seconds = histogram(
             "request_seconds", "Time to answer a recording.", ["method"], buckets=_SECONDS
         )
@@ -42,7 +40,7 @@ class Metrics:
             "stream_lag_seconds", "From a live packet to its result.", ["result"], buckets=_SECONDS
         )
         self.interim_lag, self.final_lag = lag.labels("interim"), lag.labels("final")
-        self._saturation = gauge("saturation_ratio", "Share of each limit in use.", ["limit"])
+        self.saturation = gauge("saturation_ratio", "Share of each limit in use.", ["limit"])
         self.gpu_bytes = gauge("gpu_memory_bytes", "GPU memory in use; 0 on a CPU.")
         self._fill = histogram(
             "batch_fill_ratio", "A batch against the largest allowed.", ["model"], buckets=_SHARES
@@ -56,7 +54,7 @@ class Metrics:
             "model_info", "How each model runs.", ["model", "device", "precision", "rebuilt"]
         )
 
-    def watch(self, models: Sequence[ModelInfo], depths: Depths) -> None:
+    def watch(self, models: Sequence[ModelDescription], depths: Depths) -> None:
         def depth(model: str, priority: Priority) -> int:
             return depths().get((model, priority), 0)
 
@@ -69,19 +67,10 @@ class Metrics:
                 gauge = self._depth.labels(model.name, priority.name.lower())
                 gauge.set_function(partial(depth, model.name, priority))
 
-    def watch_limits(self, admission: Admission) -> None:
-        def own_share(budget: Budget) -> float:
-            return budget.own() / budget.limit
-
-        for name, budget in admission.budgets.items():
-            self._saturation.labels(name).set_function(partial(own_share, budget))
-        self._active.labels("requests").set_function(admission.requests.own)
-        self._active.labels("streams").set_function(admission.streams.own)
-
     def record_batch(self, report: BatchReport) -> None:
         self._fill.labels(report.model).observe(report.fill)
         self._batch_size.labels(report.model).observe(len(report.waits_seconds))
-        self._padding.labels(report.model).observe(1 - report.rows / report.padded_rows)
+        self._padding.labels(report.model).observe(1 - report.frames / report.padded_frames)
         self.stage_seconds.labels("inference").observe(report.run_seconds)
         queue = self.stage_seconds.labels("queue")
         for seconds in report.waits_seconds:

@@ -14,16 +14,16 @@ import pytest
 
 from paraserve.engine.engine import Engine
 from paraserve.errors import SetupError
-from paraserve.jobs import Chunk, Job, Priority, Tokens, Utterance
-from paraserve.models import rebuild
+from paraserve.messages.jobs import Chunk, Job, Priority, Tokens, Utterance
 from paraserve.models.family import Rebuilt
-from paraserve.models.finding import find_model
 from paraserve.models.paraformer import encoding, offline, streaming
+from paraserve.models.rebuild import building
 from paraserve.models.registry import read_source
-from paraserve.options import DeviceChoice, Precision
+from paraserve.models.store.lookup import find_model
 from paraserve.runtime.device import choose_device, gpu_bytes_used
 from paraserve.runtime.layers import Network
 from paraserve.runtime.session import Session, upload
+from paraserve.settings import DeviceChoice, Precision
 from support import PARAKEETS, RATE, all_speech, model_path
 
 FAMILIES = [
@@ -61,7 +61,9 @@ def test_kernels_take_the_shapes_that_a_transducer_gives_them(cuda):
     family, source = read_source(folder)
     graphs = source.graphs(lambda: Network(Precision.FP16, cuda))
     sessions = {name: Session(net.serialise(), cuda) for name, net in graphs}
-    model = family.open(Rebuilt(sessions, source.traits(), cuda, folder.vocabulary))
+    model = family.open(
+        Rebuilt(sessions, replace(source.description(), vocabulary=folder.vocabulary), cuda)
+    )
     batch = [Utterance(all_speech()[:length]) for length in (RATE, 2 * RATE)]
     real_run = sessions["step"].run
 
@@ -125,11 +127,11 @@ def start(options):
 
     def encode(*arguments):
         encoded = encoding.encode(*arguments)
-        return replace(encoded, weights=encoded.feeds["rows_mask"][..., 0] * np.float32(0.28))
+        return replace(encoded, weights=encoded.feeds["frames_mask"][..., 0] * np.float32(0.28))
 
-    on_gpu = replace(options, device=DeviceChoice("cuda"), rehearse=True)
+    on_gpu = replace(options, device=DeviceChoice("cuda"), cuda_graphs=False)
     with (
-        mock.patch.object(rebuild.Rebuild, "run", unverified),
+        mock.patch.object(building.Rebuild, "run", unverified),
         mock.patch("paraserve.engine.engine.SelfCheck.findings", return_value=[]),
         mock.patch.object(offline, "encode", encode),
         mock.patch.object(streaming, "encode", encode),

@@ -1,1 +1,1 @@
-"""The front doors. Each translates a protocol and nothing more."""
+"""One file for each protocol, which only translates, and what they share: calls and security."""

@@ -7,12 +7,11 @@ from typing import Any, Self
 
 from rapidfuzz.distance import Prefix
 
-from paraserve.api.foreign import boosted
-from paraserve.config import Hotword, RawFormat
+from paraserve.api.compat import boosted
 from paraserve.errors import InvalidRequestError
-from paraserve.results import Segment, Word
-from paraserve.text.punctuation import ANY_MARK
+from paraserve.text.punctuation import ANY_PUNCTUATION
 from paraserve.text.words import join
+from paraserve.types import Hotword, RawFormat, Segment, Word
 
 _TYPES: dict[str, type | tuple[type, ...]] = {
     "mode": str,
@@ -115,7 +114,7 @@ def timed_text(text: str, segments: Sequence[Segment]) -> dict[str, Any]:
     clauses: list[list[Word]] = []
     for segment in segments:
         for index, word in enumerate(segment.words):
-            if not index or clauses[-1][-1].text[-1] in ANY_MARK:
+            if not index or clauses[-1][-1].text[-1] in ANY_PUNCTUATION:
                 clauses.append([])
             clauses[-1].append(word)
     own = [each.as_fields() for each in segments]
@@ -132,7 +131,7 @@ def timed_text(text: str, segments: Sequence[Segment]) -> dict[str, Any]:
 
 def _clause(words: list[Word]) -> dict[str, Any]:
     text = " ".join(word.text.replace(" ", "\N{NO-BREAK SPACE}") for word in words)
-    bare, spans = text.rstrip(ANY_MARK), [*map(_span, words)]
+    bare, spans = text.rstrip(ANY_PUNCTUATION), [*map(_span, words)]
     return {
         "text_seg": bare,
         "punc": text[len(bare) :],

@@ -1,4 +1,4 @@
-"""What every call goes through, by any door: keys, logs, metrics, idling, draining."""
+"""What every call goes through, by any API: keys, logs, metrics, idling, draining."""
 
 import asyncio
 import logging
@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 from paraserve.api.keys import Keys
 from paraserve.errors import IdleError, OverloadedError, ParaserveError, UnavailableError
 from paraserve.metrics import Metrics
-from paraserve.options import MOST_STREAMS, ServerOptions
 from paraserve.recognition.recognizer import Recognizer
-from paraserve.results import Transcript
+from paraserve.settings import MOST_STREAMS, ServerOptions
+from paraserve.types import Transcript
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Gate:
     ) -> None:
         self.others_ready = others_ready
         """Whether the rest of the server's processes have started."""
-        self.core: Recognizer | None = None
+        self.recognizer: Recognizer | None = None
         """None until the models are loaded."""
         self.ready = False
         self.closed = False
@@ -63,7 +63,7 @@ class Gate:
                 call.end_if_idle(since)
 
     async def drain(self, patience_seconds: float) -> None:
-        """Lets calls finish. Streams that outlast the patience get their finals, and are ended."""
+        """Lets calls finish. Streams that go on for longer get their finals, and are ended."""
         self.ready = False
         await self._until_empty(patience_seconds)
         self.closed = True
@@ -80,27 +80,28 @@ class Gate:
 
 
 class Call:
-    """As a context manager it gives the core, and lets only ParaserveError or cancellation out."""
+    """Entering checks the key and gives the recognizer. Any failure leaves as a ParaserveError."""
 
     def __init__(self, gate: Gate, method: str, headers: Mapping[str, Any]) -> None:
         given = _ID.fullmatch(headers.get(REQUEST_ID, ""))
         self.id = given[0] if given else os.urandom(8).hex()
         self.answered = False
-        """Set while a client that hangs up would be owed nothing."""
+        """Set once every result has been sent, so that hanging up counts as success."""
         self.notes: dict[str, object] = {}
         """Further fields for the call's line in the log."""
+        self.options = gate.options
         self._gate, self._method = gate, method
         self._authorization = headers.get("authorization", "")
         self._started = self._active_at = time.monotonic()
         self._reading, self._writing = _Wait(), _Wait()
 
     def __enter__(self) -> Recognizer:
-        gate, limits = self._gate, self._gate.options.limits
+        gate, limits = self._gate, self.options.limits
         try:
             gate.keys.check(self._authorization)
             if gate.closed:
                 raise UnavailableError("The server is stopping; retry.")
-            if not gate.core:
+            if not gate.recognizer:
                 raise UnavailableError("The server is still loading its models; retry shortly.")
             # This also bounds the calls that have not yet said what they want.
             if len(gate.calls) > limits.requests + (limits.streams or MOST_STREAMS):
@@ -109,13 +110,13 @@ class Call:
             self._record(error.status)
             raise
         gate.calls.add(self)
-        return gate.core
+        return gate.recognizer
 
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._gate.calls.discard(self)
-        # Frames hold audio, and often the error that holds them.
+        # Stack frames hold the audio, in a cycle with the error that only a collection would free.
         clear_frames(traceback)
         if error is None or isinstance(error, ParaserveError):
             self._record(error.status if error else "OK")
@@ -147,7 +148,7 @@ class Call:
 
     def end_if_idle(self, since: float) -> None:
         if self._active_at < since:
-            seconds = self._gate.options.limits.idle_seconds
+            seconds = self.options.limits.idle_seconds
             error = IdleError(
                 f"The client has sent or read nothing for {seconds:g} s. Keep sending audio, even"
                 " silence, or raise --max-idle-seconds."

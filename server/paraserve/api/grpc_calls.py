@@ -10,27 +10,27 @@ from paraserve.errors import ParaserveError
 from paraserve.recognition.recognizer import Recognizer
 
 Context = grpc.aio.ServicerContext[Any, Any]
-"""Its `read` costs less than the iterator of requests. Only the end that it gives is false."""
+"""Its `read` is faster than iterating over requests. It gives a false value only at the end."""
 Handler = Callable[[Any, Any, Context, Call, Recognizer], Awaitable[Any]]
 
 
-class GrpcDoor:
+class GrpcApi:
     def __init__(self, gate: Gate) -> None:
         self.gate = gate
 
 
-def gated(method: str) -> Callable[[Handler], Callable[[GrpcDoor, Any, Context], Awaitable[Any]]]:
-    """Gives a door's method its call and the core, after the request and its context."""
+def gated(method: str) -> Callable[[Handler], Callable[[GrpcApi, Any, Context], Awaitable[Any]]]:
+    """Gives an API's method its call and the recognizer, after the request and its context."""
 
-    def wrap(handler: Handler) -> Callable[[GrpcDoor, Any, Context], Awaitable[Any]]:
-        async def handle(door: GrpcDoor, request: Any, context: Context) -> Any:
+    def wrap(handler: Handler) -> Callable[[GrpcApi, Any, Context], Awaitable[Any]]:
+        async def handle(api: GrpcApi, request: Any, context: Context) -> Any:
             metadata: Any = context.invocation_metadata() or ()
-            call = door.gate.call(method, dict(metadata))
+            call = api.gate.call(method, dict(metadata))
             context.set_trailing_metadata(((REQUEST_ID, call.id),))
             try:
-                with call as core:
+                with call as recognizer:
                     try:
-                        return await handler(door, request, context, call, core)
+                        return await handler(api, request, context, call, recognizer)
                     except grpc.aio.InternalError as error:
                         raise ClientGoneError from error
             except ParaserveError as error:

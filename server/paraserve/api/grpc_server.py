@@ -4,13 +4,12 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from paraserve import wire
 from paraserve.api.gate import Gate
-from paraserve.api.grpc_door import SpeechDoor
 from paraserve.api.ports import address, cannot_listen
-from paraserve.api.riva_door import RivaDoor
+from paraserve.api.riva import RivaApi
+from paraserve.api.speech import SpeechApi
 from paraserve.api.tls import grpc_credentials
-from paraserve.v1 import riva_pb2, riva_pb2_grpc, speech_pb2, speech_pb2_grpc
+from paraserve.v1 import convert, riva_pb2, riva_pb2_grpc, speech_pb2, speech_pb2_grpc
 
 _SERVICES = tuple(
     service.full_name
@@ -18,7 +17,7 @@ _SERVICES = tuple(
     for service in module.DESCRIPTOR.services_by_name.values()
 )
 _OPTIONS = (
-    ("grpc.max_receive_message_length", wire.MAX_MESSAGE_BYTES),
+    ("grpc.max_receive_message_length", convert.MAX_MESSAGE_BYTES),
     # Finds clients that vanished without closing, so that their streams are freed.
     ("grpc.keepalive_time_ms", 60_000),
     # By default, a burst of over a thousand new calls is cancelled before admission sees it.
@@ -35,8 +34,8 @@ class GrpcPort:
         # Left to itself, gRPC lets a second server start on the port and take half the calls.
         server = grpc.aio.server(options=(*_OPTIONS, ("grpc.so_reuseport", int(shared))))
         self._server, self._health = server, health.aio.HealthServicer()
-        speech_pb2_grpc.add_SpeechServicer_to_server(SpeechDoor(gate), server)
-        riva_pb2_grpc.add_RivaSpeechRecognitionServicer_to_server(RivaDoor(gate), server)
+        speech_pb2_grpc.add_SpeechServicer_to_server(SpeechApi(gate), server)
+        riva_pb2_grpc.add_RivaSpeechRecognitionServicer_to_server(RivaApi(gate), server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         reflection.enable_server_reflection(
             (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME), server

@@ -1,4 +1,4 @@
-"""What the doors on the HTTP port share."""
+"""What the APIs on the HTTP port share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +9,8 @@ from aiohttp.typedefs import Handler
 from paraserve.api.gate import Call, Gate
 from paraserve.api.origins import check_origin
 from paraserve.errors import ParaserveError, UnauthenticatedError
-from paraserve.options import Security
 from paraserve.recognition.recognizer import Recognizer
+from paraserve.settings import Security
 
 CALL_ID = web.RequestKey("call_id", str)
 _STATUSES = {
@@ -34,10 +34,10 @@ def http_call(gate: Gate, method: str, request: web.Request) -> Iterator[tuple[C
         headers["authorization"] = f"Bearer {request.query['api_key']}"
     call = gate.call(method, headers)
     request[CALL_ID] = call.id
-    with call as core:
+    with call as recognizer:
         check_certificate(request, gate.options.security)
         check_origin(request, gate.options.security)
-        yield call, core
+        yield call, recognizer
 
 
 def check_certificate(request: web.Request, security: Security) -> None:

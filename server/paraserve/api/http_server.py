@@ -1,4 +1,4 @@
-"""The HTTP port: its doors, the page, health checks and metrics."""
+"""The HTTP port: its APIs, the page, health checks and metrics."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -8,10 +8,10 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from paraserve.api import page
-from paraserve.api.funasr_door import funasr_door
+from paraserve.api.funasr import funasr_api
 from paraserve.api.gate import REQUEST_ID, Gate
 from paraserve.api.http_calls import CALL_ID, check_certificate, errors_as_json
-from paraserve.api.openai_door import OpenAiDoor
+from paraserve.api.openai import OpenAiApi
 from paraserve.api.origins import cors_headers
 from paraserve.api.ports import address, cannot_listen
 from paraserve.api.tls import http_context
@@ -38,7 +38,7 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
 
     async def root(request: web.Request) -> web.StreamResponse:
         if request.headers.get("Upgrade", "").lower() == "websocket":
-            return await funasr_door(gate, request)
+            return await funasr_api(gate, request)
         return await page.static_file("index.html", request)
 
     async def preflight(_: web.Request) -> web.Response:
@@ -50,7 +50,7 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
         if CALL_ID in request:
             response.headers[REQUEST_ID] = request[CALL_ID]
 
-    options, openai = gate.options, OpenAiDoor(gate)
+    options, openai = gate.options, OpenAiApi(gate)
     app = web.Application(middlewares=[errors_as_json], client_max_size=page.LARGEST_BODY_BYTES)
     app.on_response_prepare.append(add_headers)
     app.add_routes(

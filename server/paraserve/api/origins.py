@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from paraserve.errors import ForbiddenError
-from paraserve.options import Security
+from paraserve.settings import Security
 
 
 def check_origin(request: web.Request, security: Security) -> None:
@@ -39,7 +39,7 @@ def _is_allowed(origin: str, security: Security) -> bool:
 
 
 def _is_own(origin: str, request: web.Request, security: Security) -> bool:
-    """Any site can point its own name at this address, so a name needs a certificate or a key."""
+    """Against DNS rebinding, a host name counts as our own only with a certificate or a key."""
     with suppress(ValueError):
         site = urlsplit(origin)
         if site.netloc.lower() != request.host.lower():

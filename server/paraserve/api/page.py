@@ -9,8 +9,8 @@ from aiohttp import web
 from paraserve.api.gate import Gate
 from paraserve.api.http_calls import http_call
 from paraserve.errors import InvalidRequestError, TooLargeError
-from paraserve.results import Segment, Word
 from paraserve.text import subtitles
+from paraserve.types import Segment, Word
 
 LARGEST_BODY_BYTES = 32 << 20
 FILES = {
@@ -34,7 +34,7 @@ async def static_file(name: str, _: web.Request) -> web.Response:
 
 async def make_subtitles(gate: Gate, request: web.Request) -> web.Response:
     """From segments that the page was sent, so that they say exactly what it shows."""
-    with http_call(gate, "subtitles", request) as (call, core), core.upload():
+    with http_call(gate, "subtitles", request) as (call, recognizer), recognizer.upload():
         try:
             body = await call.read(request.read())
         except web.HTTPRequestEntityTooLarge:

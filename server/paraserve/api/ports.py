@@ -1,4 +1,4 @@
-"""Where the doors listen."""
+"""Where the APIs listen."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ import socket
 from dataclasses import dataclass, field
 
 from paraserve.errors import SetupError
-from paraserve.options import ServerOptions
+from paraserve.settings import ServerOptions
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ import ssl
 import grpc
 
 from paraserve.errors import SetupError
-from paraserve.options import Security
+from paraserve.settings import Security
 
 
 def http_context(security: Security) -> ssl.SSLContext | None:
-    """Also checks the files. Probes have no certificate, so the doors ask for one themselves."""
+    """Also checks the files. Probes have no certificate, so the APIs ask for one themselves."""
     cert, key, client_ca = security.tls_cert, security.tls_key, security.tls_client_ca
     if not (cert or key or client_ca):
         return None

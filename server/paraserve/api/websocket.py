@@ -10,7 +10,7 @@ from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 
 from paraserve.api.gate import Call
 from paraserve.errors import InvalidRequestError, ParaserveError, TooLargeError
-from paraserve.wire import MAX_MESSAGE_BYTES
+from paraserve.v1.convert import MAX_MESSAGE_BYTES
 
 _LONGEST_TEXT = 2 << 20
 _LONGEST_REASON_BYTES = 123

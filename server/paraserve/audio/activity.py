@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from paraserve.arrays import SAMPLE_RATE, Floats
+from paraserve.messages.arrays import SAMPLE_RATE, Floats
 
 FRAME_SAMPLES = 320
 FRAME_SECONDS = FRAME_SAMPLES / SAMPLE_RATE

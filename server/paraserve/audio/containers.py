@@ -8,9 +8,9 @@ from typing import Any
 import av
 import numpy as np
 
-from paraserve.arrays import Floats
 from paraserve.audio.samples import Converter, check_duration, check_floats
 from paraserve.errors import InvalidRequestError
+from paraserve.messages.arrays import Floats
 
 # Playlists and concat scripts are not listed, and no protocol is: bytes cannot open files or URLs.
 _FFMPEG_OPTIONS = {

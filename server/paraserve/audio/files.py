@@ -9,9 +9,9 @@ from typing import IO
 
 import numpy as np
 
-from paraserve.arrays import Floats
 from paraserve.audio.pcm import NotPcmError, PcmDecoder
-from paraserve.config import RawFormat
+from paraserve.messages.arrays import Floats
+from paraserve.types import RawFormat
 
 _BLOCK_BYTES = 1 << 20
 

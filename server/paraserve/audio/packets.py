@@ -10,10 +10,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from paraserve import threads
-from paraserve.arrays import SAMPLE_RATE, Floats
+from paraserve import process
 from paraserve.audio.pcm import NotPcmError, PcmDecoder
-from paraserve.config import RawFormat
+from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.types import RawFormat
 
 # A packet up to this size takes less time to decode than to hand to another thread.
 _INLINE_BYTES = 16_000
@@ -29,7 +29,7 @@ class PacketDecoder:
         self._compressed: _Compressed | None = None
 
     def hold(self, packet: bytes, wanted: int) -> bool:
-        """Keeps the packet for a later call, if it cannot bring the samples held to `wanted`."""
+        """Buffers the packet and returns True, if fewer than `wanted` samples are then waiting."""
         return self._pcm.hold(packet, wanted)
 
     async def decode(self, packet: bytes) -> AsyncIterator[Floats]:
@@ -77,7 +77,7 @@ class _Compressed:
         self._packet: io.BytesIO | None = None
         self._blocks: list[Floats] = []
         self._at_end = self._closed = False
-        threads.start("audio", self._work, separate)
+        process.start_thread("audio", self._work, separate)
 
     async def decode(self, packet: bytes) -> AsyncIterator[Floats]:
         """An empty packet ends the audio."""

@@ -7,11 +7,11 @@ from functools import lru_cache
 import numpy as np
 import soundfile
 
-from paraserve.arrays import Floats
 from paraserve.audio import mislabelled
 from paraserve.audio.samples import Converter, check_floats
-from paraserve.config import Encoding, RawFormat
 from paraserve.errors import InvalidRequestError
+from paraserve.messages.arrays import Floats
+from paraserve.types import Encoding, RawFormat
 
 _SUBTYPES = {
     Encoding.PCM16: "PCM_16",
@@ -68,11 +68,11 @@ class PcmDecoder:
         self._started: tuple[_Layout, Converter] | None = None
 
     def hold(self, packet: bytes, wanted: int) -> bool:
-        """Keeps the packet undecoded, unless that could hold up `wanted` samples."""
+        """Buffers the packet and returns True, if fewer than `wanted` samples are then waiting."""
         if not self._started:
             return False
         (layout, converter), size = self._started, len(self._pending) + len(packet)
-        # Floats can be refused, and would take the good packets before them along.
+        # A bad float fails its whole block, which must not include earlier, good packets.
         if layout.subtype in _FLOATS or size > _MOST_BYTES_HELD:
             return False
         if converter.most_samples(size // layout.frame_bytes) >= wanted:

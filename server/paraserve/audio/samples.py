@@ -3,8 +3,8 @@
 import numpy as np
 import soxr
 
-from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.errors import InvalidRequestError, TooLargeError
+from paraserve.messages.arrays import SAMPLE_RATE, Floats
 
 LOWEST_RATE, HIGHEST_RATE = 4_000, 384_000
 MOST_CHANNELS = 32

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import paraserve
-from paraserve import memory
+from paraserve import process
 from paraserve.cli.check import check
 from paraserve.cli.console import report
 from paraserve.cli.evaluate import evaluate
@@ -45,7 +45,7 @@ def _options(
 def main() -> None:
     # gRPC's own log lines only repeat errors that are reported in plain words.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    memory.tune_allocator()
+    process.tune_allocator()
     try:
         app(prog_name="paraserve")
     except ParaserveError as error:

@@ -4,11 +4,17 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
 from typing import IO, Protocol
 
-from paraserve.config import Config, Credentials, Finalise, LiveOptions
 from paraserve.errors import SetupError
-from paraserve.models.catalogue import DEFAULT_MODEL
-from paraserve.options import EngineOptions
-from paraserve.results import ModelInfo, Transcript, Update
+from paraserve.settings import EngineOptions
+from paraserve.types import (
+    Config,
+    Credentials,
+    Finalise,
+    LiveOptions,
+    ModelInfo,
+    Transcript,
+    Update,
+)
 
 
 class Backend(Protocol):
@@ -34,7 +40,8 @@ async def open_backend(
         async with AsyncClient(server, credentials) as client:
             yield client, models[0] if models else ""
     else:
-        from paraserve.local import open_recognizer
+        from paraserve.models.store.catalogue import DEFAULT_MODEL
+        from paraserve.serving.local import open_recognizer
 
         with open_recognizer(models or [DEFAULT_MODEL], options) as recognizer:
             yield recognizer, ""

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 from paraserve.cli import inputs
 from paraserve.cli.backend import Backend
-from paraserve.config import Config, Encoding, LiveOptions, RawFormat
 from paraserve.errors import (
     OverloadedError,
     ParaserveError,
@@ -15,9 +14,8 @@ from paraserve.errors import (
     UnauthenticatedError,
     UnknownModelError,
 )
-from paraserve.results import Segment
-from paraserve.sources import in_thread
-from paraserve.text.words import join
+from paraserve.text.words import channel_text, join
+from paraserve.types import Config, Encoding, LiveOptions, RawFormat, Segment
 
 # A full server is waited for, for about five minutes.
 _PAUSES_SECONDS = (0.5, 1, 2, 4, 8, *[15] * 19)
@@ -39,7 +37,7 @@ class Outcome:
     @property
     def channel_texts(self) -> dict[int, str]:
         channels = sorted({segment.channel for segment in self.segments} - {0})
-        return {n: join(each.text for each in self.segments if each.channel == n) for n in channels}
+        return {n: channel_text(self.segments, n) for n in channels}
 
 
 Work = Callable[[Outcome], Awaitable[None]]
@@ -75,6 +73,7 @@ def as_stream(
     show: Callable[[Sequence[Segment], str], None] = lambda *_: None,
 ) -> Work:
     """`shape` may pace or end the audio. `show` gets the finals so far, and the interim text."""
+    from paraserve.client import in_thread
 
     async def work(outcome: Outcome) -> None:
         blocks = in_thread(inputs.live_blocks(outcome.name, config))

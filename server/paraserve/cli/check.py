@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-from paraserve import logs
 from paraserve.cli import console
 from paraserve.cli import shared_options as shared
 from paraserve.cli.printing import Format, print_line
 from paraserve.errors import ParaserveError, SetupError
+from paraserve.serving import logs
 
 
 def check(
@@ -35,7 +35,7 @@ def check(
 
     The exit status is 1 on a finding, and 2 if the model could not be checked.
     """
-    from paraserve.checking.checks import check_graph, check_served
+    from paraserve.tools.check.checks import check_graph, check_served
 
     logs.start()
     try:

@@ -7,13 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
-from paraserve import logs, loops
+from paraserve import process
 from paraserve.cli import batch, console
 from paraserve.cli import shared_options as shared
 from paraserve.cli.backend import open_backend
 from paraserve.cli.printing import Format, Printer, print_line
-from paraserve.config import Config, Credentials, LiveOptions
-from paraserve.evaluation.corpus import Example, read_test_set
+from paraserve.serving import logs
+from paraserve.tools.eval.corpus import Example, read_test_set
+from paraserve.types import Config, Credentials, LiveOptions
 
 
 def evaluate(
@@ -72,7 +73,7 @@ def evaluate(
                 ]
             return outcomes, time.monotonic() - started
 
-    outcomes, seconds = loops.run(hear())
+    outcomes, seconds = process.run_loop(hear())
     figures = _figures(examples, outcomes, seconds, worst)
     print_line(
         json.dumps(figures, ensure_ascii=False) if output_format is Format.JSON else _text(figures)
@@ -87,7 +88,7 @@ def evaluate(
 def _figures(
     examples: list[Example], outcomes: list[batch.Outcome], seconds: float, worst: int
 ) -> dict[str, Any]:
-    from paraserve.evaluation import scoring
+    from paraserve.tools.eval import scoring
 
     pairs = [
         (example.said, outcome.text) for example, outcome in zip(examples, outcomes, strict=True)

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING
 
-from paraserve.config import Config
 from paraserve.errors import InvalidRequestError
+from paraserve.types import Config
 
 if TYPE_CHECKING:  # Sending a file to a server needs no numpy, which is slow to load.
-    from paraserve.arrays import Floats
+    from paraserve.messages.arrays import Floats
 
 
 @contextmanager

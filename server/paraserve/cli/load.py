@@ -12,8 +12,8 @@ from paraserve.cli import console
 from paraserve.cli import shared_options as shared
 from paraserve.cli.printing import Format
 from paraserve.cli.shared_options import option
-from paraserve.config import Credentials
 from paraserve.errors import SetupError
+from paraserve.types import Credentials
 
 _DEFAULT_CALLERS = 8
 
@@ -53,8 +53,8 @@ def load(
     client_key: shared.ClientKey = None,
 ) -> None:
     """Put a server under load. Fails if a transcript changes, or on errors outside a ramp."""
-    from paraserve.load import display, runner
-    from paraserve.load.plan import Plan, decode_alone, read_clips
+    from paraserve.tools.load import display, runner
+    from paraserve.tools.load.plan import Plan, decode_alone, read_clips
 
     if plot and not (plot.suffix.lower() in {".png", ".svg", ".pdf"} and plot.parent.is_dir()):
         raise SetupError("--plot needs a .png, .svg or .pdf file in a folder that exists.")

@@ -6,15 +6,15 @@ import typer
 from rich import box
 from rich.table import Table
 
-from paraserve import logs
 from paraserve.cli import console
 from paraserve.cli import shared_options as shared
-from paraserve.models.catalogue import CATALOGUE
+from paraserve.serving import logs
 
 
 def models(hub: shared.HubChoice = shared.ENGINE.hub) -> None:
     """List the models that can be had by name."""
-    from paraserve.models.finding import on_disk
+    from paraserve.models.store.catalogue import CATALOGUE
+    from paraserve.models.store.lookup import on_disk
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     table.add_column("Name", no_wrap=True)
@@ -43,8 +43,8 @@ def pull(
     cache_dir: shared.CacheDir = shared.ENGINE.cache_dir,
 ) -> None:
     """Download models and prepare them for this machine, so that later starts are quick."""
-    from paraserve.models.finding import find_model
     from paraserve.models.loading import load_model
+    from paraserve.models.store.lookup import find_model
     from paraserve.runtime.device import choose_device
 
     logs.start()

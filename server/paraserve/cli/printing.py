@@ -11,8 +11,8 @@ from rich.live import Live
 from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
 
-from paraserve.results import Segment
 from paraserve.text.words import join
+from paraserve.types import Segment
 
 _SHOWN_CHARACTERS = 400
 

@@ -4,8 +4,8 @@ import json
 from enum import StrEnum
 
 from paraserve.cli.batch import Outcome
-from paraserve.results import Segment
 from paraserve.text import subtitles
+from paraserve.types import Segment
 
 
 class TranscriptFormat(StrEnum):

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from paraserve import logs, loops, memory
+from paraserve import process
 from paraserve.api.keys import read_keys
 from paraserve.cli import shared_options as shared
 from paraserve.cli.shared_options import ENGINE, option
-from paraserve.cores import usable_cores
 from paraserve.errors import SetupError, UnavailableError
-from paraserve.models.catalogue import DEFAULT_SERVED
-from paraserve.options import (
+from paraserve.process import usable_cores
+from paraserve.serving import logs
+from paraserve.settings import (
     MOST_STREAMS,
     DeviceChoice,
     EngineOptions,
@@ -124,6 +124,8 @@ def serve(
     ] = None,
 ) -> None:
     """Run the server. With no --model: Mandarin Paraformer, both kinds, and punctuation."""
+    from paraserve.models.store.catalogue import CATALOGUE, DEFAULT_SERVED
+
     logs.start_for_server(log_format)
     engines = [
         EngineOptions(
@@ -134,7 +136,7 @@ def serve(
             max_streams=max_streams or MOST_STREAMS,
             gpu_memory_mb=gpu_memory_mb,
             cuda_graphs=cuda_graphs,
-            rehearse=True,
+            warm_up=True,
             cache_dir=cache_dir,
             probe_audio=probe_audio,
             hub=hub,
@@ -148,6 +150,7 @@ def serve(
         http_port=http_port,
         drain_seconds=drain_seconds,
         log_format=log_format,
+        catalogue_names=[*CATALOGUE],
         limits=Limits(
             requests=max_requests,
             streams=max_streams,
@@ -166,13 +169,15 @@ def serve(
     )
     workers = workers or _default_workers(engines)
     if workers == len(engines) == 1:
-        from paraserve.api.server import running_server
+        from paraserve.serving.server import running_server
 
-        loops.run(_until_stopped(running_server(models, engines[0], options), options))
+        process.run_loop(_until_stopped(running_server(models, engines[0], options), options))
     elif sys.platform == "linux":
-        from paraserve.cluster.supervisor import running_cluster
+        from paraserve.serving.supervisor import running_cluster
 
-        loops.run(_until_stopped(running_cluster(models, engines, options, workers), options))
+        process.run_loop(
+            _until_stopped(running_cluster(models, engines, options, workers), options)
+        )
     else:
         raise SetupError("Several workers or GPUs need Linux, which balances a shared port.")
 
@@ -198,9 +203,9 @@ async def _until_stopped(
     async with server as running:
         for number in stop_signals:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-        memory.settle()
+        process.settle()
         running.announce(options)
-        await loops.first_of(stop, running.lost)
+        await process.first_of(stop, running.lost)
         for number in stop_signals:
             signal.signal(number, signal.SIG_DFL)
     if running.lost.is_set():

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from paraserve.options import DeviceChoice, EngineOptions, Hub, Precision
+from paraserve.settings import DeviceChoice, EngineOptions, Hub, Precision
 
 ENGINE = EngineOptions()
 JOBS = 32

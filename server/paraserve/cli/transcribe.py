@@ -8,19 +8,19 @@ from typing import Annotated, Any
 
 import typer
 
-from paraserve import logs, loops
+from paraserve import process
 from paraserve.cli import batch
 from paraserve.cli import shared_options as shared
 from paraserve.cli.backend import Backend, open_backend
 from paraserve.cli.interrupt import Interrupt
+from paraserve.cli.outputs import Outputs
 from paraserve.cli.printing import Printer
 from paraserve.cli.rendering import TranscriptFormat
-from paraserve.cli.results import Results
-from paraserve.config import Config, Credentials, Encoding, LiveOptions, RawFormat
 from paraserve.errors import SetupError
-from paraserve.models.catalogue import DEFAULT_PUNCTUATION
-from paraserve.sources import paced
+from paraserve.serving import logs
 from paraserve.text.hotword_lists import read_hotwords
+from paraserve.tools.load.pacing import paced
+from paraserve.types import Config, Credentials, Encoding, LiveOptions, RawFormat
 
 
 def _number(help_text: str, default: int) -> Any:
@@ -103,10 +103,12 @@ def transcribe(
         hotwords=read_hotwords(hotword or [], hotwords_file),
     )
     models = model or []
-    if punctuation:
+    if punctuation and not server:
+        from paraserve.models.store.catalogue import DEFAULT_PUNCTUATION
+
         toys = models and set(models) <= {"demo", "demo-streaming"}
         engine = replace(engine, punctuation_model="demo-punct" if toys else DEFAULT_PUNCTUATION)
-    results = Results(files, output_format, output_dir)
+    outputs = Outputs(files, output_format, output_dir)
 
     async def main() -> None:
         async with open_backend(server, models, engine, credentials) as (backend, name):
@@ -116,18 +118,18 @@ def transcribe(
             # Hotwords that cannot work would fail every file alike.
             if asked.hotwords:
                 await backend.recognize(b"", asked)
-            with Printer(len(results.names), live=live) as printer:
+            with Printer(len(outputs.names), live=live) as printer:
                 if live:
                     options = LiveOptions(printer.on_terminal, **endpoints)
-                    await _stream(backend, asked, options, results, printer, realtime=realtime)
+                    await _stream(backend, asked, options, outputs, printer, realtime=realtime)
                 else:
-                    await results.collect(
-                        batch.as_recording(backend, asked), results.names, jobs, printer
+                    await outputs.collect(
+                        batch.as_recording(backend, asked), outputs.names, jobs, printer
                     )
 
-    if results.names:
-        loops.run(main())
-    if results.failures:
+    if outputs.names:
+        process.run_loop(main())
+    if outputs.failures:
         raise typer.Exit(1)
 
 
@@ -139,7 +141,7 @@ async def _stream(
     backend: Backend,
     config: Config,
     options: LiveOptions,
-    results: Results,
+    outputs: Outputs,
     printer: Printer,
     *,
     realtime: bool,
@@ -156,7 +158,7 @@ async def _stream(
         await stream(outcome)
         outcome.cut_short = interrupt.event.is_set()
 
-    for name in results.names:
-        await results.collect(work, [name], 1, printer)
+    for name in outputs.names:
+        await outputs.collect(work, [name], 1, printer)
         if interrupt.event.is_set():
             raise typer.Exit(128 + signal.SIGINT)

@@ -1,1 +1,1 @@
-"""Loaded models behind one scheduler, reached only through `jobs.EnginePort`."""
+"""Loaded models behind one scheduler, reached only through `messages.jobs.EnginePort`."""

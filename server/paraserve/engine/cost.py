@@ -2,37 +2,36 @@
 
 import time
 
-from paraserve.cores import usable_cores
-from paraserve.engine.workload import Workload
+from paraserve.engine.dummy import dummy_batch
+from paraserve.engine.runner import ModelRunner
 from paraserve.errors import InferenceError
-from paraserve.models.loading import LoadedModel
-from paraserve.scheduling.queues import Lane
-from paraserve.windows import CENTRE_ROWS, WINDOW_ROWS
+from paraserve.messages.windows import CENTRE_FRAMES, WINDOW_FRAMES
+from paraserve.process import usable_cores
 
 # A GPU shows its speed only on full batches; a core shows it on little, and start-up stays short.
 _CUDA_SECONDS, _CPU_SECONDS, _CPU_ITEMS = 5.0, 2.5, 4
 _ENOUGH_SECONDS, _MOST_RUNS = 0.1, 5
 
 
-def measure_cost(loaded: LoadedModel, workload: Workload, lane: Lane, threads: int) -> float:
-    """The share of the device that one second of audio a second takes."""
-    on_gpu, row_seconds = loaded.device.is_cuda, loaded.card.stacking.row_seconds
-    rows = new_rows = round((_CUDA_SECONDS if on_gpu else _CPU_SECONDS) / row_seconds)
-    if workload.streaming:
-        rows, new_rows = WINDOW_ROWS, CENTRE_ROWS
-    most = lane.max_rows // lane.padded_rows(rows) if on_gpu else _CPU_ITEMS
-    items = workload.made_up(min(lane.max_items, most), rows)
+def measure_cost(runner: ModelRunner, threads: int) -> float:
+    """The share of the device that it takes to keep up with real time."""
+    on_gpu, frame_seconds = runner.device.is_cuda, runner.description.frame_rate.frame_seconds
+    frames = new_frames = round((_CUDA_SECONDS if on_gpu else _CPU_SECONDS) / frame_seconds)
+    if runner.description.streaming:
+        frames, new_frames = WINDOW_FRAMES, CENTRE_FRAMES
+    most = runner.max_frames // runner.padded_frames(frames) if on_gpu else _CPU_ITEMS
+    items = dummy_batch(runner.description, min(runner.max_items, most), frames)
     # A thread's own clock is not fooled by whatever else is busy while the server starts.
     clock = time.perf_counter if on_gpu else time.thread_time
     times: list[float] = []
     while sum(times) < _ENOUGH_SECONDS and len(times) < _MOST_RUNS:
         started = clock()
         try:
-            workload.run(loaded.model, items)
+            runner.run_on(runner.model, items)
             times.append(clock() - started)
         except InferenceError:
             if len(items) == 1:
                 raise
             items, times = items[: len(items) // 2], []  # Memory is capped.
     side_by_side = 1 if on_gpu else min(threads, usable_cores())
-    return min(times) / (len(items) * new_rows * row_seconds) / side_by_side
+    return min(times) / (len(items) * new_frames * frame_seconds) / side_by_side

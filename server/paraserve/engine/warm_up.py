@@ -4,11 +4,10 @@ import logging
 import math
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
 
-from paraserve.engine.workload import Workload
+from paraserve.engine.dummy import bucket_frames, dummy_batch
+from paraserve.engine.runner import ModelRunner
 from paraserve.errors import InferenceError, SetupError
-from paraserve.scheduling.queues import Lane
 
 log = logging.getLogger(__name__)
 
@@ -19,39 +18,42 @@ _HEADROOM = 1.5
 class SideBySide:
     """Each of `threads` calls `run`, and they all try the largest batches at the same time."""
 
-    def __init__(self, models: Sequence[tuple[Workload, Lane]], threads: int) -> None:
+    def __init__(self, runners: Sequence[ModelRunner], threads: int) -> None:
         self.fits = True
-        self._models = models
+        self._runners = runners
         self._together = threading.Barrier(threads)
 
     def run(self) -> None:
         try:
-            for workload, lane in self._models:
-                for rows in reversed(workload.loaded.bucket_rows):
+            for runner in self._runners:
+                for frames in reversed(bucket_frames(runner.description)):
                     self._together.wait()
-                    _try_largest(workload, lane, rows)
-        except Exception:  # Whatever it is will show again in `fit_alone`.
+                    _try_largest(runner, frames)
+        except Exception:  # Whatever it is will show again in `shrink_to_fit`.
             self.fits = False
             self._together.abort()
 
 
-def fit_alone(workload: Workload, lane: Lane) -> Lane:
-    """The lane, with batches that fit in memory while no other is running."""
-    try:
-        for rows in reversed(workload.loaded.bucket_rows):
-            _try_largest(workload, lane, rows)
-    except InferenceError as error:
-        if lane.max_rows // 2 < workload.loaded.bucket_rows[-1]:
-            raise SetupError(
-                f"{lane.name} cannot run its longest item. If GPU memory is short, raise"
-                f" --gpu-memory-mb or lower --max-streams ({error})."
-            ) from error
-    else:
-        log.warning("%s: memory allows one batch at a time, of %d rows.", lane.name, lane.max_rows)
-        return lane
-    return fit_alone(workload, replace(lane, max_rows=lane.max_rows // 2))
+def shrink_to_fit(runner: ModelRunner) -> None:
+    """Halves its batches until they fit in memory while no other is running."""
+    buckets = bucket_frames(runner.description)
+    while True:
+        try:
+            for frames in reversed(buckets):
+                _try_largest(runner, frames)
+            break
+        except InferenceError as error:
+            runner.max_frames //= 2
+            if runner.max_frames < buckets[-1]:
+                raise SetupError(
+                    f"{runner.name} cannot run its longest item. If GPU memory is short, raise"
+                    f" --gpu-memory-mb or lower --max-streams ({error})."
+                ) from error
+    log.warning(
+        "%s: memory allows one batch at a time, of %d frames.", runner.name, runner.max_frames
+    )
 
 
-def _try_largest(workload: Workload, lane: Lane, rows: int) -> None:
-    count = math.ceil(min(lane.max_items, lane.max_rows // rows) * _HEADROOM)
-    workload.run(workload.loaded.model, workload.made_up(count, rows))
+def _try_largest(runner: ModelRunner, frames: int) -> None:
+    count = math.ceil(min(runner.max_items, runner.max_frames // frames) * _HEADROOM)
+    runner.run_on(runner.model, dummy_batch(runner.description, count, frames))

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from paraserve.arrays import Array, Floats, Ints
-from paraserve.jobs import CANDIDATES
+from paraserve.messages.arrays import Array, Floats, Ints
+from paraserve.messages.jobs import CANDIDATES
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Network
 

@@ -5,59 +5,32 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
-from paraserve.features import Stacking
-from paraserve.jobs import Chunk, Sentence, Tokens, Utterance
-from paraserve.models.export import Export
-from paraserve.models.folder import Layout, ModelFolder
-from paraserve.models.side_files import read_json
+from paraserve.messages.description import ModelDescription
+from paraserve.messages.jobs import Chunk, Sentence, Tokens, Utterance
+from paraserve.models.rebuild.export import Export
+from paraserve.models.store.folder import Layout, ModelFolder
+from paraserve.models.store.side_files import read_json
 from paraserve.runtime.device import Device
 from paraserve.runtime.layers import Network
-from paraserve.runtime.session import Runner
-
-
-@dataclass(frozen=True)
-class Traits:
-    """What a model can do, and what running it takes besides its graphs."""
-
-    stacking: Stacking
-    """Its frame rate."""
-    streaming: bool = False
-    """Whether it takes chunks instead of utterances."""
-    punctuates: bool = False
-    """Whether it takes sentences instead of audio."""
-    ctc_blank: int | None = None
-    """None if it is no CTC model."""
-    transducer: bool = False
-    """Whether each token depends on those before, so that it needs hotwords while it decodes."""
-    word_times: bool = True
-    exact_times: bool = False
-    """Whether the marks are the edges of tokens, and not just near them."""
-    languages: Sequence[str] = ()
-    """Those that the model can be told to expect."""
-    written_numbers: bool = False
-    always_punctuated: bool = False
-    tail: float = 0
-    timing_steps_a_row: int = 0
-    state_shape: Sequence[int] = ()
+from paraserve.runtime.session import GraphRunner
 
 
 @dataclass(frozen=True)
 class Rebuilt:
-    sessions: Mapping[str, Runner]
-    traits: Traits
+    sessions: Mapping[str, GraphRunner]
+    description: ModelDescription
     device: Device
-    vocabulary: Sequence[str]
 
 
 class OfflineModel(Protocol):
-    traits: Traits
+    description: ModelDescription
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]: ...
 
 
 @runtime_checkable
 class StreamingModel(Protocol):
-    traits: Traits
+    description: ModelDescription
 
     def new_pool(self, slots: int) -> Any:
         """Room for the state of that many streams."""
@@ -67,7 +40,7 @@ class StreamingModel(Protocol):
 
 
 class TextModel(Protocol):
-    traits: Traits
+    description: ModelDescription
 
     def run(self, batch: Sequence[Sentence]) -> list[Tokens]: ...
 
@@ -81,7 +54,7 @@ class Source(Protocol):
     def original(self, *, dequantised: bool) -> Model | None:
         """Runs the published graphs on the CPU, one item at a time; None if there are none."""
 
-    def traits(self) -> Traits:
+    def description(self) -> ModelDescription:
         """Like `graphs` and `vocabulary_size`, raises MismatchError if it cannot be rebuilt."""
 
     def vocabulary_size(self) -> int: ...

@@ -2,32 +2,28 @@
 
 import gc
 import logging
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from paraserve import memory
-from paraserve.arrays import SAMPLE_RATE, Floats
+from paraserve import process
 from paraserve.audio.files import read_samples
 from paraserve.errors import InvalidRequestError, SetupError
-from paraserve.jobs import LONGEST_SAMPLES, ModelCard, Sentence
-from paraserve.models import cache, rebuild
-from paraserve.models.export import MismatchError
+from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.messages.description import ModelDescription
+from paraserve.messages.jobs import Sentence
 from paraserve.models.family import Family, Model, Rebuilt
-from paraserve.models.finding import find_model
-from paraserve.models.folder import BUNDLED, ModelFolder
-from paraserve.models.punctuation import made_up_words
+from paraserve.models.punctuation import dummy_words
+from paraserve.models.rebuild import building, cache
+from paraserve.models.rebuild.export import MismatchError
 from paraserve.models.registry import FAMILIES, read_source
-from paraserve.models.vocabulary import guess_languages
-from paraserve.options import EngineOptions, Precision
-from paraserve.results import ModelInfo
-from paraserve.runtime import padding
+from paraserve.models.store.folder import BUNDLED, ModelFolder
+from paraserve.models.store.lookup import find_model
+from paraserve.models.store.vocabulary import guess_languages
 from paraserve.runtime.device import RUNTIME_VERSION, Device, cpu
-from paraserve.runtime.session import Runner, Session
-from paraserve.text import numbers
-from paraserve.windows import WINDOW_ROWS
+from paraserve.runtime.session import GraphRunner, Session
+from paraserve.settings import EngineOptions, Precision
 
 log = logging.getLogger(__name__)
 
@@ -37,26 +33,16 @@ _LONGEST_PROBE_SAMPLES = 20 * SAMPLE_RATE
 
 @dataclass(frozen=True)
 class LoadedModel:
-    card: ModelCard
+    description: ModelDescription
     model: Model
     device: Device
     family: Family
     sessions: dict[Path, Session]
-    vocabulary: list[str]
 
-    @property
-    def bucket_rows(self) -> list[int]:
-        """The lengths that its batches can be padded to on a bucketed device."""
-        if self.card.info.streaming:
-            return [WINDOW_ROWS]
-        longest = self.card.stacking.count_rows(LONGEST_SAMPLES)
-        return [*padding.ROW_BUCKETS[: bisect_left(padding.ROW_BUCKETS, longest) + 1]]
-
-    def reopen(self, runner: Callable[[Path, Session], Runner]) -> Model:
+    def reopen(self, open_graph: Callable[[Path, Session], GraphRunner]) -> Model:
         """The same model, with each graph run another way."""
-        runners = {path.stem: runner(path, session) for path, session in self.sessions.items()}
-        parts = Rebuilt(runners, self.model.traits, self.device, self.vocabulary)
-        return self.family.open(parts)
+        graphs = {path.stem: open_graph(path, session) for path, session in self.sessions.items()}
+        return self.family.open(Rebuilt(graphs, self.description, self.device))
 
 
 def load_models(
@@ -65,62 +51,52 @@ def load_models(
     folders = [find_model(model, options.hub) for model in dict.fromkeys(models)]
     if len({folder.name for folder in folders}) < len(folders):
         raise SetupError("Two model folders have the same name; rename one.")
-    cards = []
+    descriptions = []
     for folder in folders:
         yield (loaded := load_model(folder, device, options))
-        cards.append(loaded.card)
-    punctuated = any(c.punctuates for c in cards) or all(c.always_punctuated for c in cards)
+        descriptions.append(loaded.description)
+    punctuated = any(c.punctuates for c in descriptions) or all(
+        c.always_punctuated for c in descriptions
+    )
     if options.punctuation_model and not punctuated:
         yield load_model(find_model(options.punctuation_model, options.hub), device, options)
 
 
 def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> LoadedModel:
     entry, verdict = _prepare(folder, device, options)
-    family, vocabulary = FAMILIES[verdict.family], folder.vocabulary
-    notes, precision = [folder.note] if folder.note else [], str(verdict.precision)
+    family, name = FAMILIES[verdict.family], folder.name
     sessions = {path: Session(path, device) for path in entry.glob("*.onnx")}
-    if verdict.traits:
-        runners = {path.stem: session for path, session in sessions.items()}
-        model = family.open(Rebuilt(runners, verdict.traits, device, vocabulary))
-        wanted = Precision.FP32 if model.traits.punctuates else device.fastest(options.precision)
-        stepped_up = verdict.precision is not wanted
-        level = logging.WARNING if stepped_up else logging.INFO
-        log.log(level, "%s: %s on %s; %s.", folder.name, precision, device.kind, verdict.report)
+    if verdict.description:
+        description = _complete(verdict.description, folder, device, str(verdict.precision))
+        graphs = {path.stem: session for path, session in sessions.items()}
+        model = family.open(Rebuilt(graphs, description, device))
+        level = logging.WARNING if verdict.stepped_up else logging.INFO
+        log.log(level, "%s: %s on %s; %s.", name, verdict.precision, device.kind, verdict.report)
     else:
-        model = _unmodified(folder, verdict.report, options)
-        device, precision = cpu(), "as published"
-        notes.append(f"served unmodified, one item at a time on the CPU: {verdict.report}")
-        log.warning("%s: %s.", folder.name, notes[-1])
+        model, device = _unmodified(folder, verdict.report, options), cpu()
+        note = f"served unmodified, one item at a time on the CPU: {verdict.report}"
+        log.warning("%s: %s.", name, note)
+        declared = replace(model.description, rebuilt=False, note=note)
+        description = _complete(declared, folder, device, "as published")
     if folder.note:
-        log.warning("%s is %s.", folder.name, folder.note)
+        log.warning("%s is %s.", name, folder.note)
     gc.collect()
-    memory.return_freed()
-    traits = model.traits
-    languages = [*(folder.languages or traits.languages or guess_languages(vocabulary))]
-    info = ModelInfo(
+    process.return_freed()
+    return LoadedModel(description, model, device, family, sessions)
+
+
+def _complete(
+    declared: ModelDescription, folder: ModelFolder, device: Device, precision: str
+) -> ModelDescription:
+    return replace(
+        declared,
         name=folder.name,
-        languages=languages,
-        streaming=traits.streaming,
+        vocabulary=folder.vocabulary,
+        languages=folder.languages or declared.languages or guess_languages(folder.vocabulary),
         device=device.kind,
         precision=precision,
-        rebuilt=verdict.traits is not None,
-        word_times=traits.word_times,
-        written_numbers=traits.written_numbers or numbers.LANGUAGES.issuperset(languages),
-        note="; ".join(notes),
+        note="; ".join(filter(None, (folder.note, declared.note))),
     )
-    card = ModelCard(
-        info,
-        # Workers have no use for a punctuation model's quarter of a million words.
-        [] if traits.punctuates else vocabulary,
-        traits.stacking,
-        exact_times=traits.exact_times,
-        ctc_blank=traits.ctc_blank,
-        transducer=traits.transducer,
-        always_punctuated=traits.always_punctuated,
-        writes_text=traits.written_numbers,
-        punctuates=traits.punctuates,
-    )
-    return LoadedModel(card, model, device, family, sessions, vocabulary)
 
 
 def _prepare(
@@ -135,24 +111,24 @@ def _prepare(
     def fill(entry: Path) -> cache.Verdict:
         log.info("%s: rebuilding and verifying the graphs; later starts skip this.", folder.name)
         family, source = read_source(folder)
-        build = partial(rebuild.Rebuild, folder.name, family, source, vocabulary, device)
+        build = partial(building.Rebuild, folder.name, family, source, vocabulary, device)
         try:
             if (size := source.vocabulary_size()) != len(vocabulary):
                 raise SetupError(
                     f"The model in {folder.path} has {size} tokens but its token list has"
                     f" {len(vocabulary)}; use the list that was published with it."
                 )
-            if source.traits().punctuates:
+            if source.description().punctuates:
                 # It is too small for a lower precision to save time.
-                sentences = [Sentence(made_up_words(vocabulary, n, n)) for n in (7, 20, 45)]
+                sentences = [Sentence(dummy_words(vocabulary, n, n)) for n in (7, 20, 45)]
                 return build(sentences, entry).run(Precision.FP32)
             return build(_read_probes(probes), entry).run(fastest)
         except MismatchError as mismatch:
-            rebuild.clear(entry)
+            building.clear(entry)
             return cache.Verdict(str(mismatch), family.name)
 
     key = cache.entry_key(
-        [*folder.weights, *folder.side_files, *probes], device.description, fastest, RUNTIME_VERSION
+        [*folder.weights, *folder.side_files, *probes], device.identity, fastest, RUNTIME_VERSION
     )
     entry = options.cache_dir / "graphs" / key
     return entry, cache.fetch(entry, fill)

@@ -7,28 +7,30 @@ from typing import Self
 
 import numpy as np
 
-from paraserve.arrays import Array, Floats, Ints
 from paraserve.errors import SetupError
-from paraserve.features import Stacking, add_positions, positions_of
-from paraserve.jobs import Sentence, Tokens
+from paraserve.messages.arrays import Array, Floats, Ints
+from paraserve.messages.description import ModelDescription
+from paraserve.messages.frames import LowFrameRate
+from paraserve.messages.jobs import Sentence, Tokens
 from paraserve.models.candidates import add_candidates, candidates_of, split_candidates
-from paraserve.models.family import Family, Published, Rebuilt, Traits
-from paraserve.models.folder import ONE_GRAPH
+from paraserve.models.family import Family, Published, Rebuilt
+from paraserve.models.features import add_positions, positions_of
 from paraserve.models.sanm import Encoder
+from paraserve.models.store.folder import ONE_GRAPH
 from paraserve.runtime import padding
 from paraserve.runtime.device import cpu
 from paraserve.runtime.layers import Linear, Network
 from paraserve.runtime.session import Session
-from paraserve.text.punctuation import MARKS
+from paraserve.text.punctuation import PUNCTUATION
 
-_TRAITS = Traits(Stacking(), punctuates=True, word_times=False)
+_TRAITS = ModelDescription(LowFrameRate(), punctuates=True, word_times=False)
 
 Scorer = Callable[[list[Ints]], list[tuple[Ints, Floats]]]
 
 
 class Punctuator:
     def __init__(self, score: Scorer, vocabulary: Sequence[str]) -> None:
-        self.traits = _TRAITS
+        self.description = _TRAITS
         self._score = score
         self._ids = {word: index for index, word in enumerate(vocabulary)}
         self._unknown = self._ids.get("<unk>", len(vocabulary) - 1)
@@ -37,14 +39,14 @@ class Punctuator:
     def rebuilt(cls, parts: Rebuilt) -> Self:
         def score(sentences: list[Ints]) -> list[tuple[Ints, Floats]]:
             lengths = np.array([*map(len, sentences)])
-            rows = padding.bucket(int(lengths.max()), parts.device)
-            feeds: dict[str, Array] = padding.describe_rows("rows", lengths, rows)
-            feeds["words"] = np.zeros((len(sentences), rows), np.int64)
-            feeds["words"][feeds["rows_mask"][..., 0]] = np.concatenate(sentences)
-            feeds["positions"] = positions_of(feeds["rows_mask"])
+            padded_tokens = padding.bucket(int(lengths.max()), parts.device)
+            feeds: dict[str, Array] = padding.describe_rows("tokens", lengths, padded_tokens)
+            feeds["words"] = np.zeros((len(sentences), padded_tokens), np.int64)
+            feeds["words"][feeds["tokens_mask"][..., 0]] = np.concatenate(sentences)
+            feeds["positions"] = positions_of(feeds["tokens_mask"])
             return split_candidates(parts.sessions["encoder"].run(feeds)[0], lengths)
 
-        return cls(score, parts.vocabulary)
+        return cls(score, parts.description.vocabulary)
 
     def run(self, batch: Sequence[Sentence]) -> list[Tokens]:
         known, unknown = self._ids, self._unknown
@@ -71,7 +73,7 @@ class PunctuationSource:
 
         return Punctuator(lambda sentences: [*map(score_one, sentences)], self._vocabulary)
 
-    def traits(self) -> Traits:
+    def description(self) -> ModelDescription:
         return _TRAITS
 
     def vocabulary_size(self) -> int:
@@ -79,24 +81,24 @@ class PunctuationSource:
 
     def graphs(self, new_network: Callable[[], Network]) -> Iterator[tuple[str, Network]]:
         (table, encoder, output), net = self._parts, new_network()
-        words = net.input("words", np.int64, "batch", "rows")
+        words = net.input("words", np.int64, "batch", "tokens")
         (embedded,) = net.ops("Gather", [table, words], [np.float32])
         x = add_positions(net, embedded, table.shape[1], encoder.width)
-        add_candidates(net, net.linear(encoder.add(net, x, net.rows_input("rows")), output))
+        add_candidates(net, net.linear(encoder.add(net, x, net.rows_input("tokens")), output))
         yield "encoder", net
 
     @cached_property
     def _parts(self) -> tuple[Floats, Encoder, Linear]:
         export = self._export
         output = export.linear("decoder")
-        if output.weight.shape[1] != len(MARKS):
+        if output.weight.shape[1] != len(PUNCTUATION):
             raise SetupError(
-                f"This punctuation model has other marks than {' '.join(MARKS).strip()}."
+                f"This punctuation model has other marks than {' '.join(PUNCTUATION).strip()}."
             )
         return export.constant(export.node("embed", "Gather")), Encoder.read(export), output
 
 
-def made_up_words(vocabulary: Sequence[str], count: int, seed: int) -> list[str]:
+def dummy_words(vocabulary: Sequence[str], count: int, seed: int) -> list[str]:
     return [vocabulary[(seed * 104_729 + index) * 7919 % len(vocabulary)] for index in range(count)]
 
 

@@ -3,9 +3,9 @@
 from paraserve.errors import SetupError
 from paraserve.models import punctuation, sense_voice
 from paraserve.models.family import Family, Published, Source
-from paraserve.models.folder import TRANSFORMERS, ModelFolder
 from paraserve.models.paraformer import offline, streaming
 from paraserve.models.parakeet import model as parakeet
+from paraserve.models.store.folder import TRANSFORMERS, ModelFolder
 from paraserve.models.wav2vec2 import model as wav2vec2
 
 # The first that matches is taken.

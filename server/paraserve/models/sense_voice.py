@@ -9,16 +9,24 @@ from typing import Self
 
 import numpy as np
 
-from paraserve import ctc
-from paraserve.arrays import Floats, Ints
-from paraserve.features import FrontEnd, add_features, add_positions, feature_session, positions_of
-from paraserve.jobs import Labels, Tokens, Utterance
+from paraserve.messages import ctc
+from paraserve.messages.arrays import Floats, Ints
+from paraserve.messages.description import ModelDescription
+from paraserve.messages.jobs import Labels, Tokens, Utterance
 from paraserve.models.candidates import add_candidates, candidates_of, split_candidates
-from paraserve.models.export import MismatchError
-from paraserve.models.family import Family, Published, Rebuilt, Traits
-from paraserve.models.folder import ONE_GRAPH
+from paraserve.models.family import Family, Published, Rebuilt
+from paraserve.models.features import (
+    FrontEnd,
+    add_features,
+    add_positions,
+    feature_feeds,
+    feature_session,
+    positions_of,
+)
+from paraserve.models.rebuild.export import MismatchError
 from paraserve.models.sanm import Encoder
-from paraserve.models.side_files import read_front_end
+from paraserve.models.store.folder import ONE_GRAPH
+from paraserve.models.store.side_files import read_front_end
 from paraserve.runtime import padding
 from paraserve.runtime.device import cpu
 from paraserve.runtime.layers import Linear, Network
@@ -27,18 +35,20 @@ from paraserve.runtime.session import Session
 # Rows of the prompt's embedding table.
 _LANGUAGES = {"zh": 3, "en": 4, "yue": 7, "ja": 11, "ko": 12}
 _ANY_LANGUAGE, _EMOTION, _EVENT, _WRITTEN, _SPOKEN = 0, 1, 2, 14, 15
-_PROMPT_ROWS = 4
+_PROMPT_FRAMES = 4
 _BLANK = 0
 _SCRIPTS = {"ja": re.compile("[\u3040-\u30ff]"), "ko": re.compile("[\u1100-\u11ff\uac00-\ud7af]")}
 _UNKNOWN_LABELS = {"emo_unknown", "event_unk", "nospeech"}
 
 Scorer = Callable[[Sequence[Floats], Ints], list[tuple[Ints, Floats]]]
-"""Takes clips and their prompts; gives each one's candidates, the prompt's rows first."""
+"""Takes clips and their prompts; gives each one's candidates, the prompt's frames first."""
 
 
 class SenseVoice:
-    def __init__(self, score: Scorer, traits: Traits, vocabulary: Sequence[str]) -> None:
-        self.traits = traits
+    def __init__(
+        self, score: Scorer, description: ModelDescription, vocabulary: Sequence[str]
+    ) -> None:
+        self.description = description
         self._score = score
         self._vocabulary = vocabulary
         self._in_script = {
@@ -48,37 +58,41 @@ class SenseVoice:
 
     @classmethod
     def rebuilt(cls, parts: Rebuilt) -> Self:
-        stacking = parts.traits.stacking
+        frame_rate = parts.description.frame_rate
 
         def score(clips: Sequence[Floats], prompts: Ints) -> list[tuple[Ints, Floats]]:
-            rows = padding.bucket(stacking.count_rows(max(map(len, clips))), parts.device)
-            feeds, lengths = stacking.batch(clips, [0] * len(clips), rows)
-            rows, lengths = rows + _PROMPT_ROWS, lengths + _PROMPT_ROWS
-            feeds |= padding.describe_rows("rows", lengths, rows)
-            feeds |= {"positions": positions_of(feeds["rows_mask"]), "prompts": prompts}
+            frames = padding.bucket(frame_rate.count_frames(max(map(len, clips))), parts.device)
+            feeds, lengths = feature_feeds(frame_rate, clips, [0] * len(clips), frames)
+            frames, lengths = frames + _PROMPT_FRAMES, lengths + _PROMPT_FRAMES
+            feeds |= padding.describe_rows("frames", lengths, frames)
+            feeds |= {"positions": positions_of(feeds["frames_mask"]), "prompts": prompts}
             return split_candidates(parts.sessions["encoder"].run(feeds)[0], lengths)
 
-        return cls(score, parts.traits, parts.vocabulary)
+        return cls(score, parts.description, parts.description.vocabulary)
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
-        return ctc.as_asked(batch, self._rows(batch), _BLANK, self.traits.stacking.row_seconds)
+        return ctc.as_asked(
+            batch, self._frames(batch), _BLANK, self.description.frame_rate.frame_seconds
+        )
 
-    def _rows(self, batch: Sequence[Utterance]) -> list[Tokens]:
+    def _frames(self, batch: Sequence[Utterance]) -> list[Tokens]:
         told = [each.languages[0] if len(each.languages) == 1 else "" for each in batch]
-        heard = self._hear(batch, told)
+        decoded = self._decode(batch, told)
         corrected = [
             language or self._correction(each, ids[0])
-            for each, language, (ids, _) in zip(batch, told, heard, strict=True)
+            for each, language, (ids, _) in zip(batch, told, decoded, strict=True)
         ]
         if corrected != told:
             # The whole batch runs again, so that no item's shapes depend on its neighbours' speech.
-            heard = self._hear(batch, corrected)
+            decoded = self._decode(batch, corrected)
         return [
             self._tokens(each, language, *candidates)
-            for each, language, candidates in zip(batch, corrected, heard, strict=True)
+            for each, language, candidates in zip(batch, corrected, decoded, strict=True)
         ]
 
-    def _hear(self, batch: Sequence[Utterance], languages: list[str]) -> list[tuple[Ints, Floats]]:
+    def _decode(
+        self, batch: Sequence[Utterance], languages: list[str]
+    ) -> list[tuple[Ints, Floats]]:
         prompts = [
             (
                 _LANGUAGES.get(language, _ANY_LANGUAGE),
@@ -99,7 +113,7 @@ class SenseVoice:
 
     def _tokens(self, utterance: Utterance, language: str, ids: Ints, scores: Floats) -> Tokens:
         labels = Labels(*(self._label(index) for index in ids[:3, 0]))
-        ids, scores = ids[_PROMPT_ROWS:], scores[_PROMPT_ROWS:]
+        ids, scores = ids[_PROMPT_FRAMES:], scores[_PROMPT_FRAMES:]
         # A prompt only leans towards a language, so scripts that are not allowed are struck out.
         struck = np.zeros(ids.shape, np.bool_)
         for name, in_script in self._in_script.items():
@@ -132,13 +146,13 @@ class SenseVoiceSource:
 
     def original(self, *, dequantised: bool) -> SenseVoice:
         score = _original_scorer(self._export.runnable(dequantised=dequantised), self._front_end)
-        return SenseVoice(score, replace(self.traits(), word_times=False), self._vocabulary)
+        return SenseVoice(score, replace(self.description(), word_times=False), self._vocabulary)
 
-    def traits(self) -> Traits:
-        return Traits(
-            self._front_end.stacking,
+    def description(self) -> ModelDescription:
+        return ModelDescription(
+            self._front_end.frame_rate,
             languages=list(_LANGUAGES),
-            written_numbers=True,
+            writes_text=True,
             ctc_blank=_BLANK,
         )
 
@@ -148,13 +162,13 @@ class SenseVoiceSource:
     def graphs(self, new_network: Callable[[], Network]) -> Iterator[tuple[str, Network]]:
         net, weights = new_network(), self._weights
         first, second = weights.encoders
-        prompts = net.input("prompts", np.int64, "batch", _PROMPT_ROWS)
-        (prompt_rows,) = net.ops("Gather", [weights.prompts, prompts], [np.float32])
-        x = net.op("Concat", prompt_rows, add_features(net, self._front_end), axis=1)
-        x = add_positions(net, x, self._front_end.stacking.width, first.width)
-        rows = net.rows_input("rows")
+        prompts = net.input("prompts", np.int64, "batch", _PROMPT_FRAMES)
+        (prompt_frames,) = net.ops("Gather", [weights.prompts, prompts], [np.float32])
+        x = net.op("Concat", prompt_frames, add_features(net, self._front_end), axis=1)
+        x = add_positions(net, x, self._front_end.width, first.width)
+        frames = net.rows_input("frames")
         add_candidates(
-            net, net.linear(second.add(net, first.add(net, x, rows), rows), weights.output)
+            net, net.linear(second.add(net, first.add(net, x, frames), frames), weights.output)
         )
         yield "encoder", net
 
@@ -173,14 +187,14 @@ class SenseVoiceSource:
 
 
 def _original_scorer(graph: Path | bytes, front_end: FrontEnd) -> Scorer:
-    session, features, stacking = (
+    session, features, frame_rate = (
         Session(graph, cpu()),
         feature_session(front_end),
-        front_end.stacking,
+        front_end.frame_rate,
     )
 
     def score_one(clip: Floats, prompt: Ints) -> tuple[Ints, Floats]:
-        feeds, lengths = stacking.batch([clip], [0], stacking.count_rows(len(clip)))
+        feeds, lengths = feature_feeds(frame_rate, [clip], [0], frame_rate.count_frames(len(clip)))
         numbers = (each.astype(np.int32) for each in (lengths, prompt[:1], prompt[3:]))
         logits, *_ = session.run_in_order(features.run(feeds)[0]["features"], *numbers)
         return candidates_of(logits[0])

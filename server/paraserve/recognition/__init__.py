@@ -1,1 +1,1 @@
-"""The one recognition core behind every door: recordings and live streams."""
+"""The one recognizer behind every API: recordings and live streams."""

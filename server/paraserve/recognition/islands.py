@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paraserve.arrays import Array, Floats
 from paraserve.audio.activity import FRAME_SECONDS
-from paraserve.jobs import MARKS_A_TOKEN, Priority, Tokens
-from paraserve.recognition.link import ModelLink
+from paraserve.messages.arrays import Array, Floats
+from paraserve.messages.jobs import TIMES_A_TOKEN, Priority, Tokens
+from paraserve.recognition.model_client import ModelClient
+from paraserve.recognition.postprocessor import Postprocessor
 from paraserve.recognition.segments import Speech
-from paraserve.recognition.writing import Writer
-from paraserve.results import Segment
 from paraserve.text.words import spoken_tokens
+from paraserve.types import Segment
 
 _APART_SECONDS = 0.7
 CLOSE_SECONDS = 0.3
@@ -56,22 +56,24 @@ class Island:
 
 
 def find_islands(
-    tokens: Tokens, model: ModelLink, apart_seconds: float = _APART_SECONDS
+    tokens: Tokens, model: ModelClient, apart_seconds: float = _APART_SECONDS
 ) -> list[Island]:
     spoken = spoken_tokens(model.spell(tokens))
     if not spoken:
         return []
-    middles = tokens.marks[1::MARKS_A_TOKEN][spoken]
+    middles = tokens.token_times[1::TIMES_A_TOKEN][spoken]
     breaks = np.flatnonzero(np.diff(middles) > apart_seconds) + 1
     groups = zip(np.split(middles, breaks), np.split(tokens.scores[spoken, 0], breaks), strict=True)
     return [Island(times[0], times[-1], np.exp(scores)) for times, scores in groups]
 
 
-async def hear_speech(speech: Speech, writer: Writer, priority: Priority) -> list[Segment]:
+async def recognize_speech(
+    speech: Speech, postprocessor: Postprocessor, priority: Priority
+) -> list[Segment]:
     """The piece as one segment, or if it also holds other sound, the speech around that."""
-    model, config = writer.route.finals, writer.route.config
-    timed = replace(config, word_times=model.info.word_times)
-    tokens = await writer.decode(speech, priority, timed)
+    model, config = postprocessor.route.finals, postprocessor.route.config
+    timed = replace(config, word_times=model.description.word_times)
+    tokens = await postprocessor.decode(speech, priority, timed)
     islands = find_islands(tokens, model) if timed.word_times else []
     if islands and speech.piece.amid_sound:
         groups = find_islands(tokens, model, CLOSE_SECONDS)
@@ -79,15 +81,17 @@ async def hear_speech(speech: Speech, writer: Writer, priority: Priority) -> lis
             return []
         if first is not groups[0]:
             rest = speech.part(slice(first.frames(_SHORE_SECONDS).start, len(speech.activity)))
-            return await hear_speech(rest, writer, priority) if rest.activity.any() else []
+            return (
+                await recognize_speech(rest, postprocessor, priority) if rest.activity.any() else []
+            )
     other_sound = speech.activity * FRAME_SECONDS
     for island in islands:
         other_sound[island.frames(_SHORE_SECONDS)] = 0
     spans = _clear_of(other_sound, islands) if islands else []
     if not islands or spans == [slice(0, len(other_sound))]:
-        return [await writer.segment(speech, tokens, priority)]
+        return [await postprocessor.segment(speech, tokens, priority)]
     parts = (speech.part(span) for span in spans if speech.activity[span].any())
-    return await asyncio.gather(*(writer.hear(part, priority) for part in parts))
+    return await asyncio.gather(*(postprocessor.recognize(part, priority) for part in parts))
 
 
 def _is_speech(island: Island) -> bool:

@@ -4,32 +4,31 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
 
-from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.audio.packets import PacketDecoder
-from paraserve.config import Finalise, LiveOptions
 from paraserve.errors import IdleError, InvalidRequestError, UnavailableError
+from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.metrics import Metrics
 from paraserve.recognition.outbox import Outbox
+from paraserve.recognition.postprocessor import Postprocessor
 from paraserve.recognition.track import STEP, Track
-from paraserve.recognition.writing import Writer
-from paraserve.results import Update
+from paraserve.types import Finalise, LiveOptions, Update
 
 
 class LiveStream:
     def __init__(
         self,
-        writer: Writer,
+        postprocessor: Postprocessor,
         options: LiveOptions,
         metrics: Metrics,
         admit_track: Callable[[], None],
     ) -> None:
-        self._writer, route = writer, writer.route
+        self._postprocessor, route = postprocessor, postprocessor.route
         self._options = options
-        self._count_seconds = metrics.audio_seconds.labels(route.finals.info.name).inc
+        self._count_seconds = metrics.audio_seconds.labels(route.finals.description.name).inc
         self._admit_track = admit_track
         config = route.config
         self._decoder = PacketDecoder(
-            config.raw, writer.executor, separate=config.separate_channels
+            config.raw, postprocessor.executor, separate=config.separate_channels
         )
         self._outbox = Outbox(metrics)
         self._tracks: list[Track] = []
@@ -45,7 +44,7 @@ class LiveStream:
             self._outbox.abandon()
             self._decoder.close()
             for track in self._tracks:
-                track.stop_following()
+                track.close_interims()
 
     async def _read(self, packets: AsyncIterable[bytes | Finalise]) -> None:
         try:
@@ -64,14 +63,14 @@ class LiveStream:
     async def _take_packets(self, packets: AsyncIterable[bytes | Finalise]) -> None:
         async for packet in packets:
             if isinstance(packet, Finalise):
-                self._outbox.heard_at = time.monotonic()
+                self._outbox.received_at = time.monotonic()
                 await self._take_in(self._decoder.flush())
                 await self._finalise(always_answer=True)
             elif not self._decoder.hold(packet, self._room):
-                self._outbox.heard_at = time.monotonic()
+                self._outbox.received_at = time.monotonic()
                 async for block in self._decoder.decode(packet):
                     await self._take_in(block)
-        self._outbox.heard_at = time.monotonic()
+        self._outbox.received_at = time.monotonic()
         async for block in self._decoder.finish():
             await self._take_in(block)
 
@@ -92,8 +91,8 @@ class LiveStream:
 
     def _add_track(self) -> None:
         self._admit_track()
-        channel = len(self._tracks) + 1 if self._writer.route.config.separate_channels else 0
-        self._tracks.append(Track(channel, self._writer, self._options, self._outbox))
+        channel = len(self._tracks) + 1 if self._postprocessor.route.config.separate_channels else 0
+        self._tracks.append(Track(channel, self._postprocessor, self._options, self._outbox))
 
     @property
     def _room(self) -> int:

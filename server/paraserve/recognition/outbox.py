@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable
 from dataclasses import replace
 
 from paraserve.metrics import Metrics
-from paraserve.results import Segment, Update
+from paraserve.types import Segment, Update
 
 # Beyond this, the stream stops reading: a fast sender or a slow reader has to wait.
 _MOST_FINALS_WAITING = 4
@@ -15,7 +15,7 @@ _MOST_FINALS_WAITING = 4
 
 class Outbox:
     def __init__(self, metrics: Metrics) -> None:
-        self.heard_at = time.monotonic()
+        self.received_at = time.monotonic()
         """When the newest packet was read, from which a result's lag counts."""
         self._metrics = metrics
         self._finals: deque[tuple[int, asyncio.Future[Segment | None], float, float]] = deque()
@@ -26,7 +26,7 @@ class Outbox:
         self._error: BaseException | None = None
 
     def show(self, interim: Update) -> None:
-        self._interims[interim.segment.channel] = interim, self.heard_at
+        self._interims[interim.segment.channel] = interim, self.received_at
         self._news.set()
 
     async def add_final(
@@ -34,7 +34,7 @@ class Outbox:
     ) -> None:
         """`segment` gives None if the sentence turns out to hold no words."""
         future = asyncio.ensure_future(segment)
-        self._finals.append((channel, future, processed_seconds, self.heard_at))
+        self._finals.append((channel, future, processed_seconds, self.received_at))
         self._interims.pop(channel, None)
         self._news.set()
         await self._room.acquire()
@@ -55,23 +55,23 @@ class Outbox:
         showing: dict[int, Segment] = {}
         while True:
             if self._finals:
-                channel, future, processed_seconds, heard_at = self._finals[0]
+                channel, future, processed_seconds, received_at = self._finals[0]
                 segment, shown = await future, showing.pop(channel, None)
                 self._finals.popleft()
                 self._room.release()
                 if segment:
-                    self._metrics.final_lag.observe(time.monotonic() - heard_at)
+                    self._metrics.final_lag.observe(time.monotonic() - received_at)
                     yield Update(segment, True, processed_seconds)
                 elif shown:
-                    # An interim takes the text back, so that finals never depend on what was shown.
+                    # A sentence with no words has no final. An empty interim clears its text.
                     yield Update(replace(shown, text=""), False, processed_seconds)
             elif self._ended:
                 if self._error:
                     raise self._error
                 return
             elif self._interims:
-                interim, heard_at = self._interims.pop(next(iter(self._interims)))
-                self._metrics.interim_lag.observe(time.monotonic() - heard_at)
+                interim, received_at = self._interims.pop(next(iter(self._interims)))
+                self._metrics.interim_lag.observe(time.monotonic() - received_at)
                 showing[interim.segment.channel] = interim.segment
                 yield interim
             else:

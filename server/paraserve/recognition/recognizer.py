@@ -6,44 +6,48 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, closing, contextmanager
 from typing import IO
 
-from paraserve.arrays import SAMPLE_RATE
-from paraserve.config import Config, Finalise, LiveOptions
-from paraserve.cores import usable_cores
 from paraserve.errors import InvalidRequestError
-from paraserve.jobs import EnginePort
+from paraserve.messages.arrays import SAMPLE_RATE
+from paraserve.messages.jobs import EnginePort
 from paraserve.metrics import Metrics
-from paraserve.options import Limits
-from paraserve.recognition.link import ModelLink
+from paraserve.process import name_this_thread, usable_cores
+from paraserve.recognition.admission import Admission, SharedCounters
 from paraserve.recognition.live import LiveStream
+from paraserve.recognition.model_client import ModelClient
+from paraserve.recognition.postprocessor import Postprocessor
 from paraserve.recognition.recording import Recording
 from paraserve.recognition.routing import Route, describe, route
 from paraserve.recognition.upload import Upload
-from paraserve.recognition.writing import Writer
-from paraserve.results import ModelInfo, Transcript, Update
-from paraserve.scheduling.admission import Admission, Seat
-from paraserve.threads import name_this_thread
+from paraserve.settings import Limits
+from paraserve.types import Config, Finalise, LiveOptions, ModelInfo, Transcript, Update
 
 _LIVE_RANGES = {"end_silence_ms": (100, 10_000), "max_sentence_ms": (1_000, 30_000)}
 
 
 class Recognizer:
-    def __init__(self, engine: EnginePort, limits: Limits, seat: Seat, metrics: Metrics) -> None:
-        self._links = [ModelLink(engine, card) for card in engine.cards]
+    def __init__(
+        self, engine: EnginePort, limits: Limits, counters: SharedCounters, metrics: Metrics
+    ) -> None:
+        self._models = [ModelClient(engine, description) for description in engine.descriptions]
         self._metrics = metrics
-        self._admission = Admission(limits, engine.cards, seat)
+        self._admission = Admission(limits, engine.descriptions, counters)
         self._executor = ThreadPoolExecutor(
             min(4, usable_cores()), initializer=name_this_thread, initargs=("audio",)
         )
-        metrics.watch_limits(self._admission)
+        for name, budget in self._admission.budgets.items():
+            metrics.saturation.labels(name).set_function(budget.own_share)
+        for name in ("requests", "streams"):
+            metrics.active.labels(name).set_function(self._admission.budgets[name].own)
 
     async def models(self) -> list[ModelInfo]:
-        return describe(self._links)
+        return describe(self._models)
 
     def describe_limits(self) -> str:
         chosen, admission = self.route(Config()), self._admission
+        finals, interims = chosen.finals.description, chosen.interims.description
         return (
-            f"Limits: {admission.most_streams(chosen.finals.card, chosen.interims.card)} live"
-            f" streams on {chosen.finals.info.name}, {admission.requests.limit} recordings,"
+            f"Limits: {admission.most_streams(finals, interims)} live streams on {finals.name},"
+            f" {admission.requests.limit} recordings,"
             f" {admission.queue.limit // SAMPLE_RATE} s of queued audio."
         )
 
@@ -66,8 +70,10 @@ class Recognizer:
                 file = io.BytesIO(audio) if isinstance(audio, bytes) else audio
             if isinstance(audio, bytes):
                 admitted.enter_context(admission.messages.admit(len(audio)))
-            writer = await Writer.open(chosen, self._executor)
-            recording = Recording(file, writer, admission.limits.audio_hours, admission.queue)
+            postprocessor = await Postprocessor.open(chosen, self._executor)
+            recording = Recording(
+                file, postprocessor, admission.limits.audio_hours, admission.queue
+            )
             transcript = await recording.transcribe()
         self._metrics.stage_seconds.labels("audio").observe(recording.decode_seconds)
         seconds = transcript.audio_seconds * max(1, len(transcript.channel_texts))
@@ -84,17 +90,17 @@ class Recognizer:
         with ExitStack() as admitted:
 
             def admit_track() -> None:
-                cards = chosen.finals.card, chosen.interims.card
-                admitted.enter_context(self._admission.admit_stream(*cards))
+                descriptions = chosen.finals.description, chosen.interims.description
+                admitted.enter_context(self._admission.admit_stream(*descriptions))
 
-            writer = await Writer.open(chosen, self._executor)
-            live = LiveStream(writer, options, self._metrics, admit_track)
+            postprocessor = await Postprocessor.open(chosen, self._executor)
+            live = LiveStream(postprocessor, options, self._metrics, admit_track)
             async with aclosing(live.updates(packets)) as updates:
                 async for update in updates:
                     yield update
 
     def route(self, config: Config) -> Route:
-        return route(config, self._links)
+        return route(config, self._models)
 
     def close(self) -> None:
         self._executor.shutdown(cancel_futures=True)

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from paraserve.config import Config
 from paraserve.errors import InvalidRequestError, SetupError, UnknownModelError
-from paraserve.recognition.link import ModelLink
-from paraserve.results import ModelInfo
+from paraserve.messages.description import ModelDescription
+from paraserve.recognition.model_client import ModelClient
+from paraserve.text import numbers
+from paraserve.types import Config, ModelInfo
 
 _SHOWN_CHARACTERS = 100
 
@@ -16,62 +17,85 @@ _SHOWN_CHARACTERS = 100
 class Route:
     config: Config
     """With its languages reduced to codes such as `zh`."""
-    finals: ModelLink
-    interims: ModelLink
-    punctuator: ModelLink | None
+    finals: ModelClient
+    interims: ModelClient
+    punctuator: ModelClient | None
 
 
-def describe(loaded: Sequence[ModelLink]) -> list[ModelInfo]:
+def describe(loaded: Sequence[ModelClient]) -> list[ModelInfo]:
     """The speech models."""
-    punctuated = any(each.card.punctuates for each in loaded)
+    punctuated = any(each.description.punctuates for each in loaded)
+    models = (each.description for each in loaded if not each.description.punctuates)
     return [
-        replace(each.info, punctuation=punctuated or each.card.writes_text)
-        for each in loaded
-        if not each.card.punctuates
+        ModelInfo(
+            name=model.name,
+            languages=[*model.languages],
+            streaming=model.streaming,
+            device=model.device,
+            precision=model.precision,
+            rebuilt=model.rebuilt,
+            word_times=model.word_times,
+            written_numbers=_can_write_numbers(model),
+            note=model.note,
+            punctuation=punctuated or model.writes_text,
+        )
+        for model in models
     ]
 
 
-def route(config: Config, loaded: Sequence[ModelLink]) -> Route:
-    models = [each for each in loaded if not each.card.punctuates]
+def route(config: Config, loaded: Sequence[ModelClient]) -> Route:
+    models = [each for each in loaded if not each.description.punctuates]
     codes = (re.split("[-_]", tag.strip().lower())[0] for tag in config.languages)
     languages = tuple(dict.fromkeys(filter(None, codes)))
     finals = (
         _named(config.model, languages, models) if config.model else _speaking(languages, models)
     )
-    info = finals.info
+    info = finals.description
     if config.word_times and not info.word_times:
         raise SetupError(f"{info.name} runs unmodified and gives no word times; leave them off.")
-    if config.written_numbers and not info.written_numbers:
+    if config.written_numbers and not _can_write_numbers(info):
         raise SetupError(
             f"{info.name} cannot write numbers, which works only for Mandarin and English."
         )
     # A streaming model gives the interims only if it knows whatever may be spoken.
-    expected = languages or (info.languages if finals.card.writes_text else info.languages[:1])
+    expected = languages or (
+        info.languages if finals.description.writes_text else info.languages[:1]
+    )
     streaming = (
-        each for each in (finals, *models) if each.info.streaming and _knows(each, expected)
+        each for each in (finals, *models) if each.description.streaming and _knows(each, expected)
     )
     config = replace(config, languages=languages)
     return Route(config, finals, next(streaming, finals), _punctuator(config, finals, loaded))
 
 
-def _punctuator(config: Config, finals: ModelLink, loaded: Sequence[ModelLink]) -> ModelLink | None:
-    if not config.punctuation or finals.card.always_punctuated:
+def _can_write_numbers(model: ModelDescription) -> bool:
+    return model.writes_text or numbers.LANGUAGES.issuperset(model.languages)
+
+
+def _punctuator(
+    config: Config, finals: ModelClient, loaded: Sequence[ModelClient]
+) -> ModelClient | None:
+    if not config.punctuation or finals.description.always_punctuated:
         return None
-    if finals.card.writes_text and config.written_numbers:
+    if finals.description.writes_text and config.written_numbers:
         return None
-    able = (each for each in loaded if each.card.punctuates and _knows(each, config.languages))
+    able = (
+        each for each in loaded if each.description.punctuates and _knows(each, config.languages)
+    )
     if punctuator := next(able, None):
         return punctuator
-    if finals.card.writes_text:
-        raise SetupError(f"{finals.info.name} punctuates only if written numbers are on as well.")
+    if finals.description.writes_text:
+        raise SetupError(
+            f"{finals.description.name} punctuates only if written numbers are on as well."
+        )
     raise SetupError(
         "No punctuation model is loaded. Add --model punct-zh-en (for the toys, demo-punct) to the"
         " server's models, or leave punctuation off."
     )
 
 
-def _named(name: str, languages: Sequence[str], models: Sequence[ModelLink]) -> ModelLink:
-    model = next((each for each in models if each.info.name == name), None)
+def _named(name: str, languages: Sequence[str], models: Sequence[ModelClient]) -> ModelClient:
+    model = next((each for each in models if each.description.name == name), None)
     if not model:
         raise UnknownModelError(f"No model is named {name[:_SHOWN_CHARACTERS]!r}. {_offer(models)}")
     if not _knows(model, languages):
@@ -79,26 +103,30 @@ def _named(name: str, languages: Sequence[str], models: Sequence[ModelLink]) -> 
     return model
 
 
-def _speaking(languages: Sequence[str], models: Sequence[ModelLink]) -> ModelLink:
+def _speaking(languages: Sequence[str], models: Sequence[ModelClient]) -> ModelClient:
     """Offline models come first, then those whose main language it is, then the first loaded."""
     able = [each for each in models if _knows(each, languages)]
     if not able:
         raise UnknownModelError(f"No model knows {_list(languages)}. {_offer(models)}")
 
-    def rank(model: ModelLink) -> tuple[bool, bool]:
-        return model.info.streaming, bool(languages) and model.info.languages[0] != languages[0]
+    def rank(model: ModelClient) -> tuple[bool, bool]:
+        return model.description.streaming, bool(languages) and model.description.languages[
+            0
+        ] != languages[0]
 
     return min(able, key=rank)
 
 
-def _knows(model: ModelLink, languages: Sequence[str]) -> bool:
-    return set(languages) <= set(model.info.languages)
+def _knows(model: ModelClient, languages: Sequence[str]) -> bool:
+    return set(languages) <= set(model.description.languages)
 
 
 def _list(languages: Sequence[str]) -> str:
     return repr(" and ".join(languages)[:_SHOWN_CHARACTERS])
 
 
-def _offer(models: Sequence[ModelLink]) -> str:
-    offers = (f"{each.info.name} ({' '.join(each.info.languages)})" for each in models)
+def _offer(models: Sequence[ModelClient]) -> str:
+    offers = (
+        f"{each.description.name} ({' '.join(each.description.languages)})" for each in models
+    )
     return f"This server has: {', '.join(offers)}."

@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paraserve.arrays import SAMPLE_RATE, Doubles
 from paraserve.audio.activity import FRAME_SAMPLES, FRAME_SECONDS, Flags, find_speech
-from paraserve.jobs import MARKS_A_TOKEN, ModelCard, Tokens
-from paraserve.recognition.segmenter import Piece
-from paraserve.results import Segment, Word
+from paraserve.messages.arrays import SAMPLE_RATE, Doubles
+from paraserve.messages.description import ModelDescription
+from paraserve.messages.jobs import TIMES_A_TOKEN, Tokens
+from paraserve.recognition.endpointer import Piece
 from paraserve.text.words import Spelling, join, sentence, spoken_tokens
+from paraserve.types import Segment, Word
 
 # How far a word may reach beyond the middles of its first and last tokens.
 _REACH_SECONDS = 0.4
@@ -49,18 +50,25 @@ def is_guesswork(speech: Speech, tokens: Tokens, words: list[Spelling]) -> bool:
 
 
 def make_segment(
-    speech: Speech, tokens: Tokens, spellings: list[Spelling], card: ModelCard, *, word_times: bool
+    speech: Speech,
+    tokens: Tokens,
+    spellings: list[Spelling],
+    description: ModelDescription,
+    *,
+    word_times: bool,
 ) -> Segment:
     offset = speech.piece.start / SAMPLE_RATE
     active = np.flatnonzero(speech.activity)
     start, end = active[0] * FRAME_SECONDS, (active[-1] + 1) * FRAME_SECONDS
     words = []
     if word_times and spellings:
-        marks = tokens.marks[: len(tokens.ids) * MARKS_A_TOKEN].reshape(-1, MARKS_A_TOKEN)
-        marks = marks.clip(0, len(speech.piece.samples) / SAMPLE_RATE)
-        first = marks[[word.first_token for word in spellings]]
-        last = marks[[word.last_token for word in spellings]]
-        if card.exact_times:
+        token_times = tokens.token_times[: len(tokens.ids) * TIMES_A_TOKEN].reshape(
+            -1, TIMES_A_TOKEN
+        )
+        token_times = token_times.clip(0, len(speech.piece.samples) / SAMPLE_RATE)
+        first = token_times[[word.first_token for word in spellings]]
+        last = token_times[[word.last_token for word in spellings]]
+        if description.exact_times:
             starts, ends = first[:, 0], last[:, 2]
         else:
             starts, ends = _fit_to_sound(first, last, speech.activity)
@@ -88,7 +96,7 @@ def merge(segments: list[Segment]) -> Segment:
 def _fit_to_sound(first: Doubles, last: Doubles, activity: Flags) -> tuple[Doubles, Doubles]:
     """CIF and CTC find each word's middle well and its edges badly, so pauses supply those.
 
-    `first` and `last` hold the marks of each word's first and last token.
+    `first` and `last` hold the times of each word's first and last token.
     """
     active = np.flatnonzero(activity)
     pauses = np.flatnonzero(np.diff(active) > _PAUSE_FRAMES)

@@ -1,6 +1,6 @@
 """Decodes again the speech that a transducer skipped, by a rule that depends on the audio alone.
 
-Parakeet may answer clear speech with blanks, above all when it starts or ends abruptly. Faint
+Parakeet may answer clear speech with blanks, above all when it starts or ends abruptly. Added
 noise around and under that speech brings the words back; silence around it often does not.
 """
 
@@ -10,10 +10,10 @@ from functools import cache
 
 import numpy as np
 
-from paraserve.arrays import SAMPLE_RATE, Floats
 from paraserve.audio.activity import FRAME_SECONDS
-from paraserve.jobs import LONGEST_SAMPLES, MARKS_A_TOKEN, Tokens
-from paraserve.recognition.link import ModelLink
+from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.messages.jobs import LONGEST_SAMPLES, TIMES_A_TOKEN, Tokens
+from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.segments import Speech
 from paraserve.text.words import WORD_START
 
@@ -23,11 +23,11 @@ Decode = Callable[[Floats], Awaitable[Tokens]]
 _SKIPPED_SECONDS = 0.8
 # Kept on each side of the sound, for soft onsets.
 _MARGIN_FRAMES = 5
-# The noise on each side, for each attempt in turn. It is 20 dB below the speech.
-_PADDING_SECONDS, _NOISE_LEVEL = (1.0, 0.5, 1.5), 0.1
+# Each attempt's seconds of noise on either side, and the noise's level against the speech.
+_ATTEMPTS = (1.0, 0.1), (0.5, 0.3), (2.0, 0.3), (1.0, 0.3), (3.0, 0.2)
 
 
-async def fill_skips(speech: Speech, tokens: Tokens, model: ModelLink, decode: Decode) -> Tokens:
+async def fill_skips(speech: Speech, tokens: Tokens, model: ModelClient, decode: Decode) -> Tokens:
     for index, frames in reversed([*_find_skips(speech, tokens, model)]):
         if found := await _decode_again(speech, frames, model, decode):
             before, after = tokens.split(index)
@@ -35,10 +35,12 @@ async def fill_skips(speech: Speech, tokens: Tokens, model: ModelLink, decode: D
     return tokens
 
 
-def _find_skips(speech: Speech, tokens: Tokens, model: ModelLink) -> Iterator[tuple[int, slice]]:
+def _find_skips(speech: Speech, tokens: Tokens, model: ModelClient) -> Iterator[tuple[int, slice]]:
     """Each stretch of sound that has no words, after the index of the token that follows it."""
-    words, vocabulary = model.spell(tokens), model.card.vocabulary
-    frames = np.rint(tokens.marks.reshape(-1, MARKS_A_TOKEN) / FRAME_SECONDS).astype(int).tolist()
+    words, vocabulary = model.spell(tokens), model.description.vocabulary
+    frames = (
+        np.rint(tokens.token_times.reshape(-1, TIMES_A_TOKEN) / FRAME_SECONDS).astype(int).tolist()
+    )
     starts = [0, *(frames[word.last_token][-1] for word in words)]
     ends = [*(frames[word.first_token][0] for word in words), len(speech.activity)]
     following = [*(word.first_token for word in words), len(frames)]
@@ -52,16 +54,18 @@ def _find_skips(speech: Speech, tokens: Tokens, model: ModelLink) -> Iterator[tu
 
 
 async def _decode_again(
-    speech: Speech, frames: slice, model: ModelLink, decode: Decode
+    speech: Speech, frames: slice, model: ModelClient, decode: Decode
 ) -> Tokens | None:
     samples = speech.part(frames).piece.samples
-    for seconds in _PADDING_SECONDS:
+    for seconds, level in _ATTEMPTS:
         padding = min(round(seconds * SAMPLE_RATE), (LONGEST_SAMPLES - len(samples)) // 2)
         padded = np.pad(samples, padding)
-        tokens = await decode(padded + _noise()[: len(padded)] * (samples.std() * _NOISE_LEVEL))
+        tokens = await decode(padded + _noise()[: len(padded)] * (samples.std() * level))
         if model.spell(tokens):
-            marks = (tokens.marks - padding / SAMPLE_RATE).clip(0, len(samples) / SAMPLE_RATE)
-            return replace(tokens, marks=marks + frames.start * FRAME_SECONDS)
+            token_times = (tokens.token_times - padding / SAMPLE_RATE).clip(
+                0, len(samples) / SAMPLE_RATE
+            )
+            return replace(tokens, token_times=token_times + frames.start * FRAME_SECONDS)
     return None
 
 

@@ -12,13 +12,14 @@ import numpy as np
 import onnxruntime as ort
 
 from paraserve.errors import SetupError
-from paraserve.options import DeviceChoice, Precision
 from paraserve.runtime.graph import OLD_OPSET, Graph
+from paraserve.settings import DeviceChoice, Precision
 
 log = logging.getLogger(__name__)
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
 RUNTIME_VERSION: str = ort.__version__
+RUNTIME_IS_OLD = tuple(int(part) for part in RUNTIME_VERSION.split(".")[:2]) < (1, 32)
 
 
 class Convolution(StrEnum):
@@ -37,21 +38,23 @@ class Device:
     kind: str
     """`cpu` or `cuda`."""
     name: str
-    convolution: Convolution
     bucketed: bool
     """Whether items are padded to a bucket, so that their shapes never depend on neighbours."""
+    is_old: bool = False
+    """Whether it has only the CUDA kernels of ONNX Runtime before 1.32."""
 
     @property
     def is_cuda(self) -> bool:
         return self.kind == "cuda"
 
     @property
-    def is_old(self) -> bool:
-        """Whether it has the CUDA kernels of ONNX Runtime before 1.32."""
-        return self.convolution is Convolution.SHIFTED
+    def convolution(self) -> Convolution:
+        if not self.bucketed:
+            return Convolution.PLANAR
+        return Convolution.SHIFTED if self.is_old else Convolution.CAUSAL
 
     @property
-    def description(self) -> str:
+    def identity(self) -> str:
         """All about the device that a model's graphs and their verdict depend on."""
         return f"{self.kind} {self.name} {self.convolution}"
 
@@ -65,7 +68,7 @@ def cpu() -> Device:
     # The instruction sets decide which kernels run, so a verdict holds only for the same ones.
     features = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
     name = " ".join([platform.machine(), *features])
-    return Device("cpu", name, Convolution.PLANAR, bucketed=False)
+    return Device("cpu", name, bucketed=False)
 
 
 def choose_device(choice: DeviceChoice, precision: Precision) -> Device:
@@ -134,7 +137,7 @@ def _cuda() -> Device:
     if platform.system() == "Linux":
         for library in ("cudart", "cublasLt", "cublas"):
             _load(f"lib{library}.so.{major}", "install Paraserve with its cuda extra")
-    return Device("cuda", name, cuda_convolution(), bucketed=True)
+    return Device("cuda", name, bucketed=True, is_old=RUNTIME_IS_OLD)
 
 
 def _require_kernels(device: Device) -> None:
@@ -156,11 +159,6 @@ def _require_kernels(device: Device) -> None:
             f"onnxruntime-gpu {RUNTIME_VERSION} has no code for {device.name} (for a P100, V100 or"
             " B200, install onnxruntime-gpu[cuda,cudnn]==1.26.0)"
         ) from error
-
-
-def cuda_convolution() -> Convolution:
-    version = tuple(int(part) for part in RUNTIME_VERSION.split(".")[:2])
-    return Convolution.CAUSAL if version >= (1, 32) else Convolution.SHIFTED
 
 
 def _gpu_name(cuda_major: int) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from paraserve.arrays import Array
+from paraserve.messages.arrays import Array
 from paraserve.runtime.lazy import onnx
 
 MICROSOFT = "com.microsoft"

@@ -10,11 +10,11 @@ from typing import Self
 
 import numpy as np
 
-from paraserve.arrays import Floats
-from paraserve.options import Precision
+from paraserve.messages.arrays import Floats
 from paraserve.runtime.device import Convolution, Device
 from paraserve.runtime.graph import END, MICROSOFT, OLD_OPSET, OPSET, Graph, Value
 from paraserve.runtime.quantise import quantise
+from paraserve.settings import Precision
 
 # Half of fp16's range, which leaves room for rounding.
 _FP16_LIMIT = 2.0**15

@@ -5,22 +5,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paraserve.arrays import Array, Floats, Ints
+from paraserve.messages.arrays import Array, Floats, Ints
 from paraserve.runtime.device import Device
 
 FILL = 0.0
 """What padding holds. No result depends on it."""
 
-ROW_BUCKETS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1280, 1536)
+BUCKETS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1280, 1536)
 # A product with a single row takes another kernel, which rounds differently.
 _FEWEST_ROWS = 2
 
 
 def bucket(rows: int, device: Device) -> int:
     """The number of rows that an item of this length takes when it runs alone."""
-    if not device.bucketed or rows > ROW_BUCKETS[-1]:
+    if not device.bucketed or rows > BUCKETS[-1]:
         return max(rows, _FEWEST_ROWS)
-    return ROW_BUCKETS[bisect_left(ROW_BUCKETS, rows)]
+    return BUCKETS[bisect_left(BUCKETS, rows)]
 
 
 def pad(items: Sequence[Floats], length: int) -> Floats:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from paraserve.arrays import Floats
+from paraserve.messages.arrays import Floats
 
 
 def quantise(weight: Floats) -> tuple[NDArray[np.int8], Floats]:

@@ -26,7 +26,7 @@ class _Recording:
 
 
 class ReplaySession:
-    """A Runner for one thread only. A kept output lasts until the next run of the same shape."""
+    """For one thread only. A kept output lasts until the next run of the same shape."""
 
     def __init__(self, graph: Path, plain: Session) -> None:
         self.recording = True

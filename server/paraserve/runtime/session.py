@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 import onnxruntime as ort
 
-from paraserve.arrays import Array
 from paraserve.errors import InferenceError, SetupError
+from paraserve.messages.arrays import Array
 from paraserve.runtime.device import CUDA_PROVIDER, Device
 from paraserve.runtime.graph import Graph
 
@@ -48,7 +48,7 @@ Feeds = Mapping[str, Array | Resident]
 Outputs = tuple[dict[str, Array], dict[str, Resident]]
 
 
-class Runner(Protocol):
+class GraphRunner(Protocol):
     def run(
         self, feeds: Feeds, keep: tuple[str, ...] = (), into: Mapping[str, Resident] | None = None
     ) -> Outputs:
@@ -60,7 +60,7 @@ class Runner(Protocol):
 
 
 class Session:
-    """A Runner that is safe to use from several threads at once."""
+    """A GraphRunner that is safe to use from several threads at once."""
 
     def __init__(self, graph: Path | bytes, device: Device, threads: int = 1) -> None:
         """With one thread, each run computes on the thread that calls it."""

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import onnxruntime as ort
 
-from paraserve.arrays import Array
 from paraserve.errors import InferenceError, SetupError
+from paraserve.messages.arrays import Array
 from paraserve.runtime.device import CUDA_PROVIDER, Device
 
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from paraserve.config import Hotword
 from paraserve.errors import SetupError
+from paraserve.types import Hotword
 
 _WEIGHTED = re.compile(r"(.*?)\s*[:：\t]\s*([^:：\t]*)")
 

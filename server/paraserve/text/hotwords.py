@@ -5,22 +5,21 @@ Chinese character. So a phrase is found however the model divides it into tokens
 """
 
 import heapq
-import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
-from paraserve.arrays import Floats, Ints
-from paraserve.config import Hotword
 from paraserve.errors import InvalidRequestError
-from paraserve.text.words import CONTINUES, WORD_START, is_spoken, is_unspaced, marks_starts
+from paraserve.messages.arrays import Floats, Ints
+from paraserve.messages.phrases import Phrases, is_free
+from paraserve.text.words import CONTINUES, WORD_START, has_word_starts, is_spoken, is_unspaced
+from paraserve.types import Hotword
 
 MOST_PHRASES, LONGEST_PHRASE, HEAVIEST = 10_000, 100, 5
-# At weight 1, a phrase may be this much less likely than what the model heard.
+# At weight 1, a phrase may be this much less likely than the model's own choice.
 _NATS_A_LETTER, _LETTERS_A_CHARACTER, _MOST_NATS = 1, 3, 12
 # Every prefix gets this much credit for the letters that may follow it.
 _HEAD_START_LETTERS = 5
@@ -29,51 +28,14 @@ _SEPARATORS = re.compile(r"[^\w']+|_")
 _SHOWN = 10
 
 _Trail = tuple[int, int, "_Trail"] | None
-"""A row, the candidate taken there instead of the best, and the same for earlier rows."""
+"""A position, the candidate taken there instead of the best, and the same for earlier positions."""
 _Paths = dict[tuple[str, int | None], tuple[float, _Trail]]
 """By the part of a phrase spelled and CTC's last token: the score against the best path."""
 
 
-@dataclass(frozen=True)
-class Phrases:
-    bonuses: dict[str, float]
-    allowances: dict[str, float]
-    """For each prefix, how far behind the best path it may fall."""
-    reach: float
-    """The largest allowance."""
-
-    def follow(self, spelled: str, piece: str, *, is_best: bool) -> Iterator[tuple[str, float]]:
-        """What a path may have spelled once it takes a candidate, with the bonus that it earns.
-
-        A path leaves the model's best candidates only while it spells a phrase.
-        """
-        if not piece:
-            if is_best or not is_free(spelled):
-                yield spelled, 0
-            return
-        outside = " " * (piece[-1] == " ")
-        if is_best and is_free(spelled):
-            yield outside, 0
-        # Where tokens mark their starts, it takes the next word to end a phrase.
-        if piece[0] == " " and (bonus := self.bonuses.get(f"{spelled} ")):
-            if is_best:
-                yield outside, bonus
-            if piece in self.allowances:
-                yield piece, bonus
-        longer = spelled.removesuffix(" ") + piece if piece[0] == " " else spelled + piece
-        if longer in self.allowances and longer != " ":
-            yield longer, 0
-            if longer != spelled and (bonus := self.bonuses.get(longer)):
-                yield " ", bonus
-
-    def closing(self, spelled: str) -> float:
-        """What the end of the speech adds to a path's score."""
-        return 0 if is_free(spelled) else self.bonuses.get(f"{spelled} ", -math.inf)
-
-
 class Booster:
     def __init__(self, vocabulary: Sequence[str], ctc_blank: int | None) -> None:
-        self._marks_starts = marks_starts(vocabulary)
+        self._has_word_starts = has_word_starts(vocabulary)
         self._pieces = pieces_of(vocabulary)
         self._known = frozenset(self._pieces)
         self._blank = ctc_blank
@@ -81,26 +43,26 @@ class Booster:
         self.prepare = lru_cache(16)(self._prepare)
 
     def choose(self, ids: Ints, scores: Floats, phrases: Phrases) -> Ints:
-        """Which candidate to take in each row."""
+        """Which candidate to take in each position."""
         paths = _Paths({(" ", self._blank): (0, None)})
-        for row, (tokens, losses) in enumerate(
+        for position, (tokens, losses) in enumerate(
             zip(ids.tolist(), (scores - scores[:, :1]).tolist(), strict=True)
         ):
             options = [
                 each for each in zip(tokens, losses, strict=True) if -each[1] < phrases.reach
             ]
-            paths = self._advance(paths, row, options, phrases)
+            paths = self._advance(paths, position, options, phrases)
         ends = (
             (score + phrases.closing(spelled), trail)
             for (spelled, _), (score, trail) in paths.items()
         )
         choices, (_, trail) = np.zeros(len(ids), np.int64), max(ends, key=lambda end: end[0])
         while trail:
-            row, choices[row], trail = trail
+            position, choices[position], trail = trail
         return choices
 
     def _advance(
-        self, paths: _Paths, row: int, options: list[tuple[int, float]], phrases: Phrases
+        self, paths: _Paths, position: int, options: list[tuple[int, float]], phrases: Phrases
     ) -> _Paths:
         reached: _Paths = {}
         for (spelled, last), (before, earlier) in paths.items():
@@ -112,7 +74,7 @@ class Booster:
                         before + loss + bonus,
                     )
                     if key not in reached or score > reached[key][0]:
-                        reached[key] = score, (row, column, earlier) if column else earlier
+                        reached[key] = score, (position, column, earlier) if column else earlier
         return _pruned(reached, phrases)
 
     def _prepare(self, hotwords: tuple[Hotword, ...]) -> Phrases:
@@ -148,23 +110,20 @@ class Booster:
         padded, known = f" {word} ", self._known
         if padded in known or known.issuperset(padded):
             return True
-        # Tokens carry the space on one side only.
+        # A token has a space on one side only, so the word may begin after its own.
         reachable = [0, 1]
         for end in range(2, len(padded) + 1):
             if any(padded[start:end] in known for start in reachable):
                 reachable.append(end)
-        return reachable[-1] == len(padded) or (self._marks_starts and len(padded) - 1 in reachable)
+        return reachable[-1] == len(padded) or (
+            self._has_word_starts and len(padded) - 1 in reachable
+        )
 
 
 def pieces_of(vocabulary: Sequence[str]) -> list[str]:
     """The letters of each token."""
-    starts_marked = marks_starts(vocabulary)
-    return [_piece(token, starts_marked) for token in vocabulary]
-
-
-def is_free(spelled: str) -> bool:
-    """Whether a path is in no phrase: between words, or inside some other word."""
-    return spelled in {"", " "}
+    has_starts = has_word_starts(vocabulary)
+    return [_piece(token, has_starts) for token in vocabulary]
 
 
 def _pruned(paths: _Paths, phrases: Phrases) -> _Paths:
@@ -190,7 +149,7 @@ def _words(text: str) -> list[str]:
     return _SEPARATORS.sub(" ", spread).split()
 
 
-def _piece(token: str, starts_marked: bool) -> str:
+def _piece(token: str, has_starts: bool) -> str:
     if not is_spoken(token):
         # A path must not spell its way across the end of the speech, or an unknown word.
         return "\0 "
@@ -198,5 +157,5 @@ def _piece(token: str, starts_marked: bool) -> str:
     if not (words := _words(text)):
         return " "
     opens = token.startswith(WORD_START) or is_unspaced(words[0][0])
-    closes = is_unspaced(words[-1][-1]) or not (starts_marked or token.endswith(CONTINUES))
+    closes = is_unspaced(words[-1][-1]) or not (has_starts or token.endswith(CONTINUES))
     return " " * opens + " ".join(words) + " " * closes

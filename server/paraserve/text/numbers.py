@@ -13,7 +13,7 @@ from string import digits
 from typing import Any
 
 from paraserve.text import english_numbers, mandarin_numbers
-from paraserve.text.punctuation import ANY_MARK
+from paraserve.text.punctuation import ANY_PUNCTUATION
 from paraserve.text.words import Spelling, is_unspaced
 
 LANGUAGES = frozenset({"zh", "en"})
@@ -36,7 +36,7 @@ def _rewrite(words: list[Spelling], language: str) -> Iterator[Spelling]:
     starts = {at: index for index, at in enumerate(accumulate(map(len, texts), initial=0))}
     done, text = 0, "".join(texts)
     for start, end in finder.find(text):
-        after = end + (text[end : end + 1] in ANY_MARK and end < len(text)) + len(gap)
+        after = end + (text[end : end + 1] in ANY_PUNCTUATION and end < len(text)) + len(gap)
         if (
             start not in starts
             or after not in starts

@@ -8,7 +8,7 @@ from operator import or_
 
 import numpy as np
 
-from paraserve.arrays import Array
+from paraserve.messages.arrays import Array
 from paraserve.text.words import is_spoken
 
 

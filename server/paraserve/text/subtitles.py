@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from paraserve.results import Segment, Word
 from paraserve.text.words import is_unspaced
+from paraserve.types import Segment, Word
 
 # In columns, of which a Chinese character takes two: 42 letters, or 16 characters.
 _LATIN_LINE, _CHINESE_LINE = 42, 32

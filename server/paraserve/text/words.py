@@ -4,6 +4,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from paraserve.types import Segment
+
 END_TOKEN = "</s>"
 WORD_START = "▁"
 
@@ -30,7 +32,7 @@ class Speller:
 
     def __init__(self, vocabulary: Sequence[str]) -> None:
         self._vocabulary = vocabulary
-        self._marks_starts = marks_starts(vocabulary)
+        self._has_word_starts = has_word_starts(vocabulary)
 
     def words(self, ids: Iterable[int], *, stop_at_end: bool) -> list[Spelling]:
         words: list[Spelling] = []
@@ -51,22 +53,22 @@ class Speller:
         self, words: list[Spelling], text: str, index: int, *, marked: bool, continues: bool
     ) -> None:
         spaced = not is_unspaced(text[0])
-        complete = not (spaced and (continues or self._marks_starts))
+        complete = not (spaced and (continues or self._has_word_starts))
         last = words[-1] if words and not marked else None
         if last and not last.complete and spaced and text in _CLOSING_MARKS:
             # No sound goes with it, so it must not change the word's end or its confidence.
             last.text += text
         elif last and not last.complete and spaced:
             last.text, last.last_token, last.complete = last.text + text, index, complete
-        elif last and self._marks_starts and unicodedata.category(text[0]).startswith("P"):
+        elif last and self._has_word_starts and unicodedata.category(text[0]).startswith("P"):
             last.text, last.complete = last.text + text, True
         else:
             by_script = bool(words) and _needs_space(words[-1].text, text)
-            space = bool(words) and marked if self._marks_starts else by_script
+            space = bool(words) and marked if self._has_word_starts else by_script
             words.append(Spelling(text, index, index, space, complete))
 
 
-def marks_starts(vocabulary: Sequence[str]) -> bool:
+def has_word_starts(vocabulary: Sequence[str]) -> bool:
     return any(token.startswith(WORD_START) for token in vocabulary)
 
 
@@ -84,6 +86,10 @@ def join(parts: Iterable[str]) -> str:
     for part in filter(None, parts):
         pieces += [" ", part] if pieces and _needs_space(pieces[-1], part) else [part]
     return "".join(pieces)
+
+
+def channel_text(segments: Iterable[Segment], channel: int) -> str:
+    return join(segment.text for segment in segments if segment.channel == channel)
 
 
 def is_spoken(token: str) -> bool:

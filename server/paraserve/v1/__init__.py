@@ -1,1 +1,1 @@
-"""Code generated from proto/paraserve/v1 by `make proto`."""
+"""Code that `make proto` generates from proto/paraserve/v1, and conversion to and from it."""

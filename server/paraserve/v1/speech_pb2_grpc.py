@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class SpeechStub(object):
-    """Speech to text. A transcript depends on its own audio and options, and on nothing else.
+    """Speech to text. A transcript depends on its own audio and options, and on nothing else. On a CPU
+    that holds bit for bit; on CUDA, the size of a batch may still change rounding.
 
     A failure is always a status, never an empty transcript:
     INVALID_ARGUMENT     the audio or the config is wrong; the message says how
@@ -71,7 +72,8 @@ class SpeechStub(object):
 
 
 class SpeechServicer(object):
-    """Speech to text. A transcript depends on its own audio and options, and on nothing else.
+    """Speech to text. A transcript depends on its own audio and options, and on nothing else. On a CPU
+    that holds bit for bit; on CUDA, the size of a batch may still change rounding.
 
     A failure is always a status, never an empty transcript:
     INVALID_ARGUMENT     the audio or the config is wrong; the message says how
@@ -146,7 +148,8 @@ def add_SpeechServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Speech(object):
-    """Speech to text. A transcript depends on its own audio and options, and on nothing else.
+    """Speech to text. A transcript depends on its own audio and options, and on nothing else. On a CPU
+    that holds bit for bit; on CUDA, the size of a batch may still change rounding.
 
     A failure is always a status, never an empty transcript:
     INVALID_ARGUMENT     the audio or the config is wrong; the message says how

@@ -1,25 +1,25 @@
-"""Continuous integrate-and-fire (CIF): rows become tokens as their weights add up to 1, 2, 3...
+"""Continuous integrate-and-fire (CIF): frames become tokens as their weights add up to 1, 2, 3...
 
-The host adds the weights up and counts the tokens, once. The graph only shares rows out.
+The host adds the weights up and counts the tokens, once. The graph only shares frames out.
 """
 
 from itertools import pairwise
 
 import numpy as np
 
-from paraserve.arrays import Doubles, Floats, Ints
 from paraserve.errors import NotFiniteError
-from paraserve.jobs import MARKS_A_TOKEN
+from paraserve.messages.arrays import Doubles, Floats, Ints
+from paraserve.messages.jobs import TIMES_A_TOKEN
+from paraserve.messages.windows import CENTRE_FRAMES, LEFT_FRAMES
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Network
-from paraserve.windows import CENTRE_ROWS, LEFT_ROWS
 
 # The shares of a token's weight at which it starts, is half done, and ends.
-_MARK_LEVELS = np.linspace(0.15, 0.85, MARKS_A_TOKEN)
+_TIME_LEVELS = np.linspace(0.15, 0.85, TIMES_A_TOKEN)
 
 
 def running_totals(weights: Floats, carried: Doubles | float = 0) -> Doubles:
-    """The total before each row and after the last: [batch, rows + 1]."""
+    """The total before each frame and after the last: [batch, frames + 1]."""
     if not np.isfinite(weights).all():
         raise NotFiniteError
     totals = np.empty((len(weights), weights.shape[1] + 1))
@@ -28,26 +28,26 @@ def running_totals(weights: Floats, carried: Doubles | float = 0) -> Doubles:
     return totals.cumsum(axis=1)
 
 
-def marks(totals: Doubles, lengths: Ints, final_totals: Doubles) -> list[Doubles]:
-    """The rows at which each item's total passes each mark. `final_totals` include any tail.
+def token_times(totals: Doubles, lengths: Ints, final_totals: Doubles) -> list[Doubles]:
+    """The frames at which each item's total passes each level. `final_totals` include any tail.
 
     `np.interp` would give up the GIL for each item, and a busy engine then queues to get it back.
     """
-    levels = (np.arange(int(final_totals.max()) + 1)[:, None] + _MARK_LEVELS).ravel()
+    levels = (np.arange(int(final_totals.max()) + 1)[:, None] + _TIME_LEVELS).ravel()
     edges = np.column_stack([totals, final_totals])
     passed = levels.searchsorted(edges, "right")
-    item, row = np.divmod(np.arange(totals.size).repeat(np.diff(passed).ravel()), totals.shape[1])
+    item, frame = np.divmod(np.arange(totals.size).repeat(np.diff(passed).ravel()), totals.shape[1])
     ends = (passed[:, -1] - passed[:, 0]).cumsum()
     level = levels[np.arange(len(item)) + (passed[:, -1] - ends)[item]]
-    before, after = edges[item, row], edges[item, row + 1]
-    rows = np.minimum(row + (level - before) / (after - before), lengths[item])
-    return [rows[start:end] for start, end in pairwise([0, *ends.tolist()])]
+    before, after = edges[item, frame], edges[item, frame + 1]
+    frames = np.minimum(frame + (level - before) / (after - before), lengths[item])
+    return [frames[start:end] for start, end in pairwise([0, *ends.tolist()])]
 
 
 def add_embeddings(net: Network, hidden: Value) -> tuple[Value, Value]:
     """Adds the inputs `totals` and `token_numbers`; returns the embeddings and the numbers.
 
-    Token u takes from each row the part of that row's weight that lies between u and u + 1.
+    Token u takes from each frame the part of that frame's weight that lies between u and u + 1.
     """
     totals = net.input("totals", np.float32, "batch", 1, "edges")
     numbers = net.input("token_numbers", np.float32, "batch", "numbers", 1)
@@ -57,8 +57,8 @@ def add_embeddings(net: Network, hidden: Value) -> tuple[Value, Value]:
 
 
 def centre_totals(weights: Floats, carried: Doubles) -> Doubles:
-    """`running_totals` over windows of a stream, in which only the centre rows count."""
+    """`running_totals` over windows of a stream, in which only the centre frames count."""
     centre = np.zeros_like(weights)
-    rows = slice(LEFT_ROWS, LEFT_ROWS + CENTRE_ROWS)
-    centre[:, rows] = weights[:, rows]
+    frames = slice(LEFT_FRAMES, LEFT_FRAMES + CENTRE_FRAMES)
+    centre[:, frames] = weights[:, frames]
     return running_totals(centre, carried)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from paraserve.models.candidates import add_candidates
-from paraserve.models.export import Export
-from paraserve.models.sanm import Memory
+from paraserve.models.rebuild.export import Export
+from paraserve.models.sanm import Fsmn
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Linear, Network, Norm, Rows
 
@@ -50,19 +50,19 @@ class CrossAttention:
             export.linear(f"{scope}/src_attn/linear_out"),
         )
 
-    def add(self, net: Network, x: Value, hidden: Value, rows: Rows) -> Value:
+    def add(self, net: Network, x: Value, hidden: Value, frames: Rows) -> Value:
         query = net.normed_linear(x, self.norm, self.query)
         key, value = net.split(net.linear(hidden, self.key_value), 2)
         heads = len(self.norm.scale) // self.head_width
-        context = net.attention(query, key, value, rows, heads, self.head_width**-0.5)
+        context = net.attention(query, key, value, frames, heads, self.head_width**-0.5)
         return net.linear(context, self.out)
 
 
 @dataclass(frozen=True)
 class DecoderLayer:
     feed_forward: FeedForward
-    memory_norm: Norm
-    memory: Memory
+    fsmn_norm: Norm
+    fsmn: Fsmn
     attention: CrossAttention | None
 
     @classmethod
@@ -70,7 +70,7 @@ class DecoderLayer:
         return cls(
             FeedForward.read(export, scope),
             export.norm(f"{scope}/norm2"),
-            Memory.read(export, scope, causal=causal),
+            Fsmn.read(export, scope, causal=causal),
             CrossAttention.read(export, scope) if export.has(f"{scope}/src_attn") else None,
         )
 
@@ -97,16 +97,16 @@ class Decoder:
         net: Network,
         embeddings: Value,
         hidden: Value,
-        rows: Rows,
-        remember: Callable[[Memory, Value], Value],
+        frames: Rows,
+        remember: Callable[[Fsmn, Value], Value],
     ) -> None:
-        """Adds the outputs `ids` and `scores`. `remember` applies each layer's memory filter."""
+        """Adds the outputs `ids` and `scores`. `remember` applies each layer's FSMN filter."""
         x = embeddings
         hidden = net.cast(hidden, net.working_type)
         for layer in self.layers:
-            normed = net.norm(layer.feed_forward.add(net, x), layer.memory_norm)
-            x = net.add(x, remember(layer.memory, normed))
+            normed = net.norm(layer.feed_forward.add(net, x), layer.fsmn_norm)
+            x = net.add(x, remember(layer.fsmn, normed))
             if layer.attention:
-                x = net.add(x, layer.attention.add(net, x, hidden, rows))
+                x = net.add(x, layer.attention.add(net, x, hidden, frames))
         logits = net.normed_linear(self.last_feed_forward.add(net, x), self.final_norm, self.output)
         add_candidates(net, logits)

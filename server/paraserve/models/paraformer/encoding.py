@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from paraserve.arrays import Array, Floats, Ints
-from paraserve.features import FrontEnd, Stacking, add_features, add_positions
+from paraserve.messages.arrays import Array, Floats, Ints
+from paraserve.messages.frames import LowFrameRate
+from paraserve.models.features import FrontEnd, add_features, add_positions, feature_feeds
 from paraserve.models.paraformer.predictor import Predictor
 from paraserve.models.sanm import Encoder
 from paraserve.runtime import padding
 from paraserve.runtime.layers import Network
-from paraserve.runtime.session import Resident, Runner
+from paraserve.runtime.session import GraphRunner, Resident
 
 
 @dataclass(frozen=True)
@@ -18,29 +19,29 @@ class Encoded:
     """The hidden states and their lengths, for the graphs that follow."""
     lengths: Ints
     weights: Floats
-    """[batch, rows], zero past each length."""
+    """[batch, frames], zero past each length."""
 
 
 def build_encoder(
     net: Network, front_end: FrontEnd, encoder: Encoder, predictor: Predictor
 ) -> Network:
     features = add_features(net, front_end)
-    rows = net.rows_input("rows")
-    features = add_positions(net, features, front_end.stacking.width, encoder.width)
-    hidden = encoder.add(net, features, rows)
-    net.output("weights", predictor.add(net, hidden, rows))
+    frames = net.rows_input("frames")
+    features = add_positions(net, features, front_end.width, encoder.width)
+    hidden = encoder.add(net, features, frames)
+    net.output("weights", predictor.add(net, hidden, frames))
     net.output("hidden", hidden)
     return net
 
 
 def encode(
-    session: Runner,
-    stacking: Stacking,
+    session: GraphRunner,
+    frame_rate: LowFrameRate,
     excerpts: Sequence[Floats],
-    first_rows: Sequence[int],
-    padded_rows: int,
+    first_frames: Sequence[int],
+    padded_frames: int,
 ) -> Encoded:
-    feeds, lengths = stacking.batch(excerpts, first_rows, padded_rows)
-    rows = padding.describe_rows("rows", lengths, padded_rows)
-    outputs, resident = session.run(feeds | rows, keep=("hidden",))
-    return Encoded({**rows, **resident}, lengths, outputs["weights"][..., 0])
+    feeds, lengths = feature_feeds(frame_rate, excerpts, first_frames, padded_frames)
+    frames = padding.describe_rows("frames", lengths, padded_frames)
+    outputs, resident = session.run(feeds | frames, keep=("hidden",))
+    return Encoded({**frames, **resident}, lengths, outputs["weights"][..., 0])

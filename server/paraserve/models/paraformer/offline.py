@@ -1,82 +1,90 @@
-"""Offline Paraformer, which hears a whole utterance at once."""
+"""Offline Paraformer, which takes a whole utterance at once."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from paraserve.arrays import Array, Doubles, Ints
-from paraserve.jobs import Tokens, Utterance
-from paraserve.models.family import Family, Published, Rebuilt, Traits
-from paraserve.models.folder import ONE_GRAPH
+from paraserve.messages.arrays import Array, Doubles, Ints
+from paraserve.messages.description import ModelDescription
+from paraserve.messages.jobs import Tokens, Utterance
+from paraserve.models.family import Family, Published, Rebuilt
 from paraserve.models.paraformer import cif, timing
 from paraserve.models.paraformer.decoder import Decoder
 from paraserve.models.paraformer.encoding import Encoded, build_encoder, encode
 from paraserve.models.paraformer.original import OriginalOffline
 from paraserve.models.paraformer.predictor import Predictor, TimingHead, read_tail
 from paraserve.models.sanm import Encoder
-from paraserve.models.side_files import read_front_end
+from paraserve.models.store.folder import ONE_GRAPH
+from paraserve.models.store.side_files import read_front_end
 from paraserve.runtime import padding
 from paraserve.runtime.layers import Network
 
 
 class OfflineParaformer:
     def __init__(self, parts: Rebuilt) -> None:
-        self.traits = parts.traits
+        self.description = parts.description
         self._sessions = parts.sessions
         self._device = parts.device
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
-        stacking, clips = self.traits.stacking, [each.samples for each in batch]
-        padded_rows = padding.bucket(stacking.count_rows(max(map(len, clips))), self._device)
-        encoded = encode(self._sessions["encoder"], stacking, clips, [0] * len(clips), padded_rows)
+        frame_rate, clips = self.description.frame_rate, [each.samples for each in batch]
+        padded_frames = padding.bucket(frame_rate.count_frames(max(map(len, clips))), self._device)
+        encoded = encode(
+            self._sessions["encoder"], frame_rate, clips, [0] * len(clips), padded_frames
+        )
         totals = cif.running_totals(encoded.weights)
         # The tail has no hidden state of its own, so it only changes the count.
-        weights = totals[:, -1] + self.traits.tail
+        weights = totals[:, -1] + self.description.tail
         counts = weights.astype(np.int64)
 
-        token_rows = self._token_rows(counts, padded_rows)
-        decoded = {rows: self._decode(encoded, totals, counts, rows) for rows in set(token_rows)}
+        padded_tokens = self._padded_tokens(counts, padded_frames)
+        decoded = {
+            frames: self._decode(encoded, totals, counts, frames) for frames in set(padded_tokens)
+        }
         timed = any(each.word_times for each in batch)
-        all_marks = self._marks(encoded, totals, weights) if timed else []
+        all_times = self._token_times(encoded, totals, weights) if timed else []
         results = []
         for item, (utterance, count) in enumerate(zip(batch, counts.tolist(), strict=True)):
-            marks = all_marks[item] if utterance.word_times else np.empty(0)
-            outputs = decoded[token_rows[item]]
+            token_times = all_times[item] if utterance.word_times else np.empty(0)
+            outputs = decoded[padded_tokens[item]]
             ids, scores = outputs["ids"][item, :count], outputs["scores"][item, :count]
-            results.append(Tokens(ids, scores, marks * stacking.row_seconds, weights[item]))
+            results.append(
+                Tokens(ids, scores, token_times * frame_rate.frame_seconds, weights[item])
+            )
         return results
 
-    def _token_rows(self, counts: Ints, padded_rows: int) -> list[int]:
+    def _padded_tokens(self, counts: Ints, padded_frames: int) -> list[int]:
         """The decoder's length for each item."""
         if not self._device.bucketed:
             return [padding.bucket(int(counts.max()), self._device)] * len(counts)
-        # Speech rarely fills half the rows. An item that does gets a longer run of the whole batch,
-        # so what a neighbour says never changes an item's shapes.
-        half = padded_rows // 2
+        # Speech rarely has a token for every second frame. If an item does, the whole batch runs
+        # again at a greater length, so that what a neighbour says never changes an item's shapes.
+        half = padded_frames // 2
         return [max(1, -(-int(count) // half)) * half for count in counts]
 
     def _decode(
-        self, encoded: Encoded, totals: Doubles, counts: Ints, rows: int
+        self, encoded: Encoded, totals: Doubles, counts: Ints, frames: int
     ) -> dict[str, Array]:
         feeds = {
             **encoded.feeds,
-            **padding.describe_rows("tokens", counts, rows),
+            **padding.describe_rows("tokens", counts, frames),
             "totals": totals.astype(np.float32)[:, None],
             "token_numbers": np.tile(
-                np.arange(rows, dtype=np.float32)[:, None], (len(counts), 1, 1)
+                np.arange(frames, dtype=np.float32)[:, None], (len(counts), 1, 1)
             ),
         }
         return self._sessions["decoder"].run(feeds)[0]
 
-    def _marks(self, encoded: Encoded, totals: Doubles, weights: Doubles) -> list[Doubles]:
-        """In rows, from the timing head if there is one."""
-        if not (steps_a_row := self.traits.timing_steps_a_row):
-            return cif.marks(totals, encoded.lengths, weights)
-        step_counts = (encoded.lengths * steps_a_row).astype(np.int32)
+    def _token_times(self, encoded: Encoded, totals: Doubles, weights: Doubles) -> list[Doubles]:
+        """In frames, from the timing head if there is one."""
+        if not (steps_a_frame := self.description.timing_steps_a_frame):
+            return cif.token_times(totals, encoded.lengths, weights)
+        step_counts = (encoded.lengths * steps_a_frame).astype(np.int32)
         outputs, _ = self._sessions["timing"].run({**encoded.feeds, "step_counts": step_counts})
         return [
-            timing.marks(outputs["weights"][:steps, item, 0], int(weights[item])) / steps_a_row
+            timing.token_times(outputs["weights"][:steps, item, 0], int(weights[item]))
+            / steps_a_frame
             for item, steps in enumerate(step_counts)
         ]
 
@@ -89,13 +97,13 @@ class OfflineSource:
     def original(self, *, dequantised: bool) -> OriginalOffline:
         return OriginalOffline(self._export.runnable(dequantised=dequantised), self._front_end)
 
-    def traits(self) -> Traits:
-        steps_a_row = self._parts[3].steps_a_row if self._parts[3] else 0
-        return Traits(
-            self._front_end.stacking,
+    def description(self) -> ModelDescription:
+        steps_a_frame = self._parts[3].steps_a_frame if self._parts[3] else 0
+        return ModelDescription(
+            self._front_end.frame_rate,
             tail=read_tail(self._export),
-            timing_steps_a_row=steps_a_row,
-            exact_times=steps_a_row > 0,
+            timing_steps_a_frame=steps_a_frame,
+            exact_times=steps_a_frame > 0,
         )
 
     def vocabulary_size(self) -> int:
@@ -106,18 +114,18 @@ class OfflineSource:
         yield "encoder", build_encoder(new_network(), self._front_end, encoder, predictor)
 
         net = new_network()
-        hidden = net.input("hidden", np.float32, "batch", "rows", encoder.width)
+        hidden = net.input("hidden", np.float32, "batch", "frames", encoder.width)
         tokens = net.input("tokens_mask", np.bool_, "batch", "tokens", 1)
         embeddings, _ = cif.add_embeddings(net, hidden)
-        rows = net.rows_input("rows")
+        frames = net.rows_input("frames")
         decoder.add(
-            net, embeddings, hidden, rows, lambda memory, x: memory.add(net, net.keep(x, tokens))
+            net, embeddings, hidden, frames, lambda fsmn, x: fsmn.add(net, net.keep(x, tokens))
         )
         yield "decoder", net
 
         if timing_head:
             net = new_network()
-            hidden = net.input("hidden", np.float32, "batch", "rows", encoder.width)
+            hidden = net.input("hidden", np.float32, "batch", "frames", encoder.width)
             step_counts = net.input("step_counts", np.int32, "batch")
             net.output("weights", timing_head.add(net, hidden, step_counts))
             yield "timing", net

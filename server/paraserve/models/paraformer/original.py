@@ -9,20 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from paraserve.arrays import Array, Floats
-from paraserve.features import FrontEnd, feature_session
-from paraserve.jobs import Chunk, Tokens, Utterance
+from paraserve.messages.arrays import Array, Floats
+from paraserve.messages.description import ModelDescription
+from paraserve.messages.jobs import Chunk, Tokens, Utterance
+from paraserve.messages.windows import FIRST_FRAME, WINDOW_FRAMES
 from paraserve.models.candidates import candidates_of
-from paraserve.models.family import Traits
+from paraserve.models.features import FrontEnd, feature_feeds, feature_session
 from paraserve.models.paraformer import cif, timing
 from paraserve.runtime.device import cpu
 from paraserve.runtime.session import Session
-from paraserve.windows import FIRST_ROW, WINDOW_ROWS
 
 
 class OriginalOffline:
     def __init__(self, graph: Path | bytes, front_end: FrontEnd) -> None:
-        self.traits = Traits(front_end.stacking, word_times=False)
+        self.description = ModelDescription(front_end.frame_rate, word_times=False)
         self._session = Session(graph, cpu())
         self._features = feature_session(front_end)
 
@@ -30,18 +30,20 @@ class OriginalOffline:
         return [self._run_one(utterance) for utterance in batch]
 
     def _run_one(self, utterance: Utterance) -> Tokens:
-        stacking = self.traits.stacking
-        rows = stacking.count_rows(len(utterance.samples))
-        feeds, lengths = stacking.batch([utterance.samples], [0], rows)
+        frame_rate = self.description.frame_rate
+        frames = frame_rate.count_frames(len(utterance.samples))
+        feeds, lengths = feature_feeds(frame_rate, [utterance.samples], [0], frames)
         features = self._features.run(feeds)[0]["features"]
         logits, (count,), *timing_outputs = self._session.run_in_order(
             features, lengths.astype(np.int32)
         )
-        marks = np.empty(0)
+        token_times = np.empty(0)
         if timing_outputs and utterance.word_times:
             steps = timing_outputs[0][0]
-            marks = timing.marks(steps, count) * rows / len(steps) * stacking.row_seconds
-        return Tokens(*candidates_of(logits[0, :count]), marks)
+            token_times = (
+                timing.token_times(steps, count) * frames / len(steps) * frame_rate.frame_seconds
+            )
+        return Tokens(*candidates_of(logits[0, :count]), token_times)
 
 
 @dataclass
@@ -55,7 +57,9 @@ class OriginalStreaming:
     def __init__(
         self, encoder: Path | bytes, decoder: Path | bytes, front_end: FrontEnd, tail: float
     ) -> None:
-        self.traits = Traits(front_end.stacking, streaming=True, word_times=False, tail=tail)
+        self.description = ModelDescription(
+            front_end.frame_rate, streaming=True, word_times=False, tail=tail
+        )
         self._encoder, self._decoder = Session(encoder, cpu()), Session(decoder, cpu())
         self._cache_shapes = [(1, *shape[1:]) for shape in self._decoder.input_shapes[4:]]
         self._width = self._cache_shapes[0][1]
@@ -69,18 +73,20 @@ class OriginalStreaming:
     ) -> list[Tokens]:
         results = []
         for chunk, slot in zip(batch, slots, strict=True):
-            if chunk.first_row == FIRST_ROW:
+            if chunk.first_frame == FIRST_FRAME:
                 caches = [np.zeros(shape, np.float32) for shape in self._cache_shapes]
                 pool[slot] = _StreamState(0, np.zeros(self._width, np.float32), caches)
             results.append(self._run_one(chunk, pool[slot]))
         return results
 
     def _run_one(self, chunk: Chunk, state: _StreamState) -> Tokens:
-        feeds, lengths = self.traits.stacking.batch([chunk.samples], [chunk.first_row], WINDOW_ROWS)
+        feeds, lengths = feature_feeds(
+            self.description.frame_rate, [chunk.samples], [chunk.first_frame], WINDOW_FRAMES
+        )
         features = self._features.run(feeds)[0]["features"][:, : lengths[0]]
         hidden, lengths, weights = self._encoder.run_in_order(features, lengths.astype(np.int32))
         (totals,) = cif.centre_totals(weights, np.array([state.weight]))
-        weight = totals[-1] + self.traits.tail * chunk.last
+        weight = totals[-1] + self.description.tail * chunk.last
         count = int(weight)
         shares = np.diff((totals - np.arange(count + 1)[:, None]).clip(0, 1))
         embeddings = shares.astype(np.float32) @ hidden[0]

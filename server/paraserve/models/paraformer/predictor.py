@@ -1,12 +1,12 @@
-"""The heads that weigh each row: for counting tokens, and on some models for timing them."""
+"""The heads that weigh each frame: for counting tokens, and on some models for timing them."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from paraserve.arrays import Floats
-from paraserve.models.export import Export, MismatchError
+from paraserve.messages.arrays import Floats
+from paraserve.models.rebuild.export import Export, MismatchError
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Linear, Network, Rows
 
@@ -35,31 +35,31 @@ class Weigher:
 @dataclass(frozen=True)
 class Predictor:
     context: Linear
-    """The convolution, as a product with neighbouring rows side by side."""
+    """The convolution, as a product with neighbouring frames side by side."""
     taps: int
-    rows_before: int
+    taps_before: int
     weigher: Weigher
 
     @classmethod
     def read(cls, export: Export, prefix: str) -> Self:
-        weight, bias, rows_before = export.convolution(f"{prefix}cif_conv1d")
+        weight, bias, taps_before = export.convolution(f"{prefix}cif_conv1d")
         outputs, inputs, taps = weight.shape
         if inputs != outputs:
             raise MismatchError(f"/{prefix}cif_conv1d/Conv is not a full convolution")
         context = Linear.from_convolution(weight, bias)
-        return cls(context, taps, rows_before, Weigher.read(export, f"{prefix}cif_output"))
+        return cls(context, taps, taps_before, Weigher.read(export, f"{prefix}cif_output"))
 
-    def add(self, net: Network, hidden: Value, rows: Rows) -> Value:
-        padded = net.pad_rows(hidden, self.rows_before, self.taps - 1 - self.rows_before)
+    def add(self, net: Network, hidden: Value, frames: Rows) -> Value:
+        padded = net.pad_rows(hidden, self.taps_before, self.taps - 1 - self.taps_before)
         neighbours = net.op("Concat", *net.shifted_rows(padded, self.taps), axis=2)
         context = net.op("Relu", net.linear(neighbours, self.context))
-        return net.keep(self.weigher.add(net, context), rows.mask)
+        return net.keep(self.weigher.add(net, context), frames.mask)
 
 
 @dataclass(frozen=True)
 class TimingHead:
     upsample: Linear
-    steps_a_row: int
+    steps_a_frame: int
     lstm: list[Floats]
     weigher: Weigher
 
@@ -89,7 +89,7 @@ class TimingHead:
 
 
 def read_tail(export: Export) -> float:
-    """The weight that is added after the last row, to flush a token that is nearly complete."""
+    """The weight that is added after the last frame, to flush a token that is nearly complete."""
     for node in export.nodes("predictor", "Mul"):
         if export.before(node).op_type == "Sub" and export.constants(node):
             return float(export.constant(node).item())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paraserve.arrays import Doubles, Floats
+from paraserve.messages.arrays import Doubles, Floats
 
 _THRESHOLD = 1 - 1e-4
 # FunASR's corrections: peaks come 30 ms late, and a token lasts no longer than 240 ms.
@@ -10,7 +10,7 @@ _DELAY_STEPS = 1.5
 _LONGEST_STEPS = 12
 
 
-def marks(step_weights: Floats, count: int) -> Doubles:
+def token_times(step_weights: Floats, count: int) -> Doubles:
     """The start, middle and end of each of `count` tokens, in steps."""
     totals = step_weights.cumsum(dtype=np.float64)
     peaks = np.searchsorted(totals * count, np.arange(1, count + 1) * _THRESHOLD * totals[-1])

@@ -5,24 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paraserve.arrays import Array, Floats
-from paraserve.models.checkpoint import Checkpoint
-from paraserve.options import Precision
+from paraserve.messages.arrays import Array, Floats
+from paraserve.models.rebuild.checkpoint import Checkpoint
 from paraserve.runtime import padding
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Linear, Network, Rows, headroom
+from paraserve.settings import Precision
 
-MOST_ROWS = 384
+MOST_FRAMES = 384
 """The bucket that holds the longest utterance, and so the reach of the tables of distances."""
 _BATCH_NORM_EPSILON = 1e-5
 
 
-def feeds(lengths: Array, padded_rows: int) -> dict[str, Array]:
+def feeds(lengths: Array, padded_frames: int) -> dict[str, Array]:
     """Each query is scored against every distance, and each key then picks its own."""
-    rows = np.arange(padded_rows)
-    return padding.describe_rows("rows", lengths, padded_rows) | {
-        "distances": np.arange(MOST_ROWS - padded_rows, MOST_ROWS + padded_rows - 1),
-        "pairs": rows[:, None] * (2 * padded_rows - 2) + rows + padded_rows - 1,
+    frames = np.arange(padded_frames)
+    return padding.describe_rows("frames", lengths, padded_frames) | {
+        "distances": np.arange(MOST_FRAMES - padded_frames, MOST_FRAMES + padded_frames - 1),
+        "pairs": frames[:, None] * (2 * padded_frames - 2) + frames + padded_frames - 1,
     }
 
 
@@ -32,9 +32,9 @@ def add_conformer(net: Network, x: Value, checkpoint: Checkpoint) -> Value:
         net,
         checkpoint,
         settings["num_attention_heads"],
-        net.rows_input("rows"),
+        net.rows_input("frames"),
         net.input("distances", np.int64, "distances"),
-        net.input("pairs", np.int64, "rows", "rows"),
+        net.input("pairs", np.int64, "frames", "frames"),
         _encode_distances(settings["hidden_size"]),
     )
     if settings.get("scale_input", True):
@@ -46,7 +46,9 @@ def add_conformer(net: Network, x: Value, checkpoint: Checkpoint) -> Value:
 
 def _encode_distances(width: int) -> Floats:
     """From the furthest key before a query to the furthest after it."""
-    angles = np.arange(MOST_ROWS - 1, -MOST_ROWS, -1)[:, None] * 1e4 ** -(np.r_[:width:2] / width)
+    angles = np.arange(MOST_FRAMES - 1, -MOST_FRAMES, -1)[:, None] * 1e4 ** -(
+        np.r_[:width:2] / width
+    )
     return np.stack([np.sin(angles), np.cos(angles)], axis=2).reshape(-1, width).astype(np.float32)
 
 
@@ -55,7 +57,7 @@ class _Builder:
     net: Network
     checkpoint: Checkpoint
     heads: int
-    rows: Rows
+    frames: Rows
     distances: Value
     pairs: Value
     encoded_distances: Floats
@@ -95,7 +97,7 @@ class _Builder:
         bias = net.op("Gather", net.op("Reshape", scores, [0, 0, -1]), self.pairs, axis=2)
 
         query = net.math("Add", query, checkpoint[f"{scope}.bias_u"].ravel())
-        context = net.attention(query, key, value, self.rows, heads, scale, bias)
+        context = net.attention(query, key, value, self.frames, heads, scale, bias)
         output = checkpoint.linear(f"{scope}.o_proj")
         return self._add_branch(x, context, lambda: norm.bound_after(projections)[-width:], output)
 
@@ -104,7 +106,7 @@ class _Builder:
         norm, scope = checkpoint.norm(f"{scope}.norm_conv"), f"{scope}.conv"
         expand = checkpoint.linear(f"{scope}.pointwise_conv1")
         signal, gate = net.split(net.normed_linear(x, norm, expand), 2)
-        gated = net.keep(net.op("Mul", signal, net.op("Sigmoid", gate)), self.rows.mask)
+        gated = net.keep(net.op("Mul", signal, net.op("Sigmoid", gate)), self.frames.mask)
         kernel, bias = self._depthwise_and_batch_norm(scope)
         reach = kernel.shape[1] // 2
         inner = self._silu(net.math("Add", net.depthwise(gated, kernel, reach, reach), bias))

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paraserve.arrays import Array, Floats, Ints
 from paraserve.errors import NotFiniteError
-from paraserve.jobs import CANDIDATES, Tokens
+from paraserve.messages.arrays import Array, Floats, Ints
+from paraserve.messages.jobs import CANDIDATES, Tokens
 from paraserve.models.parakeet.beam import WAIT, Beam
-from paraserve.models.parakeet.front_end import ROWS
+from paraserve.models.parakeet.front_end import FRAME_RATE
 from paraserve.models.parakeet.step import NO_TOKEN
-from paraserve.runtime.session import Resident, Runner
+from paraserve.runtime.session import GraphRunner, Resident
 
-# A token of duration 0 stays on its row, so without a limit the loop need never end.
-MOST_TOKENS_A_ROW = 10
+# A token of duration 0 stays on its frame, so without a limit the loop need never end.
+MOST_TOKENS_A_FRAME = 10
 
 
 class _Step(NamedTuple):
@@ -28,13 +28,13 @@ class _Step(NamedTuple):
     emitted: Array
     ids: Ints
     scores: Floats
-    rows: Ints
-    next_rows: Ints
+    frames: Ints
+    next_frames: Ints
 
 
 @dataclass(frozen=True)
 class Decoder:
-    step: Runner
+    step: GraphRunner
     blank: int
     durations: Ints
 
@@ -42,7 +42,7 @@ class Decoder:
         self,
         start: Mapping[str, Resident],
         lengths: Ints,
-        padded_rows: int,
+        padded_frames: int,
         scripts: Ints,
         beams: Sequence[Beam | None],
     ) -> list[Tokens]:
@@ -50,29 +50,29 @@ class Decoder:
         widths = count_hypotheses(beams)
         firsts, owners = np.cumsum(widths) - widths, np.repeat(np.arange(len(beams)), widths)
         spans = [(b, slice(n, n + b.width)) for b, n in zip(beams, firsts, strict=True) if b]
-        ends, offsets, scripts = lengths[owners], owners * padded_rows, scripts[owners]
+        ends, offsets, scripts = lengths[owners], owners * padded_frames, scripts[owners]
         parents, tokens = np.arange(len(owners)), np.full(len(owners), self.blank)
-        rows, tokens_here = np.zeros_like(parents), np.zeros_like(parents)
+        frames, tokens_here = np.zeros_like(parents), np.zeros_like(parents)
         steps = []
-        while (rows < ends).any():
-            orders = np.stack([parents, tokens, offsets + np.minimum(rows, ends - 1), scripts], 1)
+        while (frames < ends).any():
+            orders = np.stack([parents, tokens, offsets + np.minimum(frames, ends - 1), scripts], 1)
             ids, scores, durations = self._run(start, orders)
-            must_move = (ids == self.blank) | (tokens_here[:, None] + 1 >= MOST_TOKENS_A_ROW)
-            reached = rows[:, None] + np.maximum(durations[:, None], must_move)
+            must_move = (ids == self.blank) | (tokens_here[:, None] + 1 >= MOST_TOKENS_A_FRAME)
+            reached = frames[:, None] + np.maximum(durations[:, None], must_move)
 
-            parents, columns = np.arange(len(owners)), np.where(rows < ends, 0, WAIT)
+            parents, columns = np.arange(len(owners)), np.where(frames < ends, 0, WAIT)
             for beam, span in spans:
                 if (columns[span] != WAIT).any():
-                    chosen = beam.choose(rows[span], ids[span], scores[span], reached[span])
+                    chosen = beam.choose(frames[span], ids[span], scores[span], reached[span])
                     parents[span], columns[span] = chosen[0] + span.start, chosen[1]
 
             order = parents[:, None], _choice_first(columns)
-            ids, scores, rows = ids[order], scores[order], rows[parents]
+            ids, scores, frames = ids[order], scores[order], frames[parents]
             emitted = (columns != WAIT) & (ids[:, 0] != self.blank)
-            next_rows = np.where(columns == WAIT, rows, reached[parents, columns])
-            steps.append(_Step(parents, emitted, ids, scores, rows, next_rows))
-            tokens_here = np.where(next_rows > rows, 0, tokens_here[parents] + emitted)
-            tokens, rows = np.where(emitted, ids[:, 0], NO_TOKEN), next_rows
+            next_frames = np.where(columns == WAIT, frames, reached[parents, columns])
+            steps.append(_Step(parents, emitted, ids, scores, frames, next_frames))
+            tokens_here = np.where(next_frames > frames, 0, tokens_here[parents] + emitted)
+            tokens, frames = np.where(emitted, ids[:, 0], NO_TOKEN), next_frames
         return _trace(steps, firsts + [beam.best() if beam else 0 for beam in beams], lengths)
 
     def _run(self, start: Mapping[str, Resident], orders: Ints) -> tuple[Ints, Floats, Ints]:
@@ -102,12 +102,12 @@ def _trace(steps: Sequence[_Step], winners: Ints, lengths: Ints) -> list[Tokens]
     for step in steps[:0:-1]:
         path.append(step.parents[path[-1]])
     taken = np.arange(len(steps)), np.stack(path[::-1], axis=1)
-    _, emitted, ids, scores, rows, next_rows = (
+    _, emitted, ids, scores, frames, next_frames = (
         np.stack(field)[taken] for field in zip(*steps, strict=True)
     )
-    ends = np.minimum(next_rows, lengths[:, None])
-    marks = np.stack([rows, (rows + ends) / 2, ends], axis=2) * ROWS.row_seconds
+    ends = np.minimum(next_frames, lengths[:, None])
+    token_times = np.stack([frames, (frames + ends) / 2, ends], axis=2) * FRAME_RATE.frame_seconds
     return [
-        Tokens(ids[item, kept], scores[item, kept], marks[item, kept].ravel())
+        Tokens(ids[item, kept], scores[item, kept], token_times[item, kept].ravel())
         for item, kept in enumerate(emitted)
     ]

@@ -5,17 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from paraserve import ctc
-from paraserve.arrays import Array, Ints
-from paraserve.jobs import Tokens, Utterance
+from paraserve.messages import ctc
+from paraserve.messages.arrays import Array, Ints
+from paraserve.messages.description import ModelDescription
+from paraserve.messages.jobs import Tokens, Utterance
 from paraserve.models.candidates import add_candidates, split_candidates
-from paraserve.models.checkpoint import Checkpoint, saved_as
-from paraserve.models.family import Family, Published, Rebuilt, Traits
-from paraserve.models.folder import TRANSFORMERS
+from paraserve.models.family import Family, Published, Rebuilt
 from paraserve.models.parakeet import conformer, decoding, front_end, subsampling
 from paraserve.models.parakeet.beam import Beam
-from paraserve.models.parakeet.front_end import ROWS
+from paraserve.models.parakeet.front_end import FRAME_RATE
 from paraserve.models.parakeet.step import add_start, build_step
+from paraserve.models.rebuild.checkpoint import Checkpoint, saved_as
+from paraserve.models.store.folder import TRANSFORMERS
 from paraserve.runtime import padding
 from paraserve.runtime.device import Device
 from paraserve.runtime.graph import Value
@@ -27,48 +28,50 @@ _DURATIONS = [0, 1, 2, 3, 4]
 _TRANSDUCER_SETTINGS = {
     "durations": _DURATIONS,
     "hidden_act": "relu",
-    "max_symbols_per_step": decoding.MOST_TOKENS_A_ROW,
+    "max_symbols_per_step": decoding.MOST_TOKENS_A_FRAME,
 }
 
 
 class ParakeetTdt:
     def __init__(self, parts: Rebuilt) -> None:
-        self.traits = parts.traits
+        self.description = parts.description
         self._parts = parts
-        blank = len(parts.vocabulary) - 1
+        blank = len(parts.description.vocabulary) - 1
         self._decoder = decoding.Decoder(parts.sessions["step"], blank, np.array(_DURATIONS))
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
-        feeds, lengths, rows = _lay_out(batch, self._parts.device)
+        feeds, lengths, frames = _lay_out(batch, self._parts.device)
         beams = [Beam(self._pieces, each.phrases) if each.phrases else None for each in batch]
         feeds["hypotheses"] = np.zeros(decoding.count_hypotheses(beams).sum(), np.int64)
         _, start = self._parts.sessions["encoder"].run(feeds, keep=("encoded", "state"))
         allowed = np.array([scripts.of_languages(each.languages) for each in batch])
-        return self._decoder.decode(start, lengths, rows, allowed, beams)
+        return self._decoder.decode(start, lengths, frames, allowed, beams)
 
     @cached_property
     def _pieces(self) -> list[str]:
-        return [*pieces_of(self._parts.vocabulary[:-1]), ""]
+        return [*pieces_of(self._parts.description.vocabulary[:-1]), ""]
 
 
 class ParakeetCtc:
     def __init__(self, parts: Rebuilt) -> None:
-        self.traits = parts.traits
+        self.description = parts.description
         self._parts = parts
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
         feeds, lengths, _ = _lay_out(batch, self._parts.device)
         outputs, _ = self._parts.sessions["encoder"].run(feeds)
-        rows = [Tokens(*each, np.empty(0)) for each in split_candidates(outputs, lengths)]
-        return ctc.as_asked(batch, rows, len(self._parts.vocabulary) - 1, ROWS.row_seconds)
+        frames = [Tokens(*each, np.empty(0)) for each in split_candidates(outputs, lengths)]
+        return ctc.as_asked(
+            batch, frames, len(self._parts.description.vocabulary) - 1, FRAME_RATE.frame_seconds
+        )
 
 
 def _lay_out(batch: Sequence[Utterance], device: Device) -> tuple[dict[str, Array], Ints, int]:
-    """The encoder's feeds, each item's rows, and the rows that all are padded to."""
-    lengths = np.array([ROWS.count_rows(len(each.samples)) for each in batch])
-    rows = padding.bucket(int(lengths.max()), device)
-    feeds = front_end.feeds([each.samples for each in batch], rows)
-    return feeds | conformer.feeds(lengths, rows), lengths, rows
+    """The encoder's feeds, each item's frames, and the frames that all are padded to."""
+    lengths = np.array([FRAME_RATE.count_frames(len(each.samples)) for each in batch])
+    frames = padding.bucket(int(lengths.max()), device)
+    feeds = front_end.feeds([each.samples for each in batch], frames)
+    return feeds | conformer.feeds(lengths, frames), lengths, frames
 
 
 class _Source:
@@ -87,8 +90,8 @@ class _Source:
 
     def _add_encoder(self, net: Network) -> Value:
         frames, mask = front_end.add_front_end(net, self._encoder["num_mel_bins"])
-        rows = subsampling.add_subsampling(net, frames, mask, self._checkpoint)
-        return conformer.add_conformer(net, rows, self._checkpoint)
+        frames = subsampling.add_subsampling(net, frames, mask, self._checkpoint)
+        return conformer.add_conformer(net, frames, self._checkpoint)
 
 
 class TdtSource(_Source):
@@ -97,13 +100,13 @@ class TdtSource(_Source):
         blank = {"blank_token_id": self.vocabulary_size() - 1}
         self._checkpoint.require(published.config, _TRANSDUCER_SETTINGS | blank)
 
-    def traits(self) -> Traits:
+    def description(self) -> ModelDescription:
         writes_text = "." in self._vocabulary
-        return Traits(
-            ROWS,
+        return ModelDescription(
+            FRAME_RATE,
             transducer=True,
             languages=scripts.languages_in(self._vocabulary),
-            written_numbers=writes_text,
+            writes_text=writes_text,
             always_punctuated=writes_text,
         )
 
@@ -119,8 +122,8 @@ class CtcSource(_Source):
         super().__init__(published)
         self._checkpoint.require(published.config, {"pad_token_id": self.vocabulary_size() - 1})
 
-    def traits(self) -> Traits:
-        return Traits(ROWS, ctc_blank=self.vocabulary_size() - 1)
+    def description(self) -> ModelDescription:
+        return ModelDescription(FRAME_RATE, ctc_blank=self.vocabulary_size() - 1)
 
     def graphs(self, new_network: Callable[[], Network]) -> Iterator[tuple[str, Network]]:
         encoded = self._add_encoder(net := new_network())

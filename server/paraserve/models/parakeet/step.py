@@ -5,8 +5,8 @@ A hypothesis's state is each LSTM layer's output and cell, side by side. It stay
 
 import numpy as np
 
-from paraserve.arrays import Floats
-from paraserve.models.checkpoint import Checkpoint
+from paraserve.messages.arrays import Floats
+from paraserve.models.rebuild.checkpoint import Checkpoint
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Linear, Network
 
@@ -28,11 +28,11 @@ def add_start(net: Network, encoded: Value, checkpoint: Checkpoint) -> None:
 def build_step(net: Network, checkpoint: Checkpoint, penalties: Floats) -> Network:
     """`penalties` has a row for each choice of scripts, which strikes out the other tokens."""
     config = checkpoint.config
-    encoded = net.input("encoded", np.float32, "rows", config["decoder_hidden_size"])
+    encoded = net.input("encoded", np.float32, "frames", config["decoder_hidden_size"])
     state = net.input("state", np.float32, "hypotheses", _state_width(checkpoint))
     # One feed, since each costs a copy to the device.
     orders = net.split(net.input("orders", np.int64, "hypotheses", 4), 4)
-    parents, tokens, rows, scripts = (net.op("Reshape", each, [-1]) for each in orders)
+    parents, tokens, frames, scripts = (net.op("Reshape", each, [-1]) for each in orders)
 
     before = net.op("Gather", state, parents)
     (emitted,) = net.ops("Greater", [orders[1], np.int64(NO_TOKEN)], [np.bool_])
@@ -41,7 +41,7 @@ def build_step(net: Network, checkpoint: Checkpoint, penalties: Floats) -> Netwo
     width = config["decoder_hidden_size"]
     output = net.slice(state, 1, -2 * width, -width)
     predicted = net.linear(output, checkpoint.linear("decoder.decoder_projector"))
-    joined = net.add(net.op("Gather", encoded, rows), predicted)
+    joined = net.add(net.op("Gather", encoded, frames), predicted)
     logits = net.widen(net.linear(joined, checkpoint.linear("joint.head"), relu_first=True))
 
     scores = net.op("LogSoftmax", net.slice(logits, 1, 0, config["vocab_size"]))

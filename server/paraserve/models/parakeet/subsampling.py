@@ -1,6 +1,6 @@
-"""Three convolutions of stride 2 over frames and mels, which make one row of eight frames.
+"""Three convolutions of stride 2 over time and mels, which make one frame of eight mel frames.
 
-Planes are [batch, frames, mels, channels]. Each is zeroed past its item's length before the next
+Planes are [batch, time, mels, channels]. Each is zeroed past its item's length before the next
 convolution reads it.
 """
 
@@ -9,13 +9,13 @@ from typing import Self
 
 import numpy as np
 
-from paraserve.arrays import Floats
-from paraserve.fbank import HOP_SAMPLES
-from paraserve.jobs import LONGEST_SAMPLES
-from paraserve.models.checkpoint import Checkpoint
-from paraserve.options import Precision
+from paraserve.messages.arrays import Floats
+from paraserve.messages.frames import HOP_SAMPLES
+from paraserve.messages.jobs import LONGEST_SAMPLES
+from paraserve.models.rebuild.checkpoint import Checkpoint
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Linear, Network, headroom
+from paraserve.settings import Precision
 
 SETTINGS = {
     "subsampling_factor": 8,
@@ -28,7 +28,7 @@ _SCOPE = "encoder.subsampling"
 _BORDER = [0, 1, 1, 0, 0, 0, 0, 0]
 # The first convolution's output is too large for a cache, and the second mixes no channels.
 _CHANNELS_AT_ONCE = 64
-# No normalised value exceeds the root of the number of frames.
+# No normalised value exceeds the root of the number of mel frames.
 _LARGEST_FEATURE = (LONGEST_SAMPLES / HOP_SAMPLES) ** 0.5
 
 
@@ -50,7 +50,7 @@ class _Separable:
         return self.mix.bound(input_bound * np.abs(self.kernel).sum(axis=(1, 2)))
 
 
-def add_subsampling(net: Network, frames: Value, mask: Value, checkpoint: Checkpoint) -> Value:
+def add_subsampling(net: Network, mel_frames: Value, mask: Value, checkpoint: Checkpoint) -> Value:
     first = checkpoint.linear(f"{_SCOPE}.layers.0")
     first = Linear(np.vstack([first.weight, checkpoint[f"{_SCOPE}.layers.0.bias"]]), None)
     second, third = (_Separable.read(checkpoint, index) for index in (2, 5))
@@ -61,7 +61,7 @@ def add_subsampling(net: Network, frames: Value, mask: Value, checkpoint: Checkp
         gain = headroom(float(max(inner.max(), third.bound(inner).max())))
 
     mask = net.op("Unsqueeze", mask, [3])
-    patches = _patches(net, net.op("Unsqueeze", frames, [3]), net.slice(mask, 1, 0, step=2))
+    patches = _patches(net, net.op("Unsqueeze", mel_frames, [3]), net.slice(mask, 1, 0, step=2))
     patches, parts = net.cast(net.math("Div", patches, gain), net.working_type), []
     for start in range(0, channels, _CHANNELS_AT_ONCE):
         some = slice(start, start + _CHANNELS_AT_ONCE)

@@ -1,4 +1,4 @@
-"""The convolutions that turn samples into rows, one fixed-size tile of audio at a time.
+"""The convolutions that turn samples into frames, one fixed-size tile of audio at a time.
 
 Two steps look at a whole utterance: the input's normalisation, and the first layer's GroupNorm.
 Both follow from the mean and covariance of the utterance's ten-sample patches, which the host
@@ -7,17 +7,17 @@ takes before any padding exists. The graph folds them into each tile's first-lay
 
 import numpy as np
 
-from paraserve.arrays import Array, Floats
-from paraserve.models.checkpoint import Checkpoint
+from paraserve.messages.arrays import Array, Floats
+from paraserve.models.rebuild.checkpoint import Checkpoint
 from paraserve.runtime import padding
 from paraserve.runtime.layers import Linear, Network
 
 KERNELS, STRIDES = (10, 3, 3, 3, 3, 2, 2), (5, 2, 2, 2, 2, 2, 2)
 # Small enough for a core's cache.
-TILE_ROWS = 16
-_ROW_SAMPLES, _FIELD_SAMPLES = 320, 400
-_TILE_STEP = TILE_ROWS * _ROW_SAMPLES
-_TILE_SAMPLES = _TILE_STEP - _ROW_SAMPLES + _FIELD_SAMPLES
+TILE_FRAMES = 16
+_FRAME_SAMPLES, _FIELD_SAMPLES = 320, 400
+_TILE_STEP = TILE_FRAMES * _FRAME_SAMPLES
+_TILE_SAMPLES = _TILE_STEP - _FRAME_SAMPLES + _FIELD_SAMPLES
 _PATCH, _PATCH_STEP = KERNELS[0], STRIDES[0]
 _GROUP_NORM_EPSILON, _INPUT_EPSILON = 1e-5, 1e-7
 
@@ -68,5 +68,5 @@ def build_convolutions(net: Network, checkpoint: Checkpoint) -> Network:
         x = net.cast(x, net.working_type)
         neighbours = net.op("Concat", *net.shifted_rows(x, KERNELS[index], STRIDES[index]), axis=2)
         x = net.op("Gelu", net.linear(neighbours, Linear.from_convolution(weight, None)))
-    net.output("rows", net.widen(x))
+    net.output("frames", net.widen(x))
     return net

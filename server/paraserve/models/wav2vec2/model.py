@@ -4,18 +4,19 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from paraserve import ctc
-from paraserve.arrays import Floats
-from paraserve.features import Stacking
-from paraserve.jobs import Tokens, Utterance
+from paraserve.messages import ctc
+from paraserve.messages.arrays import Floats
+from paraserve.messages.description import ModelDescription
+from paraserve.messages.frames import LowFrameRate
+from paraserve.messages.jobs import Tokens, Utterance
 from paraserve.models.candidates import split_candidates
-from paraserve.models.checkpoint import Checkpoint, saved_as
-from paraserve.models.family import Family, Published, Rebuilt, Traits
-from paraserve.models.folder import TRANSFORMERS
+from paraserve.models.family import Family, Published, Rebuilt
+from paraserve.models.rebuild.checkpoint import Checkpoint, saved_as
+from paraserve.models.store.folder import TRANSFORMERS
 from paraserve.models.wav2vec2.convolutions import (
     KERNELS,
     STRIDES,
-    TILE_ROWS,
+    TILE_FRAMES,
     build_convolutions,
     tiles,
 )
@@ -23,8 +24,8 @@ from paraserve.models.wav2vec2.transformer import build_transformer
 from paraserve.runtime import padding
 from paraserve.runtime.layers import Network
 
-# Its rows, 25 ms long and 20 ms apart, fall where every second filter-bank frame does.
-_ROWS = Stacking(window=1, shift=2)
+# Its frames, 25 ms long and 20 ms apart, fall where every second filter-bank frame does.
+_FRAME_RATE = LowFrameRate(window=1, shift=2)
 _BLANK = 0
 _BASE_ARCHITECTURE = {
     "feat_extract_norm": "group",
@@ -40,29 +41,29 @@ _BASE_ARCHITECTURE = {
 
 class Wav2Vec2:
     def __init__(self, parts: Rebuilt) -> None:
-        self.traits = parts.traits
+        self.description = parts.description
         self._sessions = parts.sessions
         self._device = parts.device
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
-        return ctc.as_asked(batch, self._rows(batch), _BLANK, _ROWS.row_seconds)
+        return ctc.as_asked(batch, self._frames(batch), _BLANK, _FRAME_RATE.frame_seconds)
 
-    def _rows(self, batch: Sequence[Utterance]) -> list[Tokens]:
-        lengths = np.array([_ROWS.count_rows(len(each.samples)) for each in batch])
-        rows = padding.bucket(int(lengths.max()), self._device)
+    def _frames(self, batch: Sequence[Utterance]) -> list[Tokens]:
+        lengths = np.array([_FRAME_RATE.count_frames(len(each.samples)) for each in batch])
+        frames = padding.bucket(int(lengths.max()), self._device)
         items = [
             self._convolve(each.samples, length)
             for each, length in zip(batch, lengths, strict=True)
         ]
         feeds = {
-            "features": padding.pad(items, rows),
-            **padding.describe_rows("rows", lengths, rows),
+            "features": padding.pad(items, frames),
+            **padding.describe_rows("frames", lengths, frames),
         }
         outputs, _ = self._sessions["transformer"].run(feeds)
         return [Tokens(*each, np.empty(0)) for each in split_candidates(outputs, lengths)]
 
-    def _convolve(self, samples: Floats, rows: int) -> Floats:
-        count = -(-padding.bucket(rows, self._device) // TILE_ROWS)
+    def _convolve(self, samples: Floats, frames: int) -> Floats:
+        count = -(-padding.bucket(frames, self._device) // TILE_FRAMES)
         feeds, at_once = tiles(samples, count), count if self._device.bucketed else 1
         parts = [
             self._sessions["convolutions"].run(
@@ -70,7 +71,7 @@ class Wav2Vec2:
             )
             for start in range(0, count, at_once)
         ]
-        return np.concatenate([tile for outputs, _ in parts for tile in outputs["rows"]])[:rows]
+        return np.concatenate([tile for outputs, _ in parts for tile in outputs["frames"]])[:frames]
 
 
 class Wav2Vec2Source:
@@ -81,8 +82,8 @@ class Wav2Vec2Source:
     def original(self, *, dequantised: bool) -> None:
         return None
 
-    def traits(self) -> Traits:
-        return Traits(_ROWS, exact_times=True, ctc_blank=_BLANK)
+    def description(self) -> ModelDescription:
+        return ModelDescription(_FRAME_RATE, exact_times=True, ctc_blank=_BLANK)
 
     def vocabulary_size(self) -> int:
         return int(self._checkpoint.config["vocab_size"])

@@ -1,0 +1,50 @@
+"""What the APIs for other servers' clients share."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from paraserve.api.gate import Call
+from paraserve.errors import SetupError
+from paraserve.recognition.recognizer import Recognizer
+from paraserve.text.hotwords import HEAVIEST
+from paraserve.types import Config, Hotword, ModelInfo
+
+_ANY_LANGUAGE = {"", "auto", "multi"}
+_LOGGED_CHARACTERS = 64
+# Riva's and FunASR's users write about this much for an ordinary boost.
+_USUAL_BOOST = 20
+
+
+async def choose_model(
+    recognizer: Recognizer, call: Call, name: str, language: str
+) -> tuple[Config, ModelInfo]:
+    """Another server's model name gets the language's default. One of ours is never replaced."""
+    models = {model.name: model for model in await recognizer.models()}
+    unknown = name not in models and name not in call.options.catalogue_names
+    languages = () if language.lower() in _ANY_LANGUAGE else tuple(language.split(","))
+    route = recognizer.route(Config("" if unknown else name, languages=languages))
+    info = models[route.finals.description.name]
+    if name and unknown:
+        call.notes |= {"asked_for": name[:_LOGGED_CHARACTERS], "model": info.name}
+    return Config(info.name, languages=route.config.languages, word_times=info.word_times), info
+
+
+def readable(config: Config, model: ModelInfo, recognizer: Recognizer, *, numbers: bool) -> Config:
+    """For protocols in which text is punctuated whenever the server can do it."""
+    numbers &= model.written_numbers
+    wanted = replace(config, written_numbers=numbers, punctuation=True)
+    try:
+        recognizer.route(wanted)
+    except SetupError:
+        return replace(wanted, punctuation=False)
+    return wanted
+
+
+def boosted(phrase: str, boost: float) -> Hotword:
+    return Hotword(phrase, min(boost / _USUAL_BOOST, HEAVIEST) if boost else 1)
+
+
+def note_unused(call: Call, settings: Iterable[str]) -> None:
+    """Logs the names of settings that only mean something to another server."""
+    if names := sorted(settings):
+        call.notes["unused"] = names

@@ -1,0 +1,46 @@
+"""Decides which recordings need a transcript, and prints or saves each."""
+
+from collections.abc import Sequence
+from contextlib import aclosing
+from pathlib import Path
+
+from paraserve.cli import batch, console, saving
+from paraserve.cli.printing import Printer, print_line
+from paraserve.cli.rendering import TranscriptFormat, render
+from paraserve.errors import SetupError
+
+
+class Outputs:
+    def __init__(self, given: Sequence[str], form: TranscriptFormat, folder: Path | None) -> None:
+        self.failures = 0
+        self._form = form
+        recordings = [each for name in given for each in saving.find_recordings(name).items()]
+        self.names = [name for name, _ in recordings]
+        self._outputs = saving.output_paths(dict(recordings), folder, form.suffix) if folder else {}
+        if folder:
+            self.names = [name for name, path in self._outputs.items() if not path.exists()]
+            if done := len(self._outputs) - len(self.names):
+                console.report(f"Skipping {done} already in {folder}.")
+        elif form.is_subtitles and len(self.names) > 1:
+            raise SetupError("Subtitles for several recordings need --output-dir.")
+
+    async def collect(
+        self, work: batch.Work, names: list[str], jobs: int, printer: Printer
+    ) -> None:
+        async def work_and_save(outcome: batch.Outcome) -> None:
+            await work(outcome)
+            # At once, so that a long recording ahead of it cannot cost it in a crash.
+            if self._outputs and not outcome.cut_short:
+                saving.save(self._outputs[outcome.name], f"{render(outcome, self._form)}\n")
+
+        async with aclosing(
+            batch.in_order(work_and_save, names, jobs, printer.advance)
+        ) as outcomes:
+            async for outcome in outcomes:
+                with printer.paused():
+                    if outcome.error:
+                        self.failures += 1
+                        console.report(f"{outcome.name}: {outcome.error}")
+                    unsaved = outcome.segments and (outcome.error or outcome.cut_short)
+                    if not self._outputs or unsaved:
+                        print_line(render(outcome, self._form))

@@ -1,0 +1,51 @@
+"""Batches of any shape, to check, warm up and time a model with."""
+
+from bisect import bisect_left
+from functools import cache
+
+import numpy as np
+
+from paraserve.audio.files import read_samples
+from paraserve.messages.arrays import Floats
+from paraserve.messages.description import ModelDescription
+from paraserve.messages.frames import HOP_SAMPLES, MEL_FRAME_SAMPLES
+from paraserve.messages.jobs import LONGEST_SAMPLES, Chunk, Sentence, Utterance
+from paraserve.messages.windows import FIRST_FRAME, WINDOW_FRAMES
+from paraserve.models.punctuation import dummy_words
+from paraserve.models.store.folder import BUNDLED
+from paraserve.runtime.padding import BUCKETS
+
+Item = Utterance | Sentence | tuple[Chunk, int]
+"""What a batch holds. A chunk comes with its stream's slot in the model's pool of state."""
+
+SCRATCH_SLOTS = 64
+"""The first slots of a pool belong to no stream, and are for dummy chunks."""
+
+
+def dummy_batch(model: ModelDescription, count: int, frames: int, variant: int = 0) -> list[Item]:
+    """Speech of `frames` frames, different for each item and each variant."""
+    seeds = range(variant * count, (variant + 1) * count)
+    if model.punctuates:
+        return [Sentence(dummy_words(model.vocabulary, frames, seed)) for seed in seeds]
+    length = (frames - 1) * model.frame_rate.shift * HOP_SAMPLES + MEL_FRAME_SAMPLES
+    if model.streaming:
+        length = model.frame_rate.end_sample(FIRST_FRAME + WINDOW_FRAMES - 1)
+    speech = _speech()
+    clips = [speech[seed * 7919 % (len(speech) - length) :][:length] for seed in seeds]
+    if not model.streaming:
+        return [Utterance(clip) for clip in clips]
+    chunks = (Chunk(-1, FIRST_FRAME, clip, last=True) for clip in clips)
+    return [(chunk, index % SCRATCH_SLOTS) for index, chunk in enumerate(chunks)]
+
+
+def bucket_frames(model: ModelDescription) -> list[int]:
+    """The lengths that a model's batches can be padded to on a GPU."""
+    if model.streaming:
+        return [WINDOW_FRAMES]
+    longest = model.frame_rate.count_frames(LONGEST_SAMPLES)
+    return [*BUCKETS[: bisect_left(BUCKETS, longest) + 1]]
+
+
+@cache
+def _speech() -> Floats:
+    return np.concatenate([*map(read_samples, sorted((BUNDLED / "clips").glob("*.flac")))])

@@ -1,0 +1,110 @@
+"""Decides which waiting tasks form the next batch. It has no threads and no clock of its own."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+from paraserve.engine.runner import ModelRunner
+from paraserve.messages.jobs import Outcome, Priority
+
+# Streams count as open for this long after their last work arrived.
+_LIVE_SECONDS = 2.0
+_FILE_SHARE_WHILE_LIVE = 4
+# However busy streams are, files get one part in five of one thread's time.
+_REST_AFTER_FILES = 4
+
+
+@dataclass(frozen=True)
+class Task:
+    id: int
+    runner: ModelRunner
+    priority: Priority
+    frames: int
+    item: Any
+    done: Callable[[Outcome | None], None]
+    """Called once, with None if the task was cancelled while it waited."""
+    arrived: float
+    urgent: bool = False
+
+
+_URGENT = attrgetter("urgent")
+_Key = tuple[Priority, ModelRunner, int]
+
+
+class Queues:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._queues: dict[_Key, dict[int, Task]] = {}
+        self._keys: dict[int, _Key] = {}
+        self._live_until = -math.inf
+        self._files_due = -math.inf
+        self._running_files = 0
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def depths(self) -> Counter[tuple[str, Priority]]:
+        depths: Counter[tuple[str, Priority]] = Counter()
+        for (priority, runner, _), queue in self._queues.items():
+            depths[runner.name, priority] += len(queue)
+        return depths
+
+    def add(self, task: Task) -> None:
+        bucket = task.runner.padded_frames(task.frames) if task.runner.bucketed else 0
+        key = self._keys[task.id] = task.priority, task.runner, bucket
+        self._queues.setdefault(key, {})[task.id] = task
+        if task.priority is not Priority.FILE:
+            self._live_until = task.arrived + _LIVE_SECONDS
+
+    def remove(self, task_id: int) -> Task | None:
+        if (key := self._keys.pop(task_id, None)) is None:
+            return None
+        task = self._queues[key].pop(task_id)
+        if not self._queues[key]:
+            del self._queues[key]
+        return task
+
+    def take(self, now: float) -> list[Task]:
+        """The next batch, to be reported to `finished`; empty if nothing should start."""
+        live = now < self._live_until
+        # While streams are open, long work leaves one thread free for them.
+        long_work_fits = not live or self._running_files < max(1, self._threads - 1)
+        keys = [key for key in self._queues if key[0] < Priority.FILE or long_work_fits]
+        if not keys:
+            return []
+        key = min(keys, key=lambda key: self._urgency(key, now))
+        priority, runner, _ = key
+        max_frames = runner.max_frames
+        if priority >= Priority.FILE:
+            self._running_files += 1
+            max_frames //= _FILE_SHARE_WHILE_LIVE if live else 1
+
+        batch: list[Task] = []
+        longest = 0
+        for task in sorted(self._queues[key].values(), key=_URGENT, reverse=True):
+            longest = max(longest, task.frames)
+            too_many_frames = runner.padded_frames(longest) * (len(batch) + 1) > max_frames
+            if batch and (len(batch) == runner.max_items or too_many_frames):
+                break
+            batch.append(task)
+        for task in batch:
+            self.remove(task.id)
+        return batch
+
+    def is_quiet(self, now: float) -> bool:
+        """Whether the one batch just taken is all the work there is."""
+        return not self._keys and self._running_files == 1 and now >= self._live_until
+
+    def finished(self, batch: list[Task], started: float, now: float) -> None:
+        if batch[0].priority >= Priority.FILE:
+            self._running_files -= 1
+        if batch[0].priority is Priority.FILE:
+            self._files_due = now + _REST_AFTER_FILES * (now - started)
+
+    def _urgency(self, key: _Key, now: float) -> tuple[int, float]:
+        arrived = next(iter(self._queues[key].values())).arrived
+        starving = key[0] is Priority.FILE and not self._running_files and now >= self._files_due
+        return -1 if starving else key[0], arrived

@@ -1,0 +1,127 @@
+"""One model on its device: how large its batches may be, and how each is run."""
+
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from paraserve.engine.cuda_graphs import Fillers, record_graphs
+from paraserve.engine.dummy import SCRATCH_SLOTS, Item
+from paraserve.engine.mappings import Mappings
+from paraserve.engine.slots import Slots
+from paraserve.errors import ParaserveError, UnavailableError
+from paraserve.messages.jobs import Sentence, Tokens, Utterance
+from paraserve.messages.windows import WINDOW_FRAMES
+from paraserve.models.family import Model, StreamingModel
+from paraserve.models.loading import LoadedModel
+from paraserve.runtime import padding
+from paraserve.runtime.device import gpu_is_lost
+from paraserve.runtime.session import Session
+from paraserve.settings import EngineOptions
+
+log = logging.getLogger(__name__)
+
+_CUDA_UTTERANCES, _CUDA_CHUNKS = 128, 512
+# A core gains nothing from batching whole utterances, and little from more chunks than this.
+_CPU_UTTERANCES, _CPU_CHUNKS = 1, 8
+_MAX_FRAMES = 12_288
+_MOST_THREADS_FOR_ONE = 8
+# A stream may start its next sentence while its last chunk still runs.
+_SPARE_SLOTS = 256
+
+
+class ModelRunner:
+    def __init__(
+        self,
+        loaded: LoadedModel,
+        options: EngineOptions,
+        threads: int,
+        on_loss: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_loss` is called, from any thread, once the GPU can no longer be used."""
+        self.description, self.device, self.model = loaded.description, loaded.device, loaded.model
+        self.name, self.bucketed = self.description.name, self.device.bucketed
+        self.max_items, self.max_frames = self._most_items(options.batch_size), _MAX_FRAMES
+        self._on_loss = on_loss
+
+        slots = range(SCRATCH_SLOTS, SCRATCH_SLOTS + options.max_streams + _SPARE_SLOTS)
+        self.slots = Slots(slots)
+        self._pool = (
+            self.model.new_pool(slots.stop) if isinstance(self.model, StreamingModel) else None
+        )
+
+        self._replaying = self._on_all_cores = self.model
+        self._replay_thread, self._fillers = ThreadPoolExecutor(1, "replay"), Fillers()
+        self._mappings: Mappings | None = None
+        takes_utterances = not (self.description.streaming or self.description.punctuates)
+        if not self.description.rebuilt:
+            return
+        # Each graph keeps a copy of the weights in an arena of its own, which a cap cannot reach.
+        if self.bucketed and options.cuda_graphs and not options.gpu_memory_mb:
+            try:
+                recorded = self._replay_thread.submit(record_graphs, loaded, self.run_on)
+                self._replaying, self._fillers = recorded.result()
+            except ParaserveError as error:
+                log.warning("%s: CUDA graphs are off, because %s", self.name, error)
+        elif takes_utterances and threads > 1 and not self.device.is_cuda:
+            # Both sets of sessions map the same weights, which would count twice as resident.
+            self._mappings = Mappings(next(iter(loaded.sessions)).parent)
+            self._on_all_cores = spread(loaded, min(threads, _MOST_THREADS_FOR_ONE))
+
+    def run(self, batch: Sequence[Item], alone: bool = False) -> list[Tokens]:
+        """A batch that is `alone` on a CPU spreads over the cores, with the same result."""
+        try:
+            if filler := self.filler_for(batch):
+                filled = [*batch, *filler[len(batch) :]]
+                replayed = self._replay_thread.submit(self.run_on, self._replaying, filled)
+                return replayed.result()[: len(batch)]
+            return self.run_on(self._on_all_cores if alone else self.model, batch)
+        except Exception as error:
+            if not (self.device.is_cuda and gpu_is_lost()):
+                raise
+            log.critical("The GPU cannot be used again by this process: %s", error)
+            self._on_loss()
+            raise UnavailableError("The GPU failed and the server is restarting; retry.") from error
+
+    def run_on(self, model: Model, batch: Sequence[Any]) -> list[Tokens]:
+        """`model` is this runner's own, on any set of sessions."""
+        if isinstance(model, StreamingModel):
+            chunks, slots = zip(*batch, strict=True)
+            return model.run(chunks, self._pool, slots)
+        return model.run(batch)
+
+    def filler_for(self, batch: Sequence[Item]) -> list[Item] | None:
+        """None if no CUDA graph was recorded for a batch like this."""
+        if not self._fillers:
+            return None
+        frames = self.padded_frames(max(map(self.frames, batch)))
+        return self._fillers.get((1 << (len(batch) - 1).bit_length(), frames))
+
+    def frames(self, item: Item) -> int:
+        """An item's length. For a sentence that is its words."""
+        if isinstance(item, Utterance):
+            return self.description.frame_rate.count_frames(len(item.samples))
+        return len(item.words) if isinstance(item, Sentence) else WINDOW_FRAMES
+
+    def padded_frames(self, longest: int) -> int:
+        return longest if self.description.streaming else padding.bucket(longest, self.device)
+
+    def rest(self) -> None:
+        """Gives back the memory that only a busy model needs."""
+        if self._mappings:
+            self._mappings.release()
+
+    def _most_items(self, batch_size: int | None) -> int:
+        on_gpu = self.device.is_cuda
+        if not self.description.rebuilt:
+            return 1
+        if self.description.streaming:
+            return _CUDA_CHUNKS if on_gpu else _CPU_CHUNKS
+        if self.description.punctuates:
+            return _CUDA_UTTERANCES if on_gpu else _CPU_CHUNKS
+        return batch_size or (_CUDA_UTTERANCES if on_gpu else _CPU_UTTERANCES)
+
+
+def spread(loaded: LoadedModel, threads: int) -> Model:
+    """The model, with each of its runs divided among that many threads."""
+    return loaded.reopen(lambda graph, _: Session(graph, loaded.device, threads))

@@ -1,0 +1,117 @@
+"""Threads that run batches. An idle one starts at once; batches form while all are busy."""
+
+import logging
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from paraserve import process
+from paraserve.engine.queues import Queues, Task
+from paraserve.errors import InferenceError, OverloadedError, ParaserveError
+from paraserve.messages.jobs import BatchReport, Outcome, Priority
+
+log = logging.getLogger(__name__)
+
+_RECHECK_SECONDS = 0.5
+_IDLE_SECONDS = 3
+
+
+class Scheduler:
+    def __init__(
+        self,
+        threads: int,
+        report: Callable[[BatchReport], None],
+        rest: Callable[[], None] = lambda: None,
+        warm_up: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Every thread runs `warm_up` before this returns. `rest` is called when work ceases."""
+        self._queues = Queues(threads)
+        self._report, self._rest = report, rest
+        self._running = 0
+        self._rest_due = math.inf
+        self._changed = threading.Condition()
+        self._closed = False
+        warmed = threading.Barrier(threads + 1)
+        self._threads = [
+            process.start_thread("model", self._work, warm_up, warmed) for _ in range(threads)
+        ]
+        warmed.wait()
+
+    def submit(self, task: Task) -> None:
+        with self._changed:
+            if task.priority is not Priority.SPARE or not self._queues:
+                self._queues.add(task)
+                self._changed.notify()
+                return
+        task.done(OverloadedError("The server has no time for optional work."))
+
+    def cancel(self, task_id: int) -> None:
+        with self._changed:
+            task = self._queues.remove(task_id)
+        if task:
+            task.done(None)
+
+    def depths(self) -> Counter[tuple[str, Priority]]:
+        with self._changed:
+            return self._queues.depths()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join()
+
+    def _work(self, warm_up: Callable[[], None], warmed: threading.Barrier) -> None:
+        warm_up()
+        warmed.wait()
+        # The engine's central loop: take a batch, run it, answer.
+        while taken := self._next_batch():
+            batch, alone = taken
+            started = time.monotonic()
+            outcomes = _run(batch, alone)
+            self._finished(batch, started)
+            for task, outcome in zip(batch, outcomes, strict=True):
+                task.done(outcome)
+
+    def _finished(self, batch: list[Task], started: float) -> None:
+        now = time.monotonic()
+        with self._changed:
+            self._queues.finished(batch, started, now)
+            self._running, self._rest_due = self._running - 1, now + _IDLE_SECONDS
+            if self._queues:
+                self._changed.notify()
+        runner, frames = batch[0].runner, [task.frames for task in batch]
+        waits = [started - task.arrived for task in batch]
+        padded = runner.padded_frames(max(frames)) * len(batch)
+        fill = min(1, max(len(batch) / runner.max_items, padded / runner.max_frames))
+        self._report(BatchReport(runner.name, waits, now - started, sum(frames), padded, fill))
+
+    def _next_batch(self) -> tuple[list[Task], bool] | None:
+        while True:
+            with self._changed:
+                if self._closed:
+                    return None
+                if batch := self._queues.take(now := time.monotonic()):
+                    self._running += 1
+                    return batch, self._queues.is_quiet(now)
+                if self._running or now < self._rest_due:
+                    # Files held back for streams may start once the streams have gone.
+                    watching = self._queues or self._rest_due < math.inf
+                    self._changed.wait(_RECHECK_SECONDS if watching else None)
+                    continue
+                self._rest_due = math.inf
+            self._rest()
+
+
+def _run(batch: list[Task], alone: bool) -> Sequence[Outcome]:
+    """A failed batch is retried item by item, so that one item cannot fail its neighbours."""
+    try:
+        return batch[0].runner.run([task.item for task in batch], alone)
+    except Exception as error:  # A thread must outlive any fault.
+        log.exception("A batch of %d failed on %s.", len(batch), batch[0].runner.name)
+        if len(batch) > 1:
+            return [_run([task], alone)[0] for task in batch]
+        return [error if isinstance(error, ParaserveError) else InferenceError(repr(error))]

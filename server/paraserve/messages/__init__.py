@@ -1,0 +1,1 @@
+"""What recognition and the engine exchange. It needs numpy and nothing else."""

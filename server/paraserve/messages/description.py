@@ -1,0 +1,48 @@
+"""All that the rest of the server knows about a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from paraserve.messages.frames import LowFrameRate
+
+
+@dataclass(frozen=True)
+class ModelDescription:
+    # The model's family declares these.
+    frame_rate: LowFrameRate
+    streaming: bool = False
+    """Whether it takes chunks instead of utterances."""
+    punctuates: bool = False
+    """Whether it takes sentences instead of audio."""
+    ctc_blank: int | None = None
+    """None if it is no CTC model."""
+    transducer: bool = False
+    """Whether each token depends on those before, so that it needs hotwords while it decodes."""
+    word_times: bool = True
+    exact_times: bool = False
+    """Whether its token times are the edges of the sounds, and not just near them."""
+    writes_text: bool = False
+    """Whether it can write numbers and punctuation itself."""
+    always_punctuated: bool = False
+    languages: Sequence[str] = ()
+    """The main one first. Loading fills them in if the family cannot tell."""
+    tail: float = 0
+    """The CIF weight that Paraformer adds after the last frame."""
+    timing_steps_a_frame: int = 0
+    """The resolution of Paraformer's timing head; 0 without one."""
+    state_shape: Sequence[int] = ()
+    """Of what a streaming model keeps for each stream."""
+
+    # Loading adds these.
+    name: str = ""
+    vocabulary: Sequence[str] = field(default=(), repr=False)
+    device: str = ""
+    precision: str = ""
+    rebuilt: bool = True
+    note: str = ""
+
+    # The engine adds these.
+    cost: float = 0
+    """The share of the device that it takes to keep up with real time; 0 if not measured."""
+    parallelism: int = 1
+    """How many utterances it takes to keep the device busy."""

@@ -1,0 +1,172 @@
+"""The messages between recognition and the engine. All are plain data that can be pickled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Protocol, Self
+
+import numpy as np
+
+from paraserve.errors import ParaserveError
+from paraserve.messages.arrays import SAMPLE_RATE, Doubles, Floats, Ints
+from paraserve.messages.description import ModelDescription
+from paraserve.messages.phrases import Phrases
+
+CANDIDATES = 4
+TIMES_A_TOKEN = 3
+LONGEST_SAMPLES = 30 * SAMPLE_RATE
+"""The longest utterance. A recording up to this long reaches the model uncut."""
+
+
+class Priority(IntEnum):
+    LIVE = 0
+    """Work that a live stream's finals depend on."""
+    FILE = 1
+    SPARE = 2
+    """Interims from an offline model, which are refused whenever other work is waiting."""
+
+
+@dataclass(frozen=True)
+class Utterance:
+    samples: Floats
+    word_times: bool = False
+    languages: Sequence[str] = ()
+    written_numbers: bool = False
+    every_frame: bool = False
+    """Asks a CTC model for the candidates of every frame, blanks included, with no times."""
+    phrases: Phrases | None = None
+    """Hotwords, for a transducer."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """One window of a stream. A stream sends its chunks in order, one at a time."""
+
+    stream: int
+    first_frame: int
+    samples: Floats
+    last: bool
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """Words for a punctuation model, which gives a token for each."""
+
+    words: Sequence[str]
+
+
+Work = Utterance | Chunk | Sentence
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    model: str
+    work: Work
+    priority: Priority
+    urgent: bool = False
+    """Goes ahead of its model's other jobs of that priority: a final waits for it."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    language: str = ""
+    emotion: str = ""
+    event: str = ""
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """A model's result for one item."""
+
+    ids: Ints
+    """[tokens, CANDIDATES], best first."""
+    scores: Floats
+    """The candidates' log-probabilities."""
+    token_times: Doubles
+    """The start, middle and end of each token in turn, in seconds; empty if the model cannot tell.
+
+    A chunk reports the times that fall inside it, so some may precede their token.
+    """
+    weight: float = 0
+    """The amount of CIF weight behind the tokens."""
+    labels: Labels = Labels()
+    frames: "Tokens | None" = None
+    """The frames that a CTC model's tokens came from, if hotwords need them."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """numpy takes longer to pickle three small arrays than a GPU takes to fill them."""
+        ids, scores = (
+            self.ids.astype(np.int64, copy=False),
+            self.scores.astype(np.float32, copy=False),
+        )
+        labels = tuple(vars(self.labels).values())
+        arrays = (
+            ids.tobytes(),
+            scores.tobytes(),
+            self.token_times.astype(np.float64, copy=False).tobytes(),
+        )
+        return _restore_tokens, (*arrays, float(self.weight), labels, self.frames)
+
+    def split(self, count: int) -> tuple[Self, Self]:
+        """The first `count` tokens, and the rest."""
+        cls, times = type(self), count * TIMES_A_TOKEN
+        return (
+            cls(self.ids[:count], self.scores[:count], self.token_times[:times]),
+            cls(self.ids[count:], self.scores[count:], self.token_times[times:]),
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            np.concatenate([np.empty((0, CANDIDATES), np.int64), *(part.ids for part in parts)]),
+            np.concatenate([np.empty((0, CANDIDATES), np.float32), *(p.scores for p in parts)]),
+            np.concatenate([np.empty(0), *(part.token_times for part in parts)]),
+            sum(part.weight for part in parts),
+        )
+
+
+def _restore_tokens(
+    ids: bytes,
+    scores: bytes,
+    token_times: bytes,
+    weight: float,
+    labels: Sequence[str],
+    frames: Tokens | None,
+) -> Tokens:
+    return Tokens(
+        np.frombuffer(ids, np.int64).reshape(-1, CANDIDATES),
+        np.frombuffer(scores, np.float32).reshape(-1, CANDIDATES),
+        np.frombuffer(token_times, np.float64),
+        weight,
+        Labels(*labels),
+        frames,
+    )
+
+
+@dataclass(frozen=True)
+class BatchReport:
+    model: str
+    waits_seconds: list[float]
+    run_seconds: float
+    frames: int
+    padded_frames: int
+    fill: float
+
+
+Outcome = Tokens | ParaserveError
+
+
+class EnginePort(Protocol):
+    """All that recognition may ask of the engine."""
+
+    @property
+    def descriptions(self) -> Sequence[ModelDescription]: ...
+
+    def submit(self, job: Job, reply: Callable[[Outcome], None]) -> None:
+        """`reply` is called once, from any thread, unless the job is cancelled first."""
+
+    def cancel(self, job_id: int) -> None: ...
+
+    def end_stream(self, stream: int) -> None:
+        """Frees the state that the stream's chunks built up."""

@@ -1,0 +1,1 @@
+"""Reads published weights, builds graphs from them, verifies those and caches them."""

@@ -1,0 +1,1 @@
+"""Finds a model's files: the catalogue, the hubs and folders."""

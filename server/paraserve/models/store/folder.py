@@ -1,0 +1,118 @@
+"""Picks out a model's files in the layouts of sherpa-onnx, FunASR and transformers."""
+
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import paraserve
+from paraserve.errors import SetupError
+from paraserve.models.store.vocabulary import read_vocabulary
+
+BUNDLED = Path(paraserve.__file__).with_name("bundled")
+
+_NOT_MODELS = {
+    b"version https://git-lfs": "a git-lfs pointer",
+    b"<!doctype html": "a web page",
+    b"<html": "a web page",
+}
+
+_Choices = tuple[str, ...]
+"""Names that one file may have, the preferred one first."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The files that a model is published as."""
+
+    weights: tuple[_Choices, ...]
+    vocabulary: _Choices
+    settings: tuple[_Choices, ...]
+    needs_settings: bool = False
+
+    def choose_weights(self, names: Collection[str]) -> list[str]:
+        return _choose(self.weights, names)
+
+    def choose_side_files(self, names: Collection[str]) -> list[str]:
+        """The vocabulary comes last."""
+        vocabulary = _choose((self.vocabulary,), names)
+        return [*(n for n in _choose(self.settings, names) if n not in vocabulary), *vocabulary]
+
+
+def _graph(*stems: str) -> _Choices:
+    # Float files come first: quantising them afresh loses less.
+    return tuple(stem + end for stem in stems for end in (".onnx", ".int8.onnx", "_quant.onnx"))
+
+
+_ONNX_SIDE_FILES = ("tokens.txt", "tokens.json", "config.yaml"), (("am.mvn",), ("config.yaml",))
+TWO_GRAPHS = Layout((_graph("model", "encoder"), _graph("decoder")), *_ONNX_SIDE_FILES)
+ONE_GRAPH = Layout((_graph("model"),), *_ONNX_SIDE_FILES)
+TRANSFORMERS = Layout(
+    (("model.safetensors",),),
+    ("vocab.json", "tokenizer.json"),
+    (("config.json",), ("preprocessor_config.json", "processor_config.json")),
+    needs_settings=True,
+)
+LAYOUTS = TWO_GRAPHS, ONE_GRAPH, TRANSFORMERS
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    name: str
+    path: Path
+    layout: Layout
+    weights: tuple[Path, ...]
+    side_files: tuple[Path, ...]
+    vocabulary: list[str] = field(repr=False)
+    languages: tuple[str, ...] = ()
+    """Empty if only the model itself can tell."""
+    note: str = ""
+
+
+def find_layout(names: Collection[str]) -> Layout | None:
+    """None if the weights of no whole model are among `names`."""
+    whole = (each for each in LAYOUTS if len(each.choose_weights(names)) == len(each.weights))
+    return next(whole, None)
+
+
+def impostor(file: Path) -> str:
+    """What the file is, if it is one of the things that a failed download leaves."""
+    with file.open("rb") as stream:
+        start = stream.read(64).lstrip().lower()
+    return next((kind for mark, kind in _NOT_MODELS.items() if start.startswith(mark)), "")
+
+
+def read_folder(
+    path: Path, name: str, languages: tuple[str, ...] = (), note: str = ""
+) -> ModelFolder:
+    names = {file.name for file in path.iterdir() if file.exists()}
+    if not (layout := find_layout(names)):
+        raise SetupError(_explain_missing_weights(path, names))
+    weights = tuple(path / each for each in layout.choose_weights(names))
+    side_files = tuple(path / each for each in layout.choose_side_files(names))
+    for file in weights + side_files:
+        if kind := impostor(file):
+            raise SetupError(f"{file} is {kind}. Run `git lfs pull` there, or download it again.")
+    for choices in (*(layout.settings if layout.needs_settings else ()), layout.vocabulary):
+        if names.isdisjoint(choices):
+            raise SetupError(f"{path} is not whole: it needs {' or '.join(choices)}.")
+    vocabulary = read_vocabulary(side_files[-1])
+    return ModelFolder(name, path, layout, weights, side_files, vocabulary, languages, note)
+
+
+def _choose(files: tuple[_Choices, ...], names: Collection[str]) -> list[str]:
+    found = ([name for name in choices if name in names] for choices in files)
+    return [present[0] for present in found if present]
+
+
+def _explain_missing_weights(path: Path, names: set[str]) -> str:
+    if any(name.startswith(("encoder.", "decoder.", "decoder_")) for name in names):
+        return f"{path} holds half of a streaming model; it needs both encoder and decoder."
+    if "model.pt" in names:
+        return (
+            f"{path} holds PyTorch weights (model.pt) but no ONNX export. Export them once, in an"
+            " environment of their own:\n"
+            "  pip install funasr onnx 'torch<2.9' 'torchaudio<2.9'\n"
+            f"  funasr-export ++model={shlex.quote(str(path))} ++type=onnx ++quantize=false"
+        )
+    return f"{path} holds no model.onnx, model.int8.onnx, model_quant.onnx or model.safetensors."

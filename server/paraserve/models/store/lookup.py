@@ -1,0 +1,84 @@
+"""From what a user typed to a folder on disk: a name in the catalogue, a folder, or a hub id."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from paraserve.errors import SetupError
+from paraserve.models.store import hubs
+from paraserve.models.store.catalogue import CATALOGUE, Entry
+from paraserve.models.store.folder import BUNDLED, ModelFolder, read_folder
+from paraserve.settings import Hub
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_MIRRORS = {Hub.HUGGINGFACE: "HF_ENDPOINT", Hub.MODELSCOPE: "MODELSCOPE_ENDPOINT"}
+
+
+def find_model(model: str, hub: Hub = Hub.HUGGINGFACE) -> ModelFolder:
+    """Downloads the model if it is not on disk."""
+    if entry := CATALOGUE.get(model):
+        return on_disk(entry, hub) or _download(entry, hub)
+    path = Path(model).expanduser()
+    if path.is_file():
+        raise SetupError(f"--model takes the folder, not a file in it: use {path.parent}")
+    if path.is_dir():
+        return read_folder(
+            path, path.absolute().name if path.name not in {"", ".."} else path.resolve().name
+        )
+    # A slip in a relative path should not be sent to a hub.
+    if _HUB_ID.fullmatch(model) and not path.parent.is_dir():
+        repository = hubs.Repository(hub, model)
+        advice = f"Check the name, and that it is published on {hub}. {_other_ways(hub)}"
+        return _cached(repository, model) or read_folder(hubs.download(repository, advice), model)
+    raise SetupError(
+        f"There is no folder {model}. Give a folder, a hub id, or one of: {', '.join(CATALOGUE)}."
+    )
+
+
+def on_disk(entry: Entry, hub: Hub) -> ModelFolder | None:
+    if not entry.huggingface:
+        return read_folder(BUNDLED / entry.name, entry.name, entry.languages, entry.about)
+    repository = _repository(entry, hub)
+    folder = _cached(repository, entry.name) if repository else None
+    return folder and replace(folder, languages=entry.languages)
+
+
+def _repository(entry: Entry, hub: Hub) -> hubs.Repository | None:
+    if hub is Hub.MODELSCOPE:
+        return hubs.Repository(hub, entry.modelscope) if entry.modelscope else None
+    return hubs.Repository(hub, entry.huggingface, entry.revision) if entry.huggingface else None
+
+
+def _cached(repository: hubs.Repository, name: str) -> ModelFolder | None:
+    """None unless the download is whole: it may have been cut short, or made by another tool."""
+    if path := hubs.cached_folder(repository):
+        with suppress(SetupError):
+            return read_folder(path, name)
+    return None
+
+
+def _download(entry: Entry, hub: Hub) -> ModelFolder:
+    if not (repository := _repository(entry, hub)):
+        raise SetupError(f"{entry.name} is not published on {hub}. {_instead_of(entry, hub)}")
+    path = hubs.download(repository, f"{_instead_of(entry, hub)} {_other_ways(hub)}".strip())
+    return read_folder(path, entry.name, entry.languages)
+
+
+def _instead_of(entry: Entry, hub: Hub) -> str:
+    """The same model on the other hub, or else its nearest relative wherever that is published."""
+    (other_hub,) = set(Hub) - {hub}
+    ways = [(entry, other_hub)]
+    if relative := CATALOGUE.get(entry.instead):
+        ways += [(relative, hub), (relative, other_hub)]
+    commands = [
+        f"`--model {each.name} --hub {where}`" for each, where in ways if _repository(each, where)
+    ]
+    return f"Try {' or '.join(commands)}." if commands else ""
+
+
+def _other_ways(hub: Hub) -> str:
+    return (
+        f"You can set {_MIRRORS[hub]} to a mirror, or fetch the files elsewhere and give their"
+        " folder to --model."
+    )

@@ -1,0 +1,95 @@
+"""What a long-running process needs from its host: cores, threads, an event loop and memory."""
+
+import asyncio
+import contextlib
+import ctypes
+import gc
+import math
+import os
+import platform
+import sys
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/cpu.max")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES = 32 << 20
+_COLLECT_SECONDS = 10
+
+
+def usable_cores() -> int:
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = visible or 1
+    if _CGROUP_LIMIT.exists():
+        quota, period = _CGROUP_LIMIT.read_text().split()
+        if quota != "max":
+            return min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+def name_this_thread(name: str) -> None:
+    """For `top -H` and profilers."""
+    with contextlib.suppress(OSError):  # Only Linux has this file.
+        Path("/proc/thread-self/comm").write_text(name)
+
+
+def start_thread(name: str, work: Callable[..., None], *arguments: object) -> threading.Thread:
+    def run() -> None:
+        name_this_thread(name)
+        work(*arguments)
+
+    thread = threading.Thread(target=run, name=name, daemon=True)
+    thread.start()
+    return thread
+
+
+def run_loop(main: Coroutine[Any, Any, T]) -> T:
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import uvloop
+
+    return uvloop.run(main)
+
+
+async def first_of(*events: asyncio.Event) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
+
+
+def return_freed() -> None:
+    """Loading and long utterances leave holes in the heap, which glibc keeps unless asked."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def tune_allocator() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        set_option = ctypes.CDLL(None).mallopt
+        # Otherwise each request's buffers go back to the system, and fault in page by page.
+        set_option(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+        set_option(_M_MMAP_THRESHOLD, _KEPT_BYTES)
+
+
+def settle() -> None:
+    """Call after start-up. Collections stall every stream, so they skip what exists by now.
+
+    They also go by the clock: Python counts objects, and a few can hold megabytes of audio.
+    """
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+    start_thread("collector", _keep_collecting)
+
+
+def _keep_collecting() -> None:
+    while True:
+        time.sleep(_COLLECT_SECONDS)
+        gc.collect()

@@ -1,1 +1,0 @@
-"""Queues, batches and admission. This layer knows lengths, not models."""

@@ -1,0 +1,1 @@
+"""Starts a server: in one process, or as workers and engines under a supervisor."""

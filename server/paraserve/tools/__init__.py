@@ -1,0 +1,1 @@
+"""What the commands `check`, `eval` and `load` do."""

@@ -1,0 +1,146 @@
+"""What a caller asks for, and what it gets back. Times are seconds from the start of the audio."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Encoding(StrEnum):
+    """Sample formats of audio with no header. All are little-endian."""
+
+    PCM16 = "pcm16"
+    FLOAT32 = "float32"
+    MULAW = "mulaw"
+    ALAW = "alaw"
+
+    @property
+    def sample_bytes(self) -> int:
+        return {"pcm16": 2, "float32": 4}.get(self, 1)
+
+
+@dataclass(frozen=True)
+class RawFormat:
+    encoding: Encoding = Encoding.PCM16
+    sample_rate: int = 16_000
+    channels: int = 1
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.encoding.sample_bytes * self.channels
+
+
+class Hotword(NamedTuple):
+    """A phrase to favour, written as it is spoken."""
+
+    text: str
+    weight: float = 1
+    """Above 0 and at most 5."""
+
+
+@dataclass(frozen=True)
+class Config:
+    model: str = ""
+    """Empty for the server's default."""
+    raw: RawFormat | None = None
+    """None when the audio starts with a header that describes it."""
+    word_times: bool = False
+    languages: Sequence[str] = ()
+    """Those that may be spoken, such as `zh` or `en-US`. With no model named, they choose one."""
+    written_numbers: bool = False
+    """Numbers, dates, money and phone numbers in digits."""
+    separate_channels: bool = False
+    """Transcribes each channel by itself, instead of their mix."""
+    punctuation: bool = False
+    hotwords: Sequence[Hotword] = ()
+
+
+@dataclass(frozen=True)
+class LiveOptions:
+    interim_results: bool = True
+    end_silence_ms: int = 600
+    """The pause that ends a sentence."""
+    max_sentence_ms: int = 20_000
+
+
+@dataclass(frozen=True)
+class Finalise:
+    """Placed among a live stream's packets, ends the sentence at that point of the audio."""
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """How a client reaches a server. Any of the files turns TLS on."""
+
+    api_key: str = field(default="", repr=False)
+    tls: bool = False
+    ca: str | Path | None = None
+    """The authority that signed the server's certificate, if it is not a public one."""
+    cert: str | Path | None = None
+    """With `key`, the client's own certificate, for mutual TLS."""
+    key: str | Path | None = None
+
+
+@dataclass(frozen=True)
+class Word:
+    """A word, or one Chinese character."""
+
+    text: str
+    start_seconds: float
+    end_seconds: float
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of speech between pauses."""
+
+    text: str
+    start_seconds: float
+    end_seconds: float
+    words: Sequence[Word] = field(default_factory=list)
+    language: str = ""
+    """Like `emotion` and `event`, given only by a model that detects it."""
+    emotion: str = ""
+    event: str = ""
+    channel: int = 0
+    """Counted from 1 if channels are transcribed separately."""
+
+    def as_fields(self) -> dict[str, Any]:
+        """What `dataclasses.asdict` gives, in a fraction of its time."""
+        return vars(self) | {"words": [vars(word) for word in self.words]}
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    segments: Sequence[Segment]
+    audio_seconds: float
+    model: str
+    channel_texts: Sequence[str] = ()
+    """If channels are transcribed separately, the text of each."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """One result of a live stream. It replaces its channel's interim; a final is never revised."""
+
+    segment: Segment
+    is_final: bool
+    processed_seconds: float
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    languages: Sequence[str]
+    streaming: bool
+    device: str
+    precision: str
+    rebuilt: bool
+    """False when the export runs unmodified: on the CPU, one item at a time."""
+    word_times: bool
+    written_numbers: bool
+    note: str = ""
+    punctuation: bool = False
