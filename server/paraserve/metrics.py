@@ -22,11 +22,9 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(namespace="paraserve", registry=self.registry)
-        counter, gauge, histogram = (
-            partial(Counter, namespace="paraserve", registry=self.registry),
-            partial(Gauge, namespace="paraserve", registry=self.registry),
-            partial(Histogram, namespace="paraserve", registry=self.registry),
-        )
+        counter = partial(Counter, namespace="paraserve", registry=self.registry)
+        gauge = partial(Gauge, namespace="paraserve", registry=self.registry)
+        histogram = partial(Histogram, namespace="paraserve", registry=self.registry)
         self.requests = counter("requests", "Finished calls.", ["method", "status"])
         self.audio_seconds = counter("audio_seconds", "Audio received.", ["model"])
         self.active = gauge("active", "Requests and streams in progress.", ["kind"])

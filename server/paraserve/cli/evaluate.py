@@ -54,19 +54,15 @@ def evaluate(
     async def hear() -> tuple[list[batch.Outcome], float]:
         async with open_backend(server, model or [], engine, credentials) as (backend, name):
             await backend.models()  # A server that is not there is reported once.
-            config, live = (
-                Config(name, languages=shared.split(language)),
-                LiveOptions(interim_results=False),
-            )
+            config = Config(name, languages=shared.split(language))
+            live = LiveOptions(interim_results=False)
             work = (
                 batch.as_stream(backend, config, live)
                 if stream
                 else batch.as_recording(backend, config)
             )
-            files, started = (
-                [str(example.audio.absolute()) for example in examples],
-                time.monotonic(),
-            )
+            files = [str(example.audio.absolute()) for example in examples]
+            started = time.monotonic()
             with Printer(len(files), live=False) as printer:
                 outcomes = [
                     each async for each in batch.in_order(work, files, jobs, printer.advance)

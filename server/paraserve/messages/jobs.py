@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ CANDIDATES = 4
 TIMES_A_TOKEN = 3
 LONGEST_SAMPLES = 30 * SAMPLE_RATE
 """The longest utterance. A recording up to this long reaches the model uncut."""
+_TYPES = np.int64, np.float32, np.float64
 
 
 class Priority(IntEnum):
@@ -96,17 +97,9 @@ class Tokens:
 
     def __reduce__(self) -> tuple[object, ...]:
         """numpy takes longer to pickle three small arrays than a GPU takes to fill them."""
-        ids, scores = (
-            self.ids.astype(np.int64, copy=False),
-            self.scores.astype(np.float32, copy=False),
-        )
-        labels = tuple(vars(self.labels).values())
-        arrays = (
-            ids.tobytes(),
-            scores.tobytes(),
-            self.token_times.astype(np.float64, copy=False).tobytes(),
-        )
-        return _restore_tokens, (*arrays, float(self.weight), labels, self.frames)
+        typed = zip((self.ids, self.scores, self.token_times), _TYPES, strict=True)
+        arrays = [array.astype(dtype, copy=False).tobytes() for array, dtype in typed]
+        return _restore, (arrays, float(self.weight), [*vars(self.labels).values()], self.frames)
 
     def split(self, count: int) -> tuple[Self, Self]:
         """The first `count` tokens, and the rest."""
@@ -126,22 +119,10 @@ class Tokens:
         )
 
 
-def _restore_tokens(
-    ids: bytes,
-    scores: bytes,
-    token_times: bytes,
-    weight: float,
-    labels: Sequence[str],
-    frames: Tokens | None,
-) -> Tokens:
-    return Tokens(
-        np.frombuffer(ids, np.int64).reshape(-1, CANDIDATES),
-        np.frombuffer(scores, np.float32).reshape(-1, CANDIDATES),
-        np.frombuffer(token_times, np.float64),
-        weight,
-        Labels(*labels),
-        frames,
-    )
+def _restore(arrays: list[bytes], weight: float, labels: list[str], frames: Any) -> Tokens:
+    ids, scores, times = map(np.frombuffer, arrays, _TYPES)
+    shape = -1, CANDIDATES
+    return Tokens(ids.reshape(shape), scores.reshape(shape), times, weight, Labels(*labels), frames)
 
 
 @dataclass(frozen=True)

@@ -187,11 +187,8 @@ class SenseVoiceSource:
 
 
 def _original_scorer(graph: Path | bytes, front_end: FrontEnd) -> Scorer:
-    session, features, frame_rate = (
-        Session(graph, cpu()),
-        feature_session(front_end),
-        front_end.frame_rate,
-    )
+    session, features = Session(graph, cpu()), feature_session(front_end)
+    frame_rate = front_end.frame_rate
 
     def score_one(clip: Floats, prompt: Ints) -> tuple[Ints, Floats]:
         feeds, lengths = feature_feeds(frame_rate, [clip], [0], frame_rate.count_frames(len(clip)))

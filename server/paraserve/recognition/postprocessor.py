@@ -86,10 +86,7 @@ class Postprocessor:
         model, frames = self.route.finals, tokens.frames or tokens
         choices = model.booster.choose(frames.ids, frames.scores, phrases)[:, None]
         order = np.argsort(np.arange(frames.ids.shape[1]) != choices, axis=1, kind="stable")
-        ids, scores = (
-            np.take_along_axis(frames.ids, order, 1),
-            np.take_along_axis(frames.scores, order, 1),
-        )
+        ids, scores = (np.take_along_axis(each, order, 1) for each in (frames.ids, frames.scores))
         return model.collapse(replace(frames, ids=ids, scores=scores))
 
 

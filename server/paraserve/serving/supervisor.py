@@ -134,13 +134,9 @@ async def running_cluster(
                 engine = EngineRole(models, device, f"{folder}/{index}")
                 engines.append(_Child(f"Engine {index}", engine, options.log_format))
             for place in range(count):
-                counters, path = (
-                    SharedCounters(counts, place, count, len(devices)),
-                    place % len(devices),
-                )
-                worker = WorkerRole(
-                    options, f"{folder}/{path}", f"{folder}/metrics", counters, all_started
-                )
+                counters = SharedCounters(counts, place, count, len(devices))
+                path = f"{folder}/{place % len(devices)}"
+                worker = WorkerRole(options, path, f"{folder}/metrics", counters, all_started)
                 workers.append(_Child(f"Worker {place}", worker, options.log_format))
             tasks += [asyncio.create_task(child.started()) for child in (*engines, *workers)]
             *_, limits = await asyncio.gather(*tasks)

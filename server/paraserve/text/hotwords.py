@@ -69,10 +69,8 @@ class Booster:
             for column, (token, loss) in enumerate(options):
                 piece = "" if token in (last, self._blank) else self._pieces[token]
                 for longer, bonus in phrases.follow(spelled, piece, is_best=not column):
-                    key, score = (
-                        (longer, None if self._blank is None else token),
-                        before + loss + bonus,
-                    )
+                    key = longer, None if self._blank is None else token
+                    score = before + loss + bonus
                     if key not in reached or score > reached[key][0]:
                         reached[key] = score, (position, column, earlier) if column else earlier
         return _pruned(reached, phrases)

@@ -25,10 +25,8 @@ _BATCH = 3
 def check_graph(
     path: Path, options: EngineOptions, ranges: Ranges, values: Mapping[str, float]
 ) -> Report:
-    subject, report = (
-        Subject(path, choose_device(options.device, options.precision), values),
-        Report(),
-    )
+    subject = Subject(path, choose_device(options.device, options.precision), values)
+    report = Report()
     _refuse_unknown(ranges, subject.inputs.dimensions)
     if (base := Sweep(subject, ranges, report).run()) is not None:
         Invariance(subject, base, report).run()
