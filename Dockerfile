@@ -9,6 +9,8 @@ RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel .
 
 FROM python:3.12-slim AS base
 RUN useradd --uid 10001 --create-home paraserve && install -d -o paraserve /cache
+# Only its weights are used, and its own dependencies would bring PyTorch.
+RUN pip install --no-cache-dir --no-deps silero-vad==6.3
 # Downloads and rebuilt graphs both go to /cache; mount a volume there to keep them.
 ENV PARASERVE_HOST=0.0.0.0 \
     PARASERVE_CACHE_DIR=/cache/paraserve \

@@ -3,6 +3,8 @@ BIN := .venv/bin
 TRAIN := .venv-train/bin
 SPEECH ?= server/paraserve/bundled/clips
 LARGE := large large-streaming large-sense-voice
+# Only its weights are used, and its own dependencies would bring PyTorch.
+SILERO = $(BIN)/pip install --quiet --no-deps silero-vad==6.3
 
 .PHONY: demo test lint proto models gpu-check
 
@@ -48,10 +50,12 @@ $(BIN)/python:
 
 .venv/.user: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(SILERO)
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(SILERO)
 	touch $@ .venv/.user
 
 # Its pins and its copy of gRPC's health messages clash with ours.

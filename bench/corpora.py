@@ -3,11 +3,15 @@
 import gzip
 import io
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import soundfile
 
+from paraserve.audio.files import read_samples
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.tools.eval import scoring
 from paraserve.tools.eval.corpus import Example, read_test_set
 
 TUNING_SPEAKERS = {"1089", "1688", "2609", "3331", "533"}
@@ -35,3 +39,14 @@ def wav(samples: Floats, rate: int = SAMPLE_RATE, subtype: str = "PCM_16") -> by
     file = io.BytesIO()
     soundfile.write(file, samples.clip(-1, 1), rate, subtype, format="WAV")
     return file.getvalue()
+
+
+def music(asterisk: Path, *, tuning: bool) -> list[Floats]:
+    """One half of each track of hold music."""
+    tracks = map(read_samples, sorted(asterisk.glob("usr/share/asterisk/moh/*.wav")))
+    return [np.array_split(track, 2)[not tuning] for track in tracks]
+
+
+def rate_of(said: Sequence[str], heard: Sequence[str]) -> float:
+    """Word error, in percent."""
+    return 100 * scoring.Errors.total([*map(scoring.word_errors, said, heard)]).rate

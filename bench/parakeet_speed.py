@@ -11,7 +11,7 @@ from pathlib import Path
 import sherpa_onnx
 
 import harness
-from accuracy import rate_of
+from corpora import rate_of
 from paraserve.audio.files import read_samples
 from paraserve.client import Client
 from paraserve.messages.arrays import SAMPLE_RATE, Floats

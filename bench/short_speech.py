@@ -10,7 +10,7 @@ import numpy as np
 
 import corpora
 import harness
-from accuracy import rate_of
+from corpora import rate_of
 from paraserve.audio.files import read_samples
 from paraserve.client import Client, Config
 from paraserve.messages.arrays import SAMPLE_RATE

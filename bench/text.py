@@ -64,7 +64,6 @@ def main() -> None:
             Hotword("".join(rng.choices(characters, k=rng.randint(2, 5)))) for _ in range(PHRASES)
         )
 
-    write_numbers([*spell("九十九"), *spell("ninety nine")])  # Loads wetext.
     for folder in arguments.audio:
         examples = read_test_set(folder)
         clips, texts = (

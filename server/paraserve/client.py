@@ -24,6 +24,7 @@ import grpc
 from paraserve import errors
 from paraserve.errors import ParaserveError
 from paraserve.types import (
+    AudioWarning,
     Config,
     Credentials,
     Encoding,
@@ -43,6 +44,7 @@ from paraserve.v1.speech_pb2_grpc import SpeechStub
 
 __all__ = [
     "AsyncClient",
+    "AudioWarning",
     "Client",
     "Config",
     "Credentials",
@@ -254,7 +256,11 @@ def _opened(audio: Audio) -> Iterator[IO[bytes]]:
 
 
 def _first_part(file: IO[bytes], config: Config) -> pb.RecognizeRequest:
-    return pb.RecognizeRequest(config=convert.write_config(config), audio=file.read(_PART_BYTES))
+    """Only the end of the file makes it short, though a read from a pipe may be short anywhere."""
+    audio = bytearray()
+    while len(audio) < _PART_BYTES and (more := file.read(_PART_BYTES - len(audio))):
+        audio += more
+    return pb.RecognizeRequest(config=convert.write_config(config), audio=bytes(audio))
 
 
 def _parts(first: pb.RecognizeRequest, file: IO[bytes]) -> Iterator[pb.RecognizeRequest]:

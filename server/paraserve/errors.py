@@ -53,6 +53,10 @@ class InferenceError(ParaserveError):
     """The model could not be run."""
 
 
+class StateLostError(InferenceError):
+    """A batch of chunks failed when its streams' state may already have moved on."""
+
+
 class NotFiniteError(InferenceError):
     def __init__(
         self, message: str = "The model's output is not finite; try --precision fp32."

@@ -48,6 +48,7 @@ class Metrics:
             "batch_padding_ratio", "Share of a batch that is padding.", ["model"], buckets=_SHARES
         )
         self._depth = gauge("queue_depth", "Items waiting for the device.", ["model", "priority"])
+        self._vad = gauge("vad_info", "The speech detector in use.", ["detector"])
         self._model = gauge(
             "model_info", "How each model runs.", ["model", "device", "precision", "rebuilt"]
         )
@@ -56,11 +57,13 @@ class Metrics:
         def depth(model: str, priority: Priority) -> int:
             return depths().get((model, priority), 0)
 
+        self._vad.labels(models[0].vad).set(1)
         for model in models:
             self._model.labels(
                 model.name, model.device, model.precision, str(model.rebuilt).lower()
             ).set(1)
-            self.audio_seconds.labels(model.name)
+            if model.transcribes:
+                self.audio_seconds.labels(model.name)
             for priority in Priority:
                 gauge = self._depth.labels(model.name, priority.name.lower())
                 gauge.set_function(partial(depth, model.name, priority))

@@ -60,6 +60,8 @@ class EngineOptions:
     probe_audio: Path | None = None
     """A folder of speech to verify models with, in place of the bundled clips."""
     hub: Hub = Hub.HUGGINGFACE
+    vad: str = "auto"
+    """`auto`, `silero`, `level`, `off`, or a folder or hub id that has Silero's weights."""
     punctuation_model: str = ""
     """Loaded as well, if a model needs punctuation and none of the others gives it."""
 

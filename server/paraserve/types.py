@@ -94,7 +94,7 @@ class Word:
 
 @dataclass(frozen=True)
 class Segment:
-    """A stretch of speech between pauses."""
+    """A sentence, or a turn between long pauses."""
 
     text: str
     start_seconds: float
@@ -113,6 +113,17 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class AudioWarning:
+    """A stretch of the audio whose text may be missing."""
+
+    kind: str
+    """`damaged`, `missing`, `cut-off`, `stale-length` or `no-words`."""
+    message: str
+    start_seconds: float
+    end_seconds: float
+
+
+@dataclass(frozen=True)
 class Transcript:
     text: str
     segments: Sequence[Segment]
@@ -120,6 +131,7 @@ class Transcript:
     model: str
     channel_texts: Sequence[str] = ()
     """If channels are transcribed separately, the text of each."""
+    warnings: Sequence[AudioWarning] = ()
 
 
 @dataclass(frozen=True)
@@ -129,6 +141,8 @@ class Update:
     segment: Segment
     is_final: bool
     processed_seconds: float
+    warnings: Sequence[AudioWarning] = ()
+    """Only on a final, for the audio since the one before."""
 
 
 @dataclass(frozen=True)
@@ -144,3 +158,5 @@ class ModelInfo:
     written_numbers: bool
     note: str = ""
     punctuation: bool = False
+    vad: str = ""
+    """What decides which audio reaches it: `silero`, `level` or `off`."""

@@ -1,16 +1,18 @@
 """What the APIs for other servers' clients share."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from paraserve.api.gate import Call
 from paraserve.errors import SetupError
 from paraserve.recognition.recognizer import Recognizer
 from paraserve.text.hotwords import HEAVIEST
-from paraserve.types import Config, Hotword, ModelInfo
+from paraserve.types import AudioWarning, Config, Hotword, ModelInfo
 
 _ANY_LANGUAGE = {"", "auto", "multi"}
 _LOGGED_CHARACTERS = 64
+_WARNINGS_IN_A_HEADER = 20
 # Riva's and FunASR's users write about this much for an ordinary boost.
 _USUAL_BOOST = 20
 
@@ -48,3 +50,14 @@ def note_unused(call: Call, settings: Iterable[str]) -> None:
     """Logs the names of settings that only mean something to another server."""
     if names := sorted(settings):
         call.notes["unused"] = names
+
+
+def warning_fields(warnings: Sequence[AudioWarning]) -> dict[str, object]:
+    """Our own addition to a JSON result."""
+    return {"warnings": [*map(vars, warnings)]} if warnings else {}
+
+
+def warning_headers(warnings: Sequence[AudioWarning]) -> dict[str, str]:
+    """For a result that has no place for them."""
+    messages = [each.message for each in warnings[:_WARNINGS_IN_A_HEADER]]
+    return {"x-paraserve-warnings": json.dumps(messages)} if messages else {}

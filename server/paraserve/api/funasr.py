@@ -79,7 +79,7 @@ class _Conversation:
                 await upload.write(part)
             transcript = self.call.note(await self.recognizer.recognize(upload, config))
         text = await asyncio.to_thread(timed_text, transcript.text, transcript.segments)
-        return {"mode": settings.final_label, **text}
+        return {"mode": settings.final_label, **text, **compat.warning_fields(transcript.warnings)}
 
     async def _live(self, settings: Settings, audio: AsyncIterator[bytes]) -> dict[str, Any]:
         config, deltas, interims = await self._config(settings), Deltas(), True
@@ -95,11 +95,15 @@ class _Conversation:
         ) as updates:
             async for update in updates:
                 segment, closes = update.segment, update.is_final or not update.segment.text
+                warnings = compat.warning_fields(update.warnings)
                 if closes and not one_pass:
-                    text = timed_text(deltas.replace(segment.text), [segment] * update.is_final)
-                    await self._reply(settings, {"mode": "2pass-offline", **text})
-                elif delta := deltas.extend(segment.text, closes=closes):
-                    await self._reply(settings, {"mode": "2pass-online", "text": delta})
+                    text = timed_text(
+                        deltas.replace(segment.text),
+                        [segment] * bool(update.is_final and segment.text),
+                    )
+                    await self._reply(settings, {"mode": "2pass-offline", **text, **warnings})
+                elif (delta := deltas.extend(segment.text, closes=closes)) or warnings:
+                    await self._reply(settings, {"mode": "2pass-online", "text": delta, **warnings})
         return {"mode": settings.final_label, "text": ""}
 
     async def _config(self, settings: Settings) -> Config:

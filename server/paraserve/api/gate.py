@@ -141,6 +141,8 @@ class Call:
 
     def note(self, transcript: Transcript) -> Transcript:
         self.notes |= {"model": transcript.model, "audio_seconds": transcript.audio_seconds}
+        if transcript.warnings:
+            self.notes["warnings"] = sorted({each.kind for each in transcript.warnings})
         return transcript
 
     def stop_reading(self) -> None:

@@ -85,7 +85,11 @@ class OpenAiApi:
             language = (config.languages or assumed)[0]
             render = partial(_render, transcript, kind, language, with_words=with_words)
             body = await asyncio.to_thread(render) if config.word_times else render()
-            return web.Response(text=body, content_type=_FORMATS[kind])
+            return web.Response(
+                text=body,
+                content_type=_FORMATS[kind],
+                headers=compat.warning_headers(transcript.warnings),
+            )
 
 
 async def _read_form(request: web.Request, call: Call, upload: Upload) -> dict[str, list[str]]:
@@ -124,7 +128,11 @@ def _render(transcript: Transcript, kind: str, language: str, *, with_words: boo
     if kind == "text":
         return f"{transcript.text}\n"
     usage = {"type": "duration", "seconds": math.ceil(transcript.audio_seconds)}
-    body: dict[str, Any] = {"text": transcript.text, "usage": usage}
+    body: dict[str, Any] = {
+        "text": transcript.text,
+        "usage": usage,
+        **compat.warning_fields(transcript.warnings),
+    }
     if kind == "verbose_json":
         language = next((each.language for each in segments if each.language), language)
         body |= {
@@ -162,6 +170,10 @@ def _segment(number: int, segment: Segment) -> dict[str, Any]:
 def _events(transcript: Transcript) -> str:
     events = (
         {"type": "transcript.text.delta", "delta": transcript.text},
-        {"type": "transcript.text.done", "text": transcript.text},
+        {
+            "type": "transcript.text.done",
+            "text": transcript.text,
+            **compat.warning_fields(transcript.warnings),
+        },
     )
     return "".join(f"data: {_dumps(event)}\n\n" for event in events)

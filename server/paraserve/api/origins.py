@@ -28,7 +28,7 @@ def cors_headers(request: web.Request, security: Security) -> dict[str, str]:
         "Vary": "Origin",
         "Access-Control-Allow-Origin": origin,
         "Access-Control-Allow-Headers": request.headers.get("Access-Control-Request-Headers", ""),
-        "Access-Control-Expose-Headers": "x-request-id",
+        "Access-Control-Expose-Headers": "x-request-id, x-paraserve-warnings",
     }
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from paraserve.api import compat
-from paraserve.api.gate import Call
+from paraserve.api.gate import REQUEST_ID, Call
 from paraserve.api.grpc_calls import Context, GrpcApi, gated
 from paraserve.errors import InvalidRequestError, SetupError
 from paraserve.recognition.recognizer import Recognizer
@@ -29,6 +29,9 @@ class RivaApi(GrpcApi):
     ) -> pb.RecognizeResponse:
         config = await _read_config(request.config, recognizer, call)
         transcript = call.note(await recognizer.recognize(request.audio, config))
+        if transcript.warnings:  # Riva's messages have no place for them.
+            trailers = (REQUEST_ID, call.id), *compat.warning_headers(transcript.warnings).items()
+            context.set_trailing_metadata(trailers)
         response = pb.RecognizeResponse(id=request.id)
         for segment in transcript.segments:
             response.results.add(

@@ -8,7 +8,9 @@ from typing import Any
 import av
 import numpy as np
 
-from paraserve.audio.samples import Converter, check_duration, check_floats
+from paraserve.audio.clock import Clock
+from paraserve.audio.samples import Converter, check_duration, check_tracks
+from paraserve.audio.warnings import Warnings
 from paraserve.errors import InvalidRequestError
 from paraserve.messages.arrays import Floats
 
@@ -30,16 +32,19 @@ _NOT_STREAMABLE = "An M4A or MP4 file with its index at the end can only be sent
 _BLOCK_FRAMES, _PIPE_BLOCK_FRAMES = 1 << 17, 1 << 9
 # These may guess their length from the first packets' bit rate.
 _UNSURE_OF_LENGTH = {"mp3", "aac", "mpeg", "mpegts", "amr", "wav"}
+_TAGS = (b"ID3", b"TAG", b"APETAGEX")
+# A longer jump in the timestamps is a new clock, not a gap.
+_LONGEST_GAP_SECONDS, _LONGEST_LIVE_GAP_SECONDS = 3600, 60
 
 
 def decode_container(
-    file: Any, *, separate: bool, most_hours: float = math.inf
+    file: Any, warnings: Warnings, *, separate: bool, most_hours: float = math.inf
 ) -> Iterator[Floats]:
     """`file` has `read`, and unless it is a pipe, `seek` and `tell`.
 
     It must have no name, or FFmpeg would trust the suffix over the bytes.
     """
-    pipe, tracks = not hasattr(file, "seek"), set[int]()
+    pipe, converter = not hasattr(file, "seek"), None
     options = _FFMPEG_OPTIONS | (_PIPE_OPTIONS if pipe else {})
     try:
         with av.open(file, "r", options=options, **_LENIENT_TAGS) as source:
@@ -47,22 +52,23 @@ def decode_container(
                 raise InvalidRequestError("The file has no sound track.")
             if source.format.name not in _UNSURE_OF_LENGTH:
                 check_duration((source.duration or 0) / av.time_base, most_hours)
+            default = av.stream.Disposition.default
+            stream = max(source.streams.audio, key=lambda each: default in each.disposition)
+            floats = stream.codec_context.name.startswith("pcm_f")
             # A broadcast, or files joined end to end, can change format on the way.
-            for (rate, channels, _), frames in groupby(_frames(source), _format):
-                converter = Converter(rate, channels, separate=separate)
-                if len(tracks := tracks | {converter.tracks}) > 1:
-                    raise InvalidRequestError(
-                        "The number of channels changes on the way, so they can only be mixed."
-                    )
-                planar = av.AudioResampler(
-                    "fltp", frame_size=_PIPE_BLOCK_FRAMES if pipe else _BLOCK_FRAMES
+            for (rate, channels, _), frames in groupby(
+                _frames(source, stream, warnings, pipe), _format
+            ):
+                before, converter = (
+                    converter,
+                    Converter(rate, channels, separate=separate, floats=floats),
                 )
-                for frame in frames:
-                    yield from _convert(planar.resample(frame), converter)
-                yield from _convert(planar.resample(None), converter)
-                yield converter.flush()
-            if pipe and not tracks and source.streams.audio[0].frames:
+                check_tracks(before, converter)
+                yield from _convert(frames, converter, pipe, floats)
+            if pipe and not converter and stream.frames:
                 raise InvalidRequestError(f"The stream gives no sound. {_NOT_STREAMABLE}")
+    except av.error.EOFError:
+        warnings.add("cut-off", 0, 0)  # FFmpeg knew the format, and found nothing after its header.
     except av.FFmpegError as error:
         raise InvalidRequestError(
             f"The audio cannot be decoded ({error.strerror}). Send WAV, FLAC, MP3, Ogg, M4A or"
@@ -71,29 +77,67 @@ def decode_container(
         ) from error
 
 
-def _frames(source: av.container.InputContainer) -> Iterator[av.AudioFrame]:
-    """Tolerates undecodable packets at the very end, such as a tag or a cut-off frame."""
-    damage: av.InvalidDataError | None = None
-    decoded_any = False
-    for packet in source.demux(source.streams.audio[0]):
-        try:
-            frames = packet.decode()
-        except av.InvalidDataError as error:
-            damage = error
-            continue
-        if frames and damage and decoded_any and packet.size:
-            raise damage
-        if frames:
-            damage, decoded_any = None, True
-        yield from frames
-    if damage and not decoded_any:
+def _frames(
+    source: av.container.InputContainer, stream: av.AudioStream, warnings: Warnings, pipe: bool
+) -> Iterator[tuple[av.AudioFrame, float]]:
+    """Each frame, with the seconds of silence that the file's clock has before it."""
+    # Players count from the start of the earliest track.
+    origin = source.start_time / av.time_base if source.start_time is not None else None
+    clock = Clock(origin, warnings, _LONGEST_LIVE_GAP_SECONDS if pipe else _LONGEST_GAP_SECONDS)
+    # An MP3 file states its length only in an encoder's tag, which also sets its start.
+    states_length = source.format.name not in _UNSURE_OF_LENGTH or (
+        source.format.name == "mp3" and bool(stream.start_time)
+    )
+    damage, reached = None, 0.0
+    try:
+        for packet in source.demux():
+            if packet.pts is not None and packet.time_base:
+                reached = max(
+                    reached, float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                )
+            try:
+                for frame in packet.decode() if packet.stream is stream else ():
+                    assert isinstance(frame, av.AudioFrame)
+                    seconds = frame.samples / frame.sample_rate
+                    yield frame, clock.place(frame.time, seconds, after_damage=bool(damage))
+                    damage = None
+            except av.FFmpegError as error:
+                if bytes(packet).startswith(_TAGS):
+                    states_length &= source.format.name != "mp3"  # Another file may follow.
+                else:
+                    damage = error
+    except av.FFmpegError as error:
+        damage = error
+    if damage and not clock.seconds:
         raise damage
+    stated = (source.duration or 0) / av.time_base if states_length and not pipe else 0
+    clock.finish(stated, reached - (origin or 0), damaged=bool(damage) and not pipe)
 
 
-def _format(frame: av.AudioFrame) -> tuple[int, int, str]:
+def _format(placed: tuple[av.AudioFrame, float]) -> tuple[int, int, str]:
+    frame, _ = placed
     return frame.sample_rate, frame.layout.nb_channels, frame.format.name
 
 
-def _convert(frames: list[av.AudioFrame], converter: Converter) -> Iterator[Floats]:
-    for frame in frames:
-        yield converter.convert(check_floats(np.asarray(frame.to_ndarray(), np.float32).T))
+def _convert(
+    frames: Iterator[tuple[av.AudioFrame, float]], converter: Converter, pipe: bool, floats: bool
+) -> Iterator[Floats]:
+    size = _PIPE_BLOCK_FRAMES if pipe else _BLOCK_FRAMES
+
+    def blocks(frame: av.AudioFrame | None) -> Iterator[Floats]:
+        for block in planar.resample(frame):
+            samples = np.asarray(block.to_ndarray(), np.float32).T
+            # A damaged frame can decode to anything.
+            yield converter.convert(samples if floats else np.nan_to_num(samples).clip(-2, 2))
+
+    planar = av.AudioResampler("fltp", frame_size=size)
+    for frame, gap_seconds in frames:
+        if gap := round(gap_seconds * frame.sample_rate):
+            yield from blocks(None)
+            planar = av.AudioResampler("fltp", frame_size=size)
+            for start in range(0, gap, _BLOCK_FRAMES):
+                shape = min(gap - start, _BLOCK_FRAMES), frame.layout.nb_channels
+                yield converter.convert(np.zeros(shape, np.float32))
+        yield from blocks(frame)
+    yield from blocks(None)
+    yield converter.flush()

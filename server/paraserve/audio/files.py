@@ -9,7 +9,9 @@ from typing import IO
 
 import numpy as np
 
-from paraserve.audio.pcm import NotPcmError, PcmDecoder
+from paraserve.audio.pcm import PcmDecoder
+from paraserve.audio.warnings import Warnings
+from paraserve.audio.wav import NotPcmError
 from paraserve.messages.arrays import Floats
 from paraserve.types import RawFormat
 
@@ -19,12 +21,14 @@ _BLOCK_BYTES = 1 << 20
 def decode_file(
     file: IO[bytes],
     raw: RawFormat | None = None,
+    warnings: Warnings | None = None,
     *,
     separate: bool = False,
     most_hours: float = math.inf,
 ) -> Iterator[Floats]:
     """Yields at least one block. From a pipe, they come as soon as they can be read."""
-    decoder = PcmDecoder(raw, separate=separate)
+    warnings = warnings or Warnings()
+    decoder = PcmDecoder(raw, warnings, separate=separate)
     try:
         while block := file.read(_BLOCK_BYTES):
             yield decoder.decode(block)
@@ -38,9 +42,10 @@ def decode_file(
             rewound = io.BytesIO(compressed.opening)
             source = SimpleNamespace(read=lambda size: rewound.read(size) or file.read(size))
         yield np.empty((0, 1), np.float32)
-        yield from decode_container(source, separate=separate, most_hours=most_hours)
+        yield from decode_container(source, warnings, separate=separate, most_hours=most_hours)
     else:
         yield decoder.finish()
+        decoder.warn_if_cut_off()
 
 
 def read_samples(path: Path) -> Floats:

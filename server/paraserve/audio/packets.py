@@ -11,7 +11,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from paraserve import process
-from paraserve.audio.pcm import NotPcmError, PcmDecoder
+from paraserve.audio.pcm import PcmDecoder
+from paraserve.audio.warnings import Warnings
+from paraserve.audio.wav import NotPcmError
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.types import RawFormat
 
@@ -22,8 +24,11 @@ _MOST_SAMPLES_HELD = 4 * SAMPLE_RATE
 
 
 class PacketDecoder:
-    def __init__(self, raw: RawFormat | None, executor: Executor, *, separate: bool) -> None:
-        self._pcm = PcmDecoder(raw, separate=separate)
+    def __init__(
+        self, raw: RawFormat | None, executor: Executor, warnings: Warnings, *, separate: bool
+    ) -> None:
+        self._warnings = warnings
+        self._pcm = PcmDecoder(raw, warnings, separate=separate)
         self._executor = executor
         self._separate = separate
         self._compressed: _Compressed | None = None
@@ -44,7 +49,7 @@ class PacketDecoder:
                     loop = asyncio.get_running_loop()
                     yield await loop.run_in_executor(self._executor, self._pcm.decode, part)
         except NotPcmError as error:
-            self._compressed = _Compressed(separate=self._separate)
+            self._compressed = _Compressed(self._warnings, separate=self._separate)
             packet, done = error.opening + packet[done:], 0
         if self._compressed and done < len(packet):
             async for block in self._compressed.decode(packet):
@@ -69,7 +74,7 @@ class PacketDecoder:
 class _Compressed:
     """FFmpeg pulls its input, so it gets a thread, which takes turns with the stream."""
 
-    def __init__(self, *, separate: bool) -> None:
+    def __init__(self, warnings: Warnings, *, separate: bool) -> None:
         self._loop = asyncio.get_running_loop()
         self._turns: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._results: asyncio.Queue[Floats | Exception | None] = asyncio.Queue()
@@ -77,7 +82,7 @@ class _Compressed:
         self._packet: io.BytesIO | None = None
         self._blocks: list[Floats] = []
         self._at_end = self._closed = False
-        process.start_thread("audio", self._work, separate)
+        process.start_thread("audio", self._work, warnings, separate)
 
     async def decode(self, packet: bytes) -> AsyncIterator[Floats]:
         """An empty packet ends the audio."""
@@ -93,12 +98,14 @@ class _Compressed:
         self._turns.put(b"")
         self._room.put(None)
 
-    def _work(self, separate: bool) -> None:
+    def _work(self, warnings: Warnings, separate: bool) -> None:
         from paraserve.audio.containers import decode_container  # Slow to load.
 
         held = 0
         try:
-            for block in decode_container(SimpleNamespace(read=self._read), separate=separate):
+            for block in decode_container(
+                SimpleNamespace(read=self._read), warnings, separate=separate
+            ):
                 if self._closed:
                     return
                 held = len(block) + (held if self._blocks else 0)

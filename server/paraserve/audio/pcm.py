@@ -1,14 +1,14 @@
 """Decodes uncompressed audio, raw or WAV, from packets of any size."""
 
 import io
-from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import soundfile
 
 from paraserve.audio import mislabelled
-from paraserve.audio.samples import Converter, check_floats
+from paraserve.audio.samples import Converter, check_floats, check_tracks
+from paraserve.audio.warnings import Warnings
+from paraserve.audio.wav import MAGIC_BYTES, Layout, NotPcmError, WavReader, is_wav
 from paraserve.errors import InvalidRequestError
 from paraserve.messages.arrays import Floats
 from paraserve.types import Encoding, RawFormat
@@ -19,53 +19,22 @@ _SUBTYPES = {
     Encoding.MULAW: "ULAW",
     Encoding.ALAW: "ALAW",
 }
-_SAMPLE_BYTES = {
-    "PCM_U8": 1,
-    "ULAW": 1,
-    "ALAW": 1,
-    "PCM_16": 2,
-    "PCM_24": 3,
-    "PCM_32": 4,
-    "FLOAT": 4,
-    "DOUBLE": 8,
-}
 _FLOATS = ("FLOAT", "DOUBLE")
 _MOST_BYTES_HELD = 64_000
-_MAGIC_BYTES = 12
-_DESCRIPTION_BYTES = 40
-_LONGEST_HEADER_BYTES = 1 << 20
-# Recorders that cannot know the length write 0, or a number near 2 or 4 GiB.
-_STATED_LENGTHS = range(1, 0x7FFF0000)
 _NO_SAMPLES = np.empty((0, 1), np.float32)
 
 
-class NotPcmError(Exception):
-    """The audio needs FFmpeg. `opening` is every byte given so far."""
-
-    def __init__(self, opening: bytes) -> None:
-        self.opening = opening
-
-
-@dataclass(frozen=True)
-class _Layout:
-    subtype: str
-    sample_rate: int
-    channels: int
-
-    @property
-    def frame_bytes(self) -> int:
-        return _SAMPLE_BYTES[self.subtype] * self.channels
-
-
 class PcmDecoder:
-    def __init__(self, raw: RawFormat | None, *, separate: bool = False) -> None:
-        self._separate = separate
-        self._declared = raw and _Layout(_SUBTYPES[raw.encoding], raw.sample_rate, raw.channels)
-        self._pending = b""
+    def __init__(
+        self, raw: RawFormat | None, warnings: Warnings, *, separate: bool = False
+    ) -> None:
+        self._declared = raw and Layout(_SUBTYPES[raw.encoding], raw.sample_rate, raw.channels)
+        self._warnings, self._separate = warnings, separate
+        self._pending = self._part_of_a_frame = b""
+        self._wav: WavReader | None = None
         self._float_watch: mislabelled.FloatWatch | None = None
-        self._bytes_left: int | None = None
-        self._header_needs = _MAGIC_BYTES
-        self._started: tuple[_Layout, Converter] | None = None
+        self._started: tuple[Layout, Converter] | None = None
+        self._seconds = 0.0
 
     def hold(self, packet: bytes, wanted: int) -> bool:
         """Buffers the packet and returns True, if fewer than `wanted` samples are then waiting."""
@@ -75,85 +44,105 @@ class PcmDecoder:
         # A bad float fails its whole block, which must not include earlier, good packets.
         if layout.subtype in _FLOATS or size > _MOST_BYTES_HELD:
             return False
-        if converter.most_samples(size // layout.frame_bytes) >= wanted:
+        if (
+            converter.most_samples((size + len(self._part_of_a_frame)) // layout.frame_bytes)
+            >= wanted
+        ):
             return False
         self._pending += packet
         return True
 
     def decode(self, packet: bytes) -> Floats:
         self._pending += packet
-        if not self._started and not self._read_header():
+        if not (self._started or self._wav or self._read_opening()):
             return _NO_SAMPLES
-        return self._drain()
+        data, self._pending = self._pending, b""
+        if not self._wav:
+            return self._convert(data)
+        blocks = []
+        try:
+            for part in self._wav.push(data):
+                if isinstance(part, bytes):
+                    blocks.append(self._convert(part))
+                elif isinstance(part, Layout):
+                    blocks.append(self._start(self._checked(part)))
+                else:
+                    self._warnings.add("stale-length", self._seconds, self._seconds)
+        except NotPcmError:
+            if self._started:
+                raise InvalidRequestError("A compressed WAV file follows a plain one.") from None
+            raise
+        return _join(blocks)
 
     def flush(self) -> Floats:
         """All audio received so far that `decode` has not returned."""
         if not self._started:
             return _NO_SAMPLES
-        return np.concatenate([self._drain(), self._started[1].flush()])
+        return _join([self.decode(b""), self._started[1].flush()])
 
     def finish(self) -> Floats:
-        if not self._started and self._pending:
-            if not self._declared or self._pending.startswith(b"RIFF"):
+        if not self._started and (self._pending or self._wav):
+            if not self._declared or self._wav or self._pending.startswith(b"RIFF"):
                 raise InvalidRequestError("The audio ends before its header does.")
             self._start(self._declared)
         return self.flush()
 
-    def _drain(self) -> Floats:
-        if not self._started:
+    def warn_if_cut_off(self) -> None:
+        """For a finished file. A live stream's header may well promise more than comes."""
+        if self._started and self._wav:
+            layout = self._started[0]
+            if missing := (self._wav.missing_bytes or 0) // layout.frame_bytes:
+                self._warnings.add(
+                    "cut-off", self._seconds, self._seconds + missing / layout.sample_rate
+                )
+
+    def _read_opening(self) -> bool:
+        data = self._pending
+        if len(data) < MAGIC_BYTES:
+            return False
+        if is_wav(data):
+            self._wav = WavReader()
+            return True
+        if not self._declared:
+            raise NotPcmError(data)
+        if len(data) < mislabelled.OPENING_BYTES:
+            return False
+        mislabelled.refuse_container(data)
+        if self._declared.subtype == "PCM_16":
+            self._float_watch = mislabelled.FloatWatch()
+        self._start(self._declared)
+        return True
+
+    def _start(self, layout: Layout) -> Floats:
+        """Gives the last of the samples in the layout before."""
+        before, self._part_of_a_frame = self._started, b""
+        if before and before[0] == layout:
             return _NO_SAMPLES
-        layout, converter = self._started
-        data = self._pending[: self._bytes_left]
+        floats = layout.subtype in _FLOATS and not self._declared
+        converter = Converter(
+            layout.sample_rate, layout.channels, separate=self._separate, floats=floats
+        )
+        self._started = layout, converter
+        check_tracks(before and before[1], converter)
+        return before[1].flush() if before else _NO_SAMPLES
+
+    def _convert(self, data: bytes) -> Floats:
+        assert self._started
+        (layout, converter), data = self._started, self._part_of_a_frame + data
         whole = len(data) - len(data) % layout.frame_bytes
-        data, self._pending = data[:whole], data[whole:]
-        if self._bytes_left is not None:
-            self._bytes_left -= whole
+        data, self._part_of_a_frame = data[:whole], data[whole:]
         if not data:
             return np.empty((0, converter.tracks), np.float32)
         if self._float_watch:
             self._float_watch.push(data)
-        return converter.convert(_to_floats(data, layout))
-
-    def _start(self, layout: _Layout) -> None:
-        self._started = (
-            layout,
-            Converter(layout.sample_rate, layout.channels, separate=self._separate),
+        frames = _to_floats(data, layout)
+        self._seconds += len(frames) / layout.sample_rate
+        # Without a header to say that they are floats, huge ones are more likely something else.
+        return converter.convert(
+            check_floats(frames) if self._declared and layout.subtype in _FLOATS else frames
         )
 
-    def _read_header(self) -> bool:
-        data = self._pending
-        if len(data) < self._header_needs:
-            return False
-        if data[:4] != b"RIFF" or data[8:12] != b"WAVE":
-            if not self._declared:
-                raise NotPcmError(self._pending)
-            if len(data) < mislabelled.OPENING_BYTES:
-                return False
-            mislabelled.refuse_container(data)
-            if self._declared.subtype == "PCM_16":
-                self._float_watch = mislabelled.FloatWatch()
-            self._start(self._declared)
-            return True
-        # libsndfile reads the format, but cannot say whether the whole header has arrived.
-        chunk, description = _MAGIC_BYTES, b""
-        while len(data) >= chunk + 8:
-            size = int.from_bytes(data[chunk + 4 : chunk + 8], "little")
-            if data[chunk : chunk + 4] == b"fmt ":
-                description = data[chunk + 8 : chunk + 8 + min(size, _DESCRIPTION_BYTES)]
-            elif data[chunk : chunk + 4] == b"data":
-                self._start(self._checked(_read_layout(description)))
-                self._pending = data[chunk + 8 :]
-                self._bytes_left = size if size in _STATED_LENGTHS else None
-                return True
-            chunk += 8 + size + size % 2
-        self._header_needs = chunk + 8
-        if self._header_needs > _LONGEST_HEADER_BYTES:
-            raise NotPcmError(self._pending)
-        return False
-
-    def _checked(self, layout: _Layout | None) -> _Layout:
-        if not layout or layout.subtype not in _SAMPLE_BYTES:
-            raise NotPcmError(self._pending)
+    def _checked(self, layout: Layout) -> Layout:
         if self._declared and self._declared != layout:
             raise InvalidRequestError(
                 f"The WAV header says {layout.subtype} at {layout.sample_rate} Hz in"
@@ -163,26 +152,19 @@ class PcmDecoder:
         return layout
 
 
-@lru_cache(64)
-def _read_layout(description: bytes) -> _Layout | None:
-    """From a WAV file's format chunk. Opening a sound file costs more than decoding a short one."""
-    size = len(description).to_bytes(4, "little")
-    header = b"RIFF\xff\xff\xff\xffWAVEfmt " + size + description + b"data\xff\xff\xff\xff"
-    try:
-        with soundfile.SoundFile(io.BytesIO(header)) as file:
-            return _Layout(file.subtype, file.samplerate, file.channels)
-    except soundfile.LibsndfileError:
-        return None
+def _join(blocks: list[Floats]) -> Floats:
+    blocks = [block for block in blocks if len(block)] or [_NO_SAMPLES]
+    return np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
 
 
-def _to_floats(data: bytes, layout: _Layout) -> Floats:
+def _to_floats(data: bytes, layout: Layout) -> Floats:
     # Opening a sound file costs more than these two common cases do.
     if layout.subtype == "PCM_16":
         integers = np.frombuffer(data, "<i2").reshape(-1, layout.channels)
         scaled: Floats = integers * np.float32(1 / 32768)
         return scaled
     if layout.subtype == "FLOAT":
-        return check_floats(np.frombuffer(data, "<f4").reshape(-1, layout.channels))
+        return np.frombuffer(data, "<f4").reshape(-1, layout.channels)
     frames, _ = soundfile.read(
         io.BytesIO(data),
         dtype="float32",
@@ -193,4 +175,4 @@ def _to_floats(data: bytes, layout: _Layout) -> Floats:
         samplerate=layout.sample_rate,
         channels=layout.channels,
     )
-    return check_floats(frames)
+    return np.asarray(frames)

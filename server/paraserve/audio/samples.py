@@ -10,12 +10,16 @@ LOWEST_RATE, HIGHEST_RATE = 4_000, 384_000
 MOST_CHANNELS = 32
 # Lossy codecs and loose mixes overshoot 1 a little; int16 values are far beyond.
 _LOUDEST = 16
+_MIX_BLOCKS_A_SECOND = 20
 
 
 class Converter:
     """The output does not depend on how the input is divided."""
 
-    def __init__(self, sample_rate: int, channels: int, *, separate: bool) -> None:
+    def __init__(
+        self, sample_rate: int, channels: int, *, separate: bool, floats: bool = False
+    ) -> None:
+        """`floats` is for a file of float samples, which may be on the scale of 16-bit integers."""
         if not LOWEST_RATE <= sample_rate <= HIGHEST_RATE:
             raise InvalidRequestError(
                 f"The sample rate is {sample_rate} Hz; it must be {LOWEST_RATE} to {HIGHEST_RATE}."
@@ -26,30 +30,69 @@ class Converter:
             )
         self.tracks = channels if separate else 1
         self._ratio = SAMPLE_RATE / sample_rate
+        self._held: Floats = np.empty((0, channels), np.float32)
+        self._block = sample_rate // _MIX_BLOCKS_A_SECOND if channels > self.tracks else 1
+        self._opening = sample_rate if floats else 0
+        self._floats, self._scale = floats, 1.0
         self._resampler = None
         if sample_rate != SAMPLE_RATE:
             self._resampler = soxr.ResampleStream(sample_rate, SAMPLE_RATE, self.tracks)
 
-    def convert(self, frames: Floats) -> Floats:
-        """`frames` is [samples, channels]."""
-        if (channels := frames.shape[1]) > self.tracks:
-            mix = frames[:, :1]
-            for channel in range(1, channels):
-                mix = mix + frames[:, channel : channel + 1]
-            frames = mix / channels
-        return self._resampler.resample_chunk(frames) if self._resampler else frames
+    def convert(self, frames: Floats, *, last: bool = False) -> Floats:
+        """`frames` is [samples, channels]. More audio may follow even the `last`."""
+        frames = np.concatenate([self._held, frames]) if len(self._held) else frames
+        ready = len(frames) - len(frames) % self._block if len(frames) >= self._opening else 0
+        frames, self._held = np.split(frames, [len(frames) if last else ready])
+        if self._floats and len(frames):
+            frames = check_floats(self._to_unit_scale(frames))
+        if frames.shape[1] > self.tracks:
+            frames = _mix(frames, self._block)
+        if self._resampler:
+            frames = self._resampler.resample_chunk(np.ascontiguousarray(frames), last=last)
+            if last:
+                self._resampler.clear()
+        return frames
 
     def most_samples(self, frames: int) -> float:
         """The most that `convert` could give for this many frames."""
-        return frames * self._ratio + (self._resampler.delay() + 1 if self._resampler else 0)
+        delay = self._resampler.delay() + 1 if self._resampler else 0
+        return (frames + len(self._held)) * self._ratio + delay
 
     def flush(self) -> Floats:
-        """What the resampler still holds. More audio may follow."""
-        rest: Floats = np.empty((0, self.tracks), np.float32)
-        if self._resampler:
-            rest = self._resampler.resample_chunk(rest, last=True)
-            self._resampler.clear()
-        return rest
+        return self.convert(self._held[:0], last=True)
+
+    def _to_unit_scale(self, frames: Floats) -> Floats:
+        """The first second decides. If that is too quiet to tell, the first huge sample does."""
+        opening, self._opening = np.abs(frames[: self._opening]), 0
+        if opening.max(initial=0) > (1 if (opening % 1 == 0).all() else _LOUDEST):
+            self._scale = 1 / 32768
+        scaled = frames * np.float32(self._scale)
+        if self._scale == 1 and (huge := (np.abs(frames) > _LOUDEST).any(axis=1)).any():
+            self._scale = 1 / 32768
+            scaled[huge.argmax() :] *= self._scale
+        return scaled
+
+
+def _mix(frames: Floats, block: int) -> Floats:
+    """The mean of the channels. In a block where they cancel, one of the loudest stands in."""
+    count, channels = frames.shape
+    blocks = np.zeros((channels, -(-count // block), block), np.float32)
+    blocks.reshape(channels, -1)[:, :count] = frames.T
+    total = blocks.sum(axis=0)
+    energies = np.einsum("cbs,cbs->cb", blocks, blocks)
+    loudest = energies.max(axis=0)
+    cancelled = np.flatnonzero(np.einsum("bs,bs->b", total, total) < loudest / 2)
+    mixed: Floats = total / channels
+    mixed[cancelled] = blocks[(energies > loudest / 2).argmax(axis=0)[cancelled], cancelled]
+    return mixed.reshape(-1, 1)[:count]
+
+
+def check_tracks(before: Converter | None, after: Converter) -> None:
+    """For audio that changes its format on the way."""
+    if before and before.tracks != after.tracks:
+        raise InvalidRequestError(
+            "The number of channels changes on the way, so they can only be mixed."
+        )
 
 
 def check_duration(seconds: float, most_hours: float) -> None:

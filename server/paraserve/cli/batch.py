@@ -15,7 +15,7 @@ from paraserve.errors import (
     UnknownModelError,
 )
 from paraserve.text.words import channel_text, join
-from paraserve.types import Config, Encoding, LiveOptions, RawFormat, Segment
+from paraserve.types import AudioWarning, Config, Encoding, LiveOptions, RawFormat, Segment
 
 # A full server is waited for, for about five minutes.
 _PAUSES_SECONDS = (0.5, 1, 2, 4, 8, *[15] * 19)
@@ -28,7 +28,8 @@ class Outcome:
     """After an error, the finals that came before it."""
     audio_seconds: float = 0
     error: str = ""
-    cut_short: bool = False
+    warnings: list[AudioWarning] = field(default_factory=list)
+    interrupted: bool = False
 
     @property
     def text(self) -> str:
@@ -60,6 +61,7 @@ def as_recording(backend: Backend, config: Config) -> Work:
                     await asyncio.sleep(pause)
                     file.seek(start)
         outcome.segments += transcript.segments
+        outcome.warnings += transcript.warnings
         outcome.audio_seconds = transcript.audio_seconds
 
     return work
@@ -76,7 +78,7 @@ def as_stream(
     from paraserve.client import in_thread
 
     async def work(outcome: Outcome) -> None:
-        blocks = in_thread(inputs.live_blocks(outcome.name, config))
+        blocks = in_thread(inputs.live_blocks(outcome.name, config, outcome.warnings))
         if (first := await anext(blocks, None)) is None:
             return
         raw = RawFormat(Encoding.FLOAT32, channels=first.shape[1])
@@ -95,7 +97,8 @@ def as_stream(
             backend.stream(packets(), replace(config, raw=raw), options)
         ) as updates:
             async for update in updates:
-                if update.is_final:
+                outcome.warnings += update.warnings
+                if update.is_final and update.segment.text:
                     outcome.segments.append(update.segment)
                 show(outcome.segments, "" if update.is_final else update.segment.text)
 

@@ -37,6 +37,7 @@ def evaluate(
     device: shared.Device = "auto",
     precision: shared.PrecisionChoice = shared.ENGINE.precision,
     threads: shared.Threads = None,
+    vad: shared.Vad = shared.ENGINE.vad,
     hub: shared.HubChoice = shared.ENGINE.hub,
     cache_dir: shared.CacheDir = shared.ENGINE.cache_dir,
     api_key: shared.ApiKey = "",
@@ -48,7 +49,7 @@ def evaluate(
     """Measure error rates and speed on a test set. A file that fails counts as unheard."""
     logs.start()
     examples = read_test_set(path, transcripts)
-    engine = shared.engine_options(device, precision, threads, hub, cache_dir)
+    engine = shared.engine_options(device, precision, threads, hub, cache_dir, vad)
     credentials = Credentials(api_key, tls, server_ca, client_cert, client_key)
 
     async def hear() -> tuple[list[batch.Outcome], float]:

@@ -1,5 +1,6 @@
 """Opens the audio that a command was given. `-` is standard input."""
 
+import math
 import os
 import shutil
 import sys
@@ -8,8 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING
 
+from paraserve.audio.warnings import Warnings
 from paraserve.errors import InvalidRequestError
-from paraserve.types import Config
+from paraserve.types import AudioWarning, Config
 
 if TYPE_CHECKING:  # Sending a file to a server needs no numpy, which is slow to load.
     from paraserve.messages.arrays import Floats
@@ -28,12 +30,17 @@ def open_recording(name: str) -> Iterator[IO[bytes]]:
             yield copy
 
 
-def live_blocks(name: str, config: Config) -> Iterator["Floats"]:
-    """Audio of any format as [samples, tracks], as soon as it can be read."""
+def live_blocks(name: str, config: Config, found: list[AudioWarning]) -> Iterator["Floats"]:
+    """[samples, tracks] of any format, as soon as they can be read. Warnings go to `found`."""
     from paraserve.audio.files import decode_file
 
     with _open(name) as file:
-        yield from filter(len, decode_file(file, config.raw, separate=config.separate_channels))
+        warnings = Warnings()
+        yield from filter(
+            len, decode_file(file, config.raw, warnings, separate=config.separate_channels)
+        )
+        # A recorder on a pipe may well promise more than comes.
+        found += [e for e in warnings.take(math.inf) if e.kind != "cut-off" or file.seekable()]
 
 
 def _open(name: str) -> IO[bytes]:

@@ -1,5 +1,6 @@
 """Decides which recordings need a transcript, and prints or saves each."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import aclosing
 from pathlib import Path
@@ -18,7 +19,9 @@ class Outputs:
         self.names = [name for name, _ in recordings]
         self._outputs = saving.output_paths(dict(recordings), folder, form.suffix) if folder else {}
         if folder:
-            self.names = [name for name, path in self._outputs.items() if not path.exists()]
+            self.names = [
+                name for name, path in self._outputs.items() if not saving.is_done(name, path)
+            ]
             if done := len(self._outputs) - len(self.names):
                 console.report(f"Skipping {done} already in {folder}.")
         elif form.is_subtitles and len(self.names) > 1:
@@ -28,19 +31,29 @@ class Outputs:
         self, work: batch.Work, names: list[str], jobs: int, printer: Printer
     ) -> None:
         async def work_and_save(outcome: batch.Outcome) -> None:
+            source = (
+                await asyncio.to_thread(saving.fingerprint, outcome.name) if self._outputs else ""
+            )
             await work(outcome)
             # At once, so that a long recording ahead of it cannot cost it in a crash.
-            if self._outputs and not outcome.cut_short:
-                saving.save(self._outputs[outcome.name], f"{render(outcome, self._form)}\n")
+            if self._outputs and not outcome.interrupted:
+                whole = all(each.kind != "cut-off" for each in outcome.warnings)
+                text = f"{render(outcome, self._form)}\n"
+                saved = saving.save(self._outputs[outcome.name], text, source, whole=whole)
+                if not whole:
+                    self.failures += 1
+                    console.report(f"{outcome.name} is cut off, so its transcript is {saved}.")
 
         async with aclosing(
             batch.in_order(work_and_save, names, jobs, printer.advance)
         ) as outcomes:
             async for outcome in outcomes:
                 with printer.paused():
+                    for warning in outcome.warnings:
+                        console.report(f"{outcome.name}: {warning.message}")
                     if outcome.error:
                         self.failures += 1
                         console.report(f"{outcome.name}: {outcome.error}")
-                    unsaved = outcome.segments and (outcome.error or outcome.cut_short)
+                    unsaved = outcome.segments and (outcome.error or outcome.interrupted)
                     if not self._outputs or unsaved:
                         print_line(render(outcome, self._form))

@@ -71,6 +71,7 @@ def serve(
         bool,
         typer.Option(envvar="PARASERVE_CUDA_GRAPHS", help="Replay small batches as CUDA graphs."),
     ] = True,
+    vad: shared.Vad = ENGINE.vad,
     hub: shared.HubChoice = ENGINE.hub,
     cache_dir: shared.CacheDir = ENGINE.cache_dir,
     probe_audio: Annotated[
@@ -140,6 +141,7 @@ def serve(
             cache_dir=cache_dir,
             probe_audio=probe_audio,
             hub=hub,
+            vad=vad,
         )
         for name in device.split(",")
     ]

@@ -41,6 +41,12 @@ PrecisionChoice = Annotated[Precision, option("precision", "auto is int8 on a CP
 Threads = Annotated[
     int | None, option("threads", "Batches run side by side.", min=1, show_default="one a core")
 ]
+Vad = Annotated[
+    str,
+    option(
+        "vad", "What finds speech: silero, level, off, or a folder. auto is silero if installed."
+    ),
+]
 CacheDir = Annotated[Path, option("cache-dir", "Where rebuilt graphs are kept.")]
 
 
@@ -59,9 +65,14 @@ ClientKey = Annotated[Path | None, _connection("client-key", "For mutual TLS.", 
 
 
 def engine_options(
-    device: str, precision: Precision, threads: int | None, hub: Hub, cache_dir: Path
+    device: str,
+    precision: Precision,
+    threads: int | None,
+    hub: Hub,
+    cache_dir: Path,
+    vad: str = ENGINE.vad,
 ) -> EngineOptions:
     choice = DeviceChoice.parse(device)
     return EngineOptions(
-        device=choice, precision=precision, threads=threads, hub=hub, cache_dir=cache_dir
+        device=choice, precision=precision, threads=threads, hub=hub, cache_dir=cache_dir, vad=vad
     )

@@ -41,9 +41,7 @@ def transcribe(
     ] = TranscriptFormat.TEXT,
     output_dir: Annotated[
         Path | None,
-        typer.Option(
-            help="Save a file for each recording that has none here yet.", file_okay=False
-        ),
+        typer.Option(help="Save a file for each recording that is not done yet.", file_okay=False),
     ] = None,
     punctuation: Annotated[bool, typer.Option("--punctuation", help="Add punctuation.")] = False,
     hotword: Annotated[
@@ -76,6 +74,7 @@ def transcribe(
     device: shared.Device = "auto",
     precision: shared.PrecisionChoice = shared.ENGINE.precision,
     threads: shared.Threads = None,
+    vad: shared.Vad = shared.ENGINE.vad,
     hub: shared.HubChoice = shared.ENGINE.hub,
     cache_dir: shared.CacheDir = shared.ENGINE.cache_dir,
     api_key: shared.ApiKey = "",
@@ -91,14 +90,14 @@ def transcribe(
     live = stream or realtime
     if endpoints and not live:
         raise SetupError("--end-silence-ms and --max-sentence-ms need --stream.")
-    engine = shared.engine_options(device, precision, threads, hub, cache_dir)
+    engine = shared.engine_options(device, precision, threads, hub, cache_dir, vad)
     credentials = Credentials(api_key, tls, server_ca, client_cert, client_key)
 
     config = Config(
         raw=RawFormat(**raw_fields) if raw_fields else None,
         languages=shared.split(language),
         written_numbers=written_numbers,
-        separate_channels=separate_channels,
+        separate_channels=separate_channels or output_format is TranscriptFormat.DIALOGUE,
         punctuation=punctuation,
         hotwords=read_hotwords(hotword or [], hotwords_file),
     )
@@ -156,7 +155,7 @@ async def _stream(
 
     async def work(outcome: batch.Outcome) -> None:
         await stream(outcome)
-        outcome.cut_short = interrupt.event.is_set()
+        outcome.interrupted = interrupt.event.is_set()
 
     for name in outputs.names:
         await outputs.collect(work, [name], 1, printer)

@@ -5,6 +5,8 @@ import time
 from paraserve.engine.dummy import dummy_batch
 from paraserve.engine.runner import ModelRunner
 from paraserve.errors import InferenceError
+from paraserve.messages.arrays import SAMPLE_RATE
+from paraserve.messages.frames import VAD_FRAME_SAMPLES
 from paraserve.messages.windows import CENTRE_FRAMES, WINDOW_FRAMES
 from paraserve.process import usable_cores
 
@@ -16,6 +18,8 @@ _ENOUGH_SECONDS, _MOST_RUNS = 0.1, 5
 def measure_cost(runner: ModelRunner, threads: int) -> float:
     """The share of the device that it takes to keep up with real time."""
     on_gpu, frame_seconds = runner.device.is_cuda, runner.description.frame_rate.frame_seconds
+    if runner.description.detects_speech:
+        frame_seconds = VAD_FRAME_SAMPLES / SAMPLE_RATE
     frames = new_frames = round((_CUDA_SECONDS if on_gpu else _CPU_SECONDS) / frame_seconds)
     if runner.description.streaming:
         frames, new_frames = WINDOW_FRAMES, CENTRE_FRAMES

@@ -8,14 +8,19 @@ import numpy as np
 from paraserve.audio.files import read_samples
 from paraserve.messages.arrays import Floats
 from paraserve.messages.description import ModelDescription
-from paraserve.messages.frames import HOP_SAMPLES, MEL_FRAME_SAMPLES
-from paraserve.messages.jobs import LONGEST_SAMPLES, Chunk, Sentence, Utterance
+from paraserve.messages.frames import (
+    HOP_SAMPLES,
+    MEL_FRAME_SAMPLES,
+    VAD_CONTEXT_SAMPLES,
+    VAD_FRAME_SAMPLES,
+)
+from paraserve.messages.jobs import LONGEST_SAMPLES, Chunk, Sentence, Sound, Utterance
 from paraserve.messages.windows import FIRST_FRAME, WINDOW_FRAMES
 from paraserve.models.punctuation import dummy_words
 from paraserve.models.store.folder import BUNDLED
 from paraserve.runtime.padding import BUCKETS
 
-Item = Utterance | Sentence | tuple[Chunk, int]
+Item = Utterance | Sentence | Sound | tuple[Chunk, int]
 """What a batch holds. A chunk comes with its stream's slot in the model's pool of state."""
 
 SCRATCH_SLOTS = 64
@@ -28,10 +33,14 @@ def dummy_batch(model: ModelDescription, count: int, frames: int, variant: int =
     if model.punctuates:
         return [Sentence(dummy_words(model.vocabulary, frames, seed)) for seed in seeds]
     length = (frames - 1) * model.frame_rate.shift * HOP_SAMPLES + MEL_FRAME_SAMPLES
-    if model.streaming:
+    if model.detects_speech:
+        length = VAD_CONTEXT_SAMPLES + frames * VAD_FRAME_SAMPLES
+    elif model.streaming:
         length = model.frame_rate.end_sample(FIRST_FRAME + WINDOW_FRAMES - 1)
     speech = _speech()
     clips = [speech[seed * 7919 % (len(speech) - length) :][:length] for seed in seeds]
+    if model.detects_speech:
+        return [Sound(clip, np.ones(frames, np.float32)) for clip in clips]
     if not model.streaming:
         return [Utterance(clip) for clip in clips]
     chunks = (Chunk(-1, FIRST_FRAME, clip, last=True) for clip in clips)
@@ -43,6 +52,8 @@ def bucket_frames(model: ModelDescription) -> list[int]:
     if model.streaming:
         return [WINDOW_FRAMES]
     longest = model.frame_rate.count_frames(LONGEST_SAMPLES)
+    if model.detects_speech:
+        longest = LONGEST_SAMPLES // VAD_FRAME_SAMPLES
     return [*BUCKETS[: bisect_left(BUCKETS, longest) + 1]]
 
 

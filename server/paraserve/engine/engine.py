@@ -44,9 +44,10 @@ class Engine:
             for loaded in load_models(models, device, options)
         ]
         self._runners = {runner.name: runner for runner in runners}
-        if all(runner.description.punctuates for runner in runners):
+        if not any(runner.description.transcribes for runner in runners):
             raise SetupError("A punctuation model needs a speech model beside it; add a --model.")
-        for runner in runners if options.warm_up else ():
+        detectors = [runner for runner in runners if runner.description.detects_speech]
+        for runner in (each for each in runners if options.warm_up and each not in detectors):
             for finding in SelfCheck(runner).findings():
                 raise SetupError(f"{runner.name} fails its check. {finding.message}")
 
@@ -64,6 +65,7 @@ class Engine:
                 runner.description,
                 # Workers have no use for a punctuation model's quarter of a million words.
                 vocabulary=() if runner.description.punctuates else runner.description.vocabulary,
+                vad="silero" if detectors else "off" if options.vad == "off" else "level",
                 cost=measure_cost(runner, threads) if options.warm_up else 0,
                 parallelism=threads * runner.max_items,
             )

@@ -10,7 +10,7 @@ from paraserve.engine.dummy import SCRATCH_SLOTS, Item
 from paraserve.engine.mappings import Mappings
 from paraserve.engine.slots import Slots
 from paraserve.errors import ParaserveError, UnavailableError
-from paraserve.messages.jobs import Sentence, Tokens, Utterance
+from paraserve.messages.jobs import Sentence, Sound, Utterance
 from paraserve.messages.windows import WINDOW_FRAMES
 from paraserve.models.family import Model, StreamingModel
 from paraserve.models.loading import LoadedModel
@@ -41,6 +41,8 @@ class ModelRunner:
         """`on_loss` is called, from any thread, once the GPU can no longer be used."""
         self.description, self.device, self.model = loaded.description, loaded.device, loaded.model
         self.name, self.bucketed = self.description.name, self.device.bucketed
+        # A stream's short blocks must not be padded to a recording's long ones, on any device.
+        self.bucketed |= self.description.detects_speech
         self.max_items, self.max_frames = self._most_items(options.batch_size), _MAX_FRAMES
         self._on_loss = on_loss
 
@@ -53,8 +55,8 @@ class ModelRunner:
         self._replaying = self._on_all_cores = self.model
         self._replay_thread, self._fillers = ThreadPoolExecutor(1, "replay"), Fillers()
         self._mappings: Mappings | None = None
-        takes_utterances = not (self.description.streaming or self.description.punctuates)
-        if not self.description.rebuilt:
+        takes_utterances = self.description.transcribes and not self.description.streaming
+        if not self.description.rebuilt or self.description.detects_speech:
             return
         # Each graph keeps a copy of the weights in an arena of its own, which a cap cannot reach.
         if self.bucketed and options.cuda_graphs and not options.gpu_memory_mb:
@@ -68,7 +70,7 @@ class ModelRunner:
             self._mappings = Mappings(next(iter(loaded.sessions)).parent)
             self._on_all_cores = spread(loaded, min(threads, _MOST_THREADS_FOR_ONE))
 
-    def run(self, batch: Sequence[Item], alone: bool = False) -> list[Tokens]:
+    def run(self, batch: Sequence[Item], alone: bool = False) -> list[Any]:
         """A batch that is `alone` on a CPU spreads over the cores, with the same result."""
         try:
             if filler := self.filler_for(batch):
@@ -83,7 +85,7 @@ class ModelRunner:
             self._on_loss()
             raise UnavailableError("The GPU failed and the server is restarting; retry.") from error
 
-    def run_on(self, model: Model, batch: Sequence[Any]) -> list[Tokens]:
+    def run_on(self, model: Model, batch: Sequence[Any]) -> list[Any]:
         """`model` is this runner's own, on any set of sessions."""
         if isinstance(model, StreamingModel):
             chunks, slots = zip(*batch, strict=True)
@@ -101,10 +103,16 @@ class ModelRunner:
         """An item's length. For a sentence that is its words."""
         if isinstance(item, Utterance):
             return self.description.frame_rate.count_frames(len(item.samples))
+        if isinstance(item, Sound):
+            return len(item.gains)
         return len(item.words) if isinstance(item, Sentence) else WINDOW_FRAMES
 
     def padded_frames(self, longest: int) -> int:
-        return longest if self.description.streaming else padding.bucket(longest, self.device)
+        if self.description.streaming:
+            return longest
+        return (
+            padding.next_bucket(longest) if self.bucketed else padding.bucket(longest, self.device)
+        )
 
     def rest(self) -> None:
         """Gives back the memory that only a busy model needs."""
@@ -115,6 +123,8 @@ class ModelRunner:
         on_gpu = self.device.is_cuda
         if not self.description.rebuilt:
             return 1
+        if self.description.detects_speech:
+            return _CUDA_CHUNKS
         if self.description.streaming:
             return _CUDA_CHUNKS if on_gpu else _CPU_CHUNKS
         if self.description.punctuates:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from paraserve import process
 from paraserve.engine.queues import Queues, Task
-from paraserve.errors import InferenceError, OverloadedError, ParaserveError
+from paraserve.errors import InferenceError, OverloadedError, ParaserveError, StateLostError
 from paraserve.messages.jobs import BatchReport, Outcome, Priority
 
 log = logging.getLogger(__name__)
@@ -112,6 +112,8 @@ def _run(batch: list[Task], alone: bool) -> Sequence[Outcome]:
         return batch[0].runner.run([task.item for task in batch], alone)
     except Exception as error:  # A thread must outlive any fault.
         log.exception("A batch of %d failed on %s.", len(batch), batch[0].runner.name)
-        if len(batch) > 1:
+        if len(batch) > 1 and not isinstance(error, StateLostError):
             return [_run([task], alone)[0] for task in batch]
-        return [error if isinstance(error, ParaserveError) else InferenceError(repr(error))]
+        return [error if isinstance(error, ParaserveError) else InferenceError(repr(error))] * len(
+            batch
+        )

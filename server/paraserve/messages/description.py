@@ -14,6 +14,8 @@ class ModelDescription:
     """Whether it takes chunks instead of utterances."""
     punctuates: bool = False
     """Whether it takes sentences instead of audio."""
+    detects_speech: bool = False
+    """Whether it gives the probability of speech instead of tokens."""
     ctc_blank: int | None = None
     """None if it is no CTC model."""
     transducer: bool = False
@@ -42,7 +44,13 @@ class ModelDescription:
     note: str = ""
 
     # The engine adds these.
+    vad: str = ""
+    """The speech detector in use: `silero`, `level` or `off`."""
     cost: float = 0
     """The share of the device that it takes to keep up with real time; 0 if not measured."""
     parallelism: int = 1
     """How many utterances it takes to keep the device busy."""
+
+    @property
+    def transcribes(self) -> bool:
+        return not (self.punctuates or self.detects_speech)

@@ -6,6 +6,8 @@ from paraserve.messages.arrays import SAMPLE_RATE
 
 MEL_FRAME_SAMPLES = 400
 HOP_SAMPLES = 160
+VAD_FRAME_SAMPLES, VAD_CONTEXT_SAMPLES = 512, 64
+"""Silero's step, and how much of the audio before each step it reads too."""
 
 
 def count_mel_frames(num_samples: int) -> int:

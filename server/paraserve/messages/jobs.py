@@ -56,7 +56,18 @@ class Sentence:
     words: Sequence[str]
 
 
-Work = Utterance | Chunk | Sentence
+@dataclass(frozen=True)
+class Sound:
+    """Audio for the speech detector: its context, then whole VAD frames."""
+
+    samples: Floats
+    gains: Floats
+    """One for each frame."""
+    state: Floats | None = None
+    """From the result for the audio just before. The engine keeps none."""
+
+
+Work = Utterance | Chunk | Sentence | Sound
 
 
 @dataclass(frozen=True)
@@ -98,7 +109,7 @@ class Tokens:
     def __reduce__(self) -> tuple[object, ...]:
         """numpy takes longer to pickle three small arrays than a GPU takes to fill them."""
         typed = zip((self.ids, self.scores, self.token_times), _TYPES, strict=True)
-        arrays = [array.astype(dtype, copy=False).tobytes() for array, dtype in typed]
+        arrays = [np.asarray(array, dtype).tobytes() for array, dtype in typed]
         return _restore, (arrays, float(self.weight), [*vars(self.labels).values()], self.frames)
 
     def split(self, count: int) -> tuple[Self, Self]:
@@ -135,7 +146,13 @@ class BatchReport:
     fill: float
 
 
-Outcome = Tokens | ParaserveError
+@dataclass(frozen=True)
+class SpeechProbabilities:
+    by_frame: Floats
+    state: Floats
+
+
+Outcome = Tokens | SpeechProbabilities | ParaserveError
 
 
 class EnginePort(Protocol):

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 from paraserve.messages.description import ModelDescription
-from paraserve.messages.jobs import Chunk, Sentence, Tokens, Utterance
+from paraserve.messages.jobs import Chunk, Sentence, Sound, SpeechProbabilities, Tokens, Utterance
 from paraserve.models.rebuild.export import Export
 from paraserve.models.store.folder import Layout, ModelFolder
 from paraserve.models.store.side_files import read_json
@@ -45,7 +45,13 @@ class TextModel(Protocol):
     def run(self, batch: Sequence[Sentence]) -> list[Tokens]: ...
 
 
-Model = OfflineModel | StreamingModel | TextModel
+class SpeechDetector(Protocol):
+    description: ModelDescription
+
+    def run(self, batch: Sequence[Sound]) -> list[SpeechProbabilities]: ...
+
+
+Model = OfflineModel | StreamingModel | TextModel | SpeechDetector
 
 
 class Source(Protocol):

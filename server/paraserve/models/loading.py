@@ -18,8 +18,8 @@ from paraserve.models.punctuation import dummy_words
 from paraserve.models.rebuild import building, cache
 from paraserve.models.rebuild.export import MismatchError
 from paraserve.models.registry import FAMILIES, read_source
-from paraserve.models.store.folder import BUNDLED, ModelFolder
-from paraserve.models.store.lookup import find_model
+from paraserve.models.store.folder import BUNDLED, SILERO, ModelFolder
+from paraserve.models.store.lookup import find_model, find_silero
 from paraserve.models.store.vocabulary import guess_languages
 from paraserve.runtime.device import RUNTIME_VERSION, Device, cpu
 from paraserve.runtime.session import GraphRunner, Session
@@ -49,14 +49,17 @@ def load_models(
     models: Sequence[str], device: Device, options: EngineOptions
 ) -> Iterator[LoadedModel]:
     folders = [find_model(model, options.hub) for model in dict.fromkeys(models)]
+    if any(folder.layout is SILERO for folder in folders):
+        raise SetupError("Silero VAD is no --model; give its folder to --vad.")
+    folders += filter(None, [find_silero(options.vad, options.hub)])
     if len({folder.name for folder in folders}) < len(folders):
         raise SetupError("Two model folders have the same name; rename one.")
     descriptions = []
     for folder in folders:
         yield (loaded := load_model(folder, device, options))
         descriptions.append(loaded.description)
-    punctuated = any(c.punctuates for c in descriptions) or all(
-        c.always_punctuated for c in descriptions
+    punctuated = any(each.punctuates for each in descriptions) or all(
+        each.always_punctuated for each in descriptions if each.transcribes
     )
     if options.punctuation_model and not punctuated:
         yield load_model(find_model(options.punctuation_model, options.hub), device, options)
@@ -118,11 +121,12 @@ def _prepare(
                     f"The model in {folder.path} has {size} tokens but its token list has"
                     f" {len(vocabulary)}; use the list that was published with it."
                 )
-            if source.description().punctuates:
-                # It is too small for a lower precision to save time.
-                sentences = [Sentence(dummy_words(vocabulary, n, n)) for n in (7, 20, 45)]
-                return build(sentences, entry).run(Precision.FP32)
-            return build(_read_probes(probes), entry).run(fastest)
+            if (declared := source.description()).transcribes:
+                return build(_read_probes(probes), entry).run(fastest)
+            # The others are too small for a lower precision to save time.
+            lengths = (7, 20, 45) if declared.punctuates else ()
+            sentences = [Sentence(dummy_words(vocabulary, n, n)) for n in lengths]
+            return build(sentences, entry).run(Precision.FP32)
         except MismatchError as mismatch:
             building.clear(entry)
             return cache.Verdict(str(mismatch), family.name)

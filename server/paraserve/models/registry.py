@@ -1,7 +1,7 @@
 """The model families, and which of them a folder holds."""
 
 from paraserve.errors import SetupError
-from paraserve.models import punctuation, sense_voice
+from paraserve.models import punctuation, sense_voice, silero
 from paraserve.models.family import Family, Published, Source
 from paraserve.models.paraformer import offline, streaming
 from paraserve.models.parakeet import model as parakeet
@@ -19,6 +19,7 @@ FAMILIES = {
         wav2vec2.FAMILY,
         parakeet.TDT,
         parakeet.CTC,
+        silero.FAMILY,
     )
 }
 

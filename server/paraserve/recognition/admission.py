@@ -17,8 +17,8 @@ _QUEUE_WORK_SECONDS, _MOST_QUEUED_SECONDS = 60, 4 * 3600
 _LIVE_SHARE = 0.6
 # The streams that one process can read, with time to spare.
 _STREAMS_A_WORKER = 150
-# An offline model that gives a stream's interims decodes its audio about this many times.
-_REPEATS = 4
+# An offline model that gives a stream's interims decodes its audio about this many more times.
+_REPEATS = 3
 _WHOLE = 10**9
 
 
@@ -79,12 +79,13 @@ class Admission:
         self, limits: Limits, descriptions: Sequence[ModelDescription], counters: SharedCounters
     ) -> None:
         self.limits, self._counters = limits, counters
+        self._vad_cost = sum(each.cost for each in descriptions if each.detects_speech)
         streams, queued = limits.streams or MOST_STREAMS, limits.queued_seconds
         if not queued:
             cost = (
                 min(
                     descriptions,
-                    key=lambda description: (description.punctuates, description.streaming),
+                    key=lambda description: (not description.transcribes, description.streaming),
                 ).cost
                 / counters.engines
             )
@@ -108,21 +109,24 @@ class Admission:
         self.requests, self.streams, self._live, self.queue, self.messages = self.budgets.values()
 
     @contextmanager
-    def admit_stream(self, finals: ModelDescription, interims: ModelDescription) -> Iterator[None]:
+    def admit_stream(
+        self, finals: ModelDescription, interims: ModelDescription | None
+    ) -> Iterator[None]:
         share = 0 if self.limits.streams else self._share(finals, interims)
         with self.streams.admit(), self._live.admit(int(share * _WHOLE)):
             yield
 
-    def most_streams(self, finals: ModelDescription, interims: ModelDescription) -> int:
+    def most_streams(self, finals: ModelDescription, interims: ModelDescription | None) -> int:
         if self.limits.streams or not finals.cost:
             return self.streams.limit
         return max(1, min(self.streams.limit, int(1 / self._share(finals, interims))))
 
-    def _share(self, finals: ModelDescription, interims: ModelDescription) -> float:
+    def _share(self, finals: ModelDescription, interims: ModelDescription | None) -> float:
         """How much of the server one such stream needs while its speaker talks."""
-        if not interims.streaming:
-            cost = _REPEATS * finals.cost
-        else:
-            cost = interims.cost + (0 if finals is interims else finals.cost)
+        cost = self._vad_cost + finals.cost
+        if interims and interims is not finals:
+            cost += interims.cost
+        elif interims and not finals.streaming:
+            cost += _REPEATS * finals.cost
         host = 1 / (_STREAMS_A_WORKER * self._counters.workers) if cost else 0
         return max(cost / self._counters.engines / _LIVE_SHARE, host)

@@ -1,22 +1,16 @@
-"""Ways to follow a sentence while it is spoken: for interims, and to learn where its words stop.
-
-Music and chatter never pause, so only the model can tell that the speaker has.
-"""
+"""Decodes a sentence while it is still being spoken."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 
 from paraserve.errors import ParaserveError
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import TIMES_A_TOKEN, Priority, Tokens
-from paraserve.messages.windows import RIGHT_FRAMES
-from paraserve.recognition.endpointer import Piece
-from paraserve.recognition.islands import CLOSE_SECONDS, find_islands
+from paraserve.recognition.endpointer import Endpoint
 from paraserve.recognition.model_client import ModelClient
 from paraserve.types import Config
 
@@ -26,46 +20,24 @@ Show = Callable[[ModelClient, Tokens, int], None]
 # An offline model starts again from the top for each interim, so it waits until the sentence has
 # grown by a third. Its interims then cost at most four times its final.
 _LEAST_GROWTH, _GROWTH_SHARE = SAMPLE_RATE * 6 // 10, 3
-# The samples before the pause that are heard, and the confidence that a short word needs in them.
-# An excerpt is cheap but easily misheard, so a longer one has to confirm a stop.
-_GLANCE, _SECOND_LOOK = (SAMPLE_RATE * 7 // 10, 0.9), (5 * SAMPLE_RATE, 0.7)
-_MOST_STRAY_TOKENS = 5
-_PROBE_GAP = SAMPLE_RATE * 3 // 10
-
-
-class InterimDecoder(Protocol):
-    position: int
-    """The position after the last sample given."""
-
-    @property
-    def wanted(self) -> int:
-        """The sample position at which its next chunk is complete."""
-
-    async def advance(self, samples: Floats) -> None: ...
-
-    async def words_stopped(self) -> int | None:
-        """The position after the last word, once its `quiet` samples have followed with no word."""
-
-    def close(self) -> None: ...
 
 
 class StreamingInterimDecoder:
     """Feeds a streaming model, from position `origin` on."""
 
-    def __init__(self, model: ModelClient, origin: int, quiet: int, show: Show | None) -> None:
+    def __init__(self, model: ModelClient, origin: int, show: Show | None) -> None:
         self.position = self._origin = origin
+        """The position after the last sample given."""
         self._model = model
         self._show = show
         self._resources = contextlib.ExitStack()
         self._windows = self._resources.enter_context(model.stream())
         self._tokens = Tokens.join([])
-        self._quiet = quiet + round(
-            RIGHT_FRAMES * model.description.frame_rate.frame_seconds * SAMPLE_RATE
-        )
 
     @property
     def wanted(self) -> int:
-        return self._origin + self._windows.end if self._words_end is None else self.position
+        """The sample position at which the next chunk is complete."""
+        return self._origin + self._windows.end
 
     async def advance(self, samples: Floats) -> None:
         if len(samples):
@@ -77,36 +49,26 @@ class StreamingInterimDecoder:
             if self._show:
                 self._show(self._model, self._tokens, self._origin + self._windows.consumed)
 
-    async def words_stopped(self) -> int | None:
-        return self._words_end
-
-    async def finish(self, piece: Piece) -> Tokens:
-        """The tokens of `piece`, with times from its start.
+    async def finish(self, ended: Endpoint) -> Tokens:
+        """The tokens of `ended`, with times from its start.
 
         After a forced cut the model runs on undisturbed, and keeps the words beyond the cut.
         """
-        await self.advance(piece.with_lookahead[self.position - piece.start :])
-        if not piece.forced:
+        await self.advance(ended.with_lookahead[self.position - ended.start :])
+        if not ended.forced:
             chunks = self._windows.flush()
             rest = [await self._model.run(chunk, Priority.LIVE, urgent=True) for chunk in chunks]
             self._tokens = Tokens.join([self._tokens, *rest])
         count = len(self._tokens.ids)
-        if len(piece.with_lookahead) > len(piece.samples):
-            count = self._tokens_before((piece.end - self._origin) / SAMPLE_RATE, piece.forced)
+        if len(ended.with_lookahead) > len(ended.samples):
+            count = self._tokens_before((ended.end - self._origin) / SAMPLE_RATE, ended.forced)
         tokens, self._tokens = self._tokens.split(count)
         return replace(
-            tokens, token_times=tokens.token_times - (piece.start - self._origin) / SAMPLE_RATE
+            tokens, token_times=tokens.token_times - (ended.start - self._origin) / SAMPLE_RATE
         )
 
     def close(self) -> None:
         self._resources.close()
-
-    @property
-    def _words_end(self) -> int | None:
-        if len(self._tokens.token_times) < TIMES_A_TOKEN:
-            return None
-        end = round(float(self._tokens.token_times[-1]) * SAMPLE_RATE)
-        return self._origin + end if end + self._quiet <= self._windows.consumed else None
 
     def _tokens_before(self, seconds: float, more_to_come: bool) -> int:
         middles = self._tokens.token_times[1::TIMES_A_TOKEN]
@@ -118,73 +80,36 @@ class StreamingInterimDecoder:
 
 
 class OfflineInterimDecoder:
-    """Runs an offline model again and again: on the last moments, and for interims on it all."""
+    """Runs an offline model on the whole sentence so far, whenever the engine has time."""
 
-    wanted = 0
-
-    def __init__(
-        self, model: ModelClient, origin: int, quiet: int, config: Config, show: Show | None
-    ) -> None:
+    def __init__(self, model: ModelClient, origin: int, config: Config, show: Show) -> None:
         self.position = self._origin = origin
+        self.wanted = origin + 2 * _LEAST_GROWTH
+        """The sample position at which the next interim is due."""
         self._model = model
-        self._quiet = quiet
-        self._config = replace(config, written_numbers=False)
+        self._config = replace(config, written_numbers=False, word_times=False)
         self._show = show
         self._packets: list[Floats] = []
         self._interim: asyncio.Task[None] | None = None
-        self._interim_due = origin + 2 * _LEAST_GROWTH
-        self._word_end: int | None = None
-        self._probe_due: int | None = None
 
     async def advance(self, samples: Floats) -> None:
-        self._packets += [samples] if len(samples) else []
+        self._packets.append(samples)
         self.position += len(samples)
-        idle = not self._interim or self._interim.done()
-        if self._show and idle and self.position >= self._interim_due:
-            growth = max(_LEAST_GROWTH, self._length // _GROWTH_SHARE)
-            self._interim_due = self.position + growth
-            self._interim = asyncio.create_task(self._offer(self._show, self._samples()))
-
-    async def words_stopped(self) -> int | None:
-        quiet = self._quiet
-        if not self._model.description.word_times or self.position < (
-            self._probe_due or self._origin + quiet
-        ):
-            return None
-        looks = {min(self._length, quiet + more): sure for more, sure in (_GLANCE, _SECOND_LOOK)}
-        for length, sure in looks.items():
-            self._word_end = await self._last_word_end(length, sure) or self._word_end
-            self._probe_due = (self._word_end or self.position) + quiet
-            if self._probe_due > self.position:
-                return None
-        self._probe_due = self.position + _PROBE_GAP
-        return self._word_end
+        if self.position >= self.wanted and (not self._interim or self._interim.done()):
+            growth = max(_LEAST_GROWTH, (self.position - self._origin) // _GROWTH_SHARE)
+            self.wanted = self.position + growth
+            self._packets = [np.concatenate(self._packets)]
+            self._interim = asyncio.create_task(self._offer(self._packets[0]))
 
     def close(self) -> None:
         if self._interim:
             self._interim.cancel()
 
-    @property
-    def _length(self) -> int:
-        return self.position - self._origin
-
-    async def _last_word_end(self, length: int, sure: float) -> int | None:
-        """Judged by the last `length` samples."""
-        config = replace(self._config, word_times=True)
-        tokens = await self._model.decode(self._samples()[-length:], Priority.LIVE, config)
-        for island in reversed(find_islands(tokens, self._model, CLOSE_SECONDS)):
-            few = island.short and len(island.probabilities) <= _MOST_STRAY_TOKENS
-            if not few or island.confidence >= sure:
-                return self.position - length + round(island.end_seconds * SAMPLE_RATE)
-        return None
-
-    def _samples(self) -> Floats:
-        self._packets = [np.concatenate(self._packets)]
-        return self._packets[0]
-
-    async def _offer(self, show: Show, samples: Floats) -> None:
+    async def _offer(self, samples: Floats) -> None:
         # Refused under load; any other failure has been logged, and only costs an interim.
         with contextlib.suppress(ParaserveError):
-            config = replace(self._config, word_times=False)
-            tokens = await self._model.decode(samples, Priority.SPARE, config)
-            show(self._model, tokens, self._origin + len(samples))
+            tokens = await self._model.decode(samples, Priority.SPARE, self._config)
+            self._show(self._model, tokens, self._origin + len(samples))
+
+
+InterimDecoder = StreamingInterimDecoder | OfflineInterimDecoder

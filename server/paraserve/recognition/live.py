@@ -9,28 +9,31 @@ from paraserve.errors import IdleError, InvalidRequestError, UnavailableError
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.metrics import Metrics
 from paraserve.recognition.outbox import Outbox
-from paraserve.recognition.postprocessor import Postprocessor
 from paraserve.recognition.track import STEP, Track
+from paraserve.recognition.transcriber import Transcriber
 from paraserve.types import Finalise, LiveOptions, Update
 
 
 class LiveStream:
     def __init__(
         self,
-        postprocessor: Postprocessor,
+        transcriber: Transcriber,
         options: LiveOptions,
         metrics: Metrics,
         admit_track: Callable[[], None],
     ) -> None:
-        self._postprocessor, route = postprocessor, postprocessor.route
+        self._transcriber, route = transcriber, transcriber.route
         self._options = options
         self._count_seconds = metrics.audio_seconds.labels(route.finals.description.name).inc
         self._admit_track = admit_track
         config = route.config
-        self._decoder = PacketDecoder(
-            config.raw, postprocessor.executor, separate=config.separate_channels
-        )
         self._outbox = Outbox(metrics)
+        self._decoder = PacketDecoder(
+            config.raw,
+            transcriber.executor,
+            self._outbox.warnings,
+            separate=config.separate_channels,
+        )
         self._tracks: list[Track] = []
         self._add_track()
 
@@ -91,8 +94,8 @@ class LiveStream:
 
     def _add_track(self) -> None:
         self._admit_track()
-        channel = len(self._tracks) + 1 if self._postprocessor.route.config.separate_channels else 0
-        self._tracks.append(Track(channel, self._postprocessor, self._options, self._outbox))
+        channel = len(self._tracks) + 1 if self._transcriber.route.config.separate_channels else 0
+        self._tracks.append(Track(channel, self._transcriber, self._options, self._outbox))
 
     @property
     def _room(self) -> int:

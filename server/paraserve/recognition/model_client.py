@@ -8,7 +8,11 @@ import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
+import numpy as np
+
+from paraserve.errors import NotFiniteError
 from paraserve.messages import ctc
 from paraserve.messages.arrays import Floats
 from paraserve.messages.description import ModelDescription
@@ -33,6 +37,12 @@ class ModelClient:
         self._speller = Speller(description.vocabulary)
 
     async def run(self, work: Work, priority: Priority, *, urgent: bool = False) -> Tokens:
+        tokens: Tokens = await self.submit(work, priority, urgent=urgent)
+        if not np.isfinite(tokens.scores[:, 0]).all():
+            raise NotFiniteError
+        return tokens
+
+    async def submit(self, work: Work, priority: Priority, *, urgent: bool = False) -> Any:
         loop, thread = asyncio.get_running_loop(), threading.get_ident()
         result: asyncio.Future[Outcome] = loop.create_future()
 

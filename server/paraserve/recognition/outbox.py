@@ -1,11 +1,13 @@
 """A live stream's results on their way out: every final in order, and only the newest interim."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable
 from dataclasses import replace
 
+from paraserve.audio.warnings import Warnings
 from paraserve.metrics import Metrics
 from paraserve.types import Segment, Update
 
@@ -17,8 +19,10 @@ class Outbox:
     def __init__(self, metrics: Metrics) -> None:
         self.received_at = time.monotonic()
         """When the newest packet was read, from which a result's lag counts."""
+        self.warnings = Warnings()
+        """From the audio's decoder. Each goes out with the first final that is decided after it."""
         self._metrics = metrics
-        self._finals: deque[tuple[int, asyncio.Future[Segment | None], float, float]] = deque()
+        self._finals: deque[tuple[int, asyncio.Future[Update | None], float, float]] = deque()
         self._interims: dict[int, tuple[Update, float]] = {}
         self._news = asyncio.Event()
         self._room = asyncio.Semaphore(_MOST_FINALS_WAITING)
@@ -30,10 +34,10 @@ class Outbox:
         self._news.set()
 
     async def add_final(
-        self, channel: int, segment: Awaitable[Segment | None], processed_seconds: float
+        self, channel: int, final: Awaitable[Update | None], processed_seconds: float
     ) -> None:
-        """`segment` gives None if the sentence turns out to hold no words."""
-        future = asyncio.ensure_future(segment)
+        """`final` gives None if the sentence turns out to hold no words."""
+        future = asyncio.ensure_future(final)
         self._finals.append((channel, future, processed_seconds, self.received_at))
         self._interims.pop(channel, None)
         self._news.set()
@@ -56,16 +60,20 @@ class Outbox:
         while True:
             if self._finals:
                 channel, future, processed_seconds, received_at = self._finals[0]
-                segment, shown = await future, showing.pop(channel, None)
+                final, shown = await future, showing.pop(channel, None)
                 self._finals.popleft()
                 self._room.release()
-                if segment:
+                if final:
                     self._metrics.final_lag.observe(time.monotonic() - received_at)
-                    yield Update(segment, True, processed_seconds)
+                    earlier = self.warnings.take(processed_seconds)
+                    yield replace(final, warnings=(*earlier, *final.warnings))
                 elif shown:
                     # A sentence with no words has no final. An empty interim clears its text.
                     yield Update(replace(shown, text=""), False, processed_seconds)
             elif self._ended:
+                if rest := self.warnings.take(math.inf):
+                    end = rest[-1].start_seconds
+                    yield Update(Segment("", end, end), True, end, tuple(rest))
                 if self._error:
                     raise self._error
                 return

@@ -14,9 +14,9 @@ from paraserve.process import name_this_thread, usable_cores
 from paraserve.recognition.admission import Admission, SharedCounters
 from paraserve.recognition.live import LiveStream
 from paraserve.recognition.model_client import ModelClient
-from paraserve.recognition.postprocessor import Postprocessor
 from paraserve.recognition.recording import Recording
 from paraserve.recognition.routing import Route, describe, route
+from paraserve.recognition.transcriber import Transcriber
 from paraserve.recognition.upload import Upload
 from paraserve.settings import Limits
 from paraserve.types import Config, Finalise, LiveOptions, ModelInfo, Transcript, Update
@@ -70,10 +70,8 @@ class Recognizer:
                 file = io.BytesIO(audio) if isinstance(audio, bytes) else audio
             if isinstance(audio, bytes):
                 admitted.enter_context(admission.messages.admit(len(audio)))
-            postprocessor = await Postprocessor.open(chosen, self._executor)
-            recording = Recording(
-                file, postprocessor, admission.limits.audio_hours, admission.queue
-            )
+            transcriber = await Transcriber.open(chosen, self._executor)
+            recording = Recording(file, transcriber, admission.limits.audio_hours, admission.queue)
             transcript = await recording.transcribe()
         self._metrics.stage_seconds.labels("audio").observe(recording.decode_seconds)
         seconds = transcript.audio_seconds * max(1, len(transcript.channel_texts))
@@ -90,11 +88,13 @@ class Recognizer:
         with ExitStack() as admitted:
 
             def admit_track() -> None:
-                descriptions = chosen.finals.description, chosen.interims.description
-                admitted.enter_context(self._admission.admit_stream(*descriptions))
+                interims = chosen.interims.description if options.interim_results else None
+                admitted.enter_context(
+                    self._admission.admit_stream(chosen.finals.description, interims)
+                )
 
-            postprocessor = await Postprocessor.open(chosen, self._executor)
-            live = LiveStream(postprocessor, options, self._metrics, admit_track)
+            transcriber = await Transcriber.open(chosen, self._executor)
+            live = LiveStream(transcriber, options, self._metrics, admit_track)
             async with aclosing(live.updates(packets)) as updates:
                 async for update in updates:
                     yield update

@@ -1,130 +1,144 @@
 """Transcribes a finished recording of any length."""
 
 import asyncio
-import itertools
+import math
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from dataclasses import replace
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from paraserve.audio.files import decode_file
+from paraserve.audio.level import FRAME_SAMPLES, Flags, find_sound
 from paraserve.audio.samples import check_duration
+from paraserve.audio.warnings import Warnings
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import LONGEST_SAMPLES, Priority
 from paraserve.recognition.admission import Budget
-from paraserve.recognition.endpointer import Endpointer, Piece
-from paraserve.recognition.islands import recognize_speech
-from paraserve.recognition.postprocessor import Postprocessor
-from paraserve.recognition.segments import Speech, examine
+from paraserve.recognition.pieces import Packer, Piece
+from paraserve.recognition.transcriber import Transcriber
+from paraserve.recognition.vad import BLOCK_SAMPLES, CONTEXT_SAMPLES, find_speech
 from paraserve.text.words import channel_text, join
-from paraserve.types import LiveOptions, Segment, Transcript
+from paraserve.types import AudioWarning, Segment, Transcript
 
 _MOST_PIECES_AHEAD = 64
+# Read and judged at a time. It is more than a short clip, so the first read tells which this is.
+_SPAN_SAMPLES = 2 * BLOCK_SAMPLES
 
-_Pieces = list[tuple[int, Piece]]
-"""Each with the index of its track."""
+_Result = tuple[list[Segment], list[AudioWarning]]
 
 
 class Recording:
     def __init__(
-        self, file: IO[bytes], postprocessor: Postprocessor, most_hours: float, queue: Budget
+        self, file: IO[bytes], transcriber: Transcriber, most_hours: float, queue: Budget
     ) -> None:
         """`queue` counts the samples that wait for the model, of all recordings."""
         self.decode_seconds = 0.0
-        self._postprocessor, self._config, self._model = (
-            postprocessor,
-            postprocessor.route.config,
-            postprocessor.route.finals,
-        )
+        self._transcriber, self._route = transcriber, transcriber.route
+        self._separate = self._route.config.separate_channels
         self._most_hours = most_hours
         self._queue = queue
+        self._warnings = Warnings()
         self._blocks = decode_file(
-            file, self._config.raw, separate=self._config.separate_channels, most_hours=most_hours
+            file,
+            self._route.config.raw,
+            self._warnings,
+            separate=self._separate,
+            most_hours=most_hours,
         )
+        self._unread: list[Floats] = []
         self._samples = 0
         self._tracks = 1
-        self._begun = self._finished = False
+        self._begun = False
 
     async def transcribe(self) -> Transcript:
-        batches = self._pieces()
-        ahead = min(self._model.description.parallelism + 1, _MOST_PIECES_AHEAD)
-        pending: deque[asyncio.Task[list[Segment]]] = deque()
-        segments = []
+        ahead = min(self._route.finals.description.parallelism + 1, _MOST_PIECES_AHEAD)
+        pending: deque[asyncio.Task[_Result]] = deque()
+        results = []
         try:
-            while not self._finished:
-                for track, speech in await self._postprocessor.off_loop(self._read, batches):
-                    pending.append(self._start(track, speech))
-                    # A long recording leaves half of the queue for new ones.
-                    while len(pending) > (0 if self._queue.fill > 0.5 else ahead):
-                        segments += await pending.popleft()
+            async for track, piece in self._pieces():
+                pending.append(asyncio.create_task(self._recognize(track, piece)))
+                self._count_while_queued(pending[-1], len(piece.samples))
+                # A long recording leaves half of the queue for new ones.
+                while len(pending) > (0 if self._queue.fill > 0.5 else ahead):
+                    results.append(await pending.popleft())
             while pending:
-                segments += await pending.popleft()
+                results.append(await pending.popleft())
         finally:
             for task in pending:
                 task.cancel()
-        return self._transcript([segment for segment in segments if segment.text])
+        for each in (each for _, warnings in results for each in warnings):
+            self._warnings.add(each.kind, each.start_seconds, each.end_seconds)
+        return self._transcript([each for segments, _ in results for each in segments])
 
-    def _start(self, track: int, speech: Speech) -> asyncio.Task[list[Segment]]:
-        """Only the first piece can be refused, so a recording that has begun is never lost."""
-        samples = len(speech.piece.samples)
-        if not self._begun:
-            self._queue.check(samples)
-        self._begun = True
+    def _count_while_queued(self, task: asyncio.Future[Any], samples: int) -> None:
         self._queue.add(samples)
-        task = asyncio.create_task(self._recognize(track, speech))
         task.add_done_callback(lambda _: self._queue.add(-samples))
-        return task
 
-    async def _recognize(self, track: int, speech: Speech) -> list[Segment]:
-        if self._samples > LONGEST_SAMPLES:
-            segments = await recognize_speech(speech, self._postprocessor, Priority.FILE)
-        else:
-            segments = [await self._postprocessor.recognize(speech, Priority.FILE)]
-        if self._config.separate_channels:
-            return [replace(segment, channel=track + 1) for segment in segments]
-        return segments
+    async def _recognize(self, track: int, piece: Piece) -> _Result:
+        segments, warnings = await self._transcriber.transcribe(piece, Priority.FILE)
+        return [replace(each, channel=(track + 1) * self._separate) for each in segments], warnings
 
     def _transcript(self, segments: list[Segment]) -> Transcript:
-        channels = range(1, self._tracks + 1) if self._config.separate_channels else ()
+        channels = range(1, self._tracks + 1) if self._separate else ()
         texts = tuple(channel_text(segments, n) for n in channels)
         if channels:
             segments.sort(key=lambda segment: (segment.start_seconds, segment.channel))
         text, seconds = join(segment.text for segment in segments), self._samples / SAMPLE_RATE
-        return Transcript(text, segments, seconds, self._model.description.name, texts)
+        model, warnings = self._route.finals.description.name, tuple(self._warnings.take(math.inf))
+        return Transcript(text, segments, seconds, model, texts, warnings)
 
-    def _read(self, batches: Iterator[_Pieces]) -> list[tuple[int, Speech]]:
-        started = time.monotonic()
-        found = [(track, speech) for track, piece in next(batches) if (speech := examine(piece))]
-        self.decode_seconds += time.monotonic() - started
-        return found
+    async def _pieces(self) -> AsyncIterator[tuple[int, Piece]]:
+        """Each with the index of its track."""
+        packers: list[Packer] = []
+        position, last = 0, False
+        while not last:
+            context = min(position, CONTEXT_SAMPLES)
+            tracks, last = await self._transcriber.off_loop(self._read, context)
+            packers = packers or [self._new_packer() for _ in tracks]
+            for track, (samples, sound) in enumerate(tracks):
+                speech = await self._find_speech(samples, sound, context)
+                positions = position + np.arange(len(speech)) * FRAME_SAMPLES
+                more = Piece(
+                    samples[context:], speech, sound[context // FRAME_SAMPLES :], positions
+                )
+                for piece in packers[track].push(more, last=last):
+                    yield track, piece
+            position += _SPAN_SAMPLES
 
-    def _pieces(self) -> Iterator[_Pieces]:
-        blocks, opening = self._counted_blocks(), []
-        for block in blocks:
-            opening.append(block)
-            if self._samples > LONGEST_SAMPLES:
-                break
-        else:
-            self._finished = True
-            if len(opening) > 1:
-                opening = [np.concatenate(opening)]
-            # Popped, so that this generator holds no second copy while the recording waits.
-            whole = np.ascontiguousarray(opening.pop().T) if opening else ()
-            yield [(n, Piece(0, track, len(track), track)) for n, track in enumerate(whole)]
-            return
-        endpointers = [*enumerate(Endpointer(LiveOptions()) for _ in range(self._tracks))]
-        for block in itertools.chain(opening, blocks):
-            yield [(n, piece) for n, each in endpointers for piece in each.push(block[:, n])]
-        self._finished = True
-        yield [(n, each.cut()) for n, each in endpointers]
+    async def _find_speech(self, samples: Floats, sound: Flags, context: int) -> Flags:
+        """Only a recording's first work can be refused, so one that has begun is never lost."""
+        if not self._begun and sound.any():
+            self._queue.check(len(samples))
+            self._begun = True
+        self._queue.add(len(samples))
+        try:
+            return await find_speech(self._route, samples, sound, context)
+        finally:
+            self._queue.add(-len(samples))
 
-    def _counted_blocks(self) -> Iterator[Floats]:
-        for block in self._blocks:
-            self._samples += len(block)
+    def _new_packer(self) -> Packer:
+        short_clip = self._samples <= LONGEST_SAMPLES
+        timed = self._route.finals.description.word_times
+        return Packer(
+            short_clip=short_clip, at_every_pause=not timed and (self._separate or not short_clip)
+        )
+
+    def _read(self, context: int) -> tuple[list[tuple[Floats, Flags]], bool]:
+        """Each track's next span, led by `context` earlier samples, and whether it is the last."""
+        started, wanted = time.monotonic(), context + _SPAN_SAMPLES
+        held = sum(map(len, self._unread))
+        while held <= wanted and (block := next(self._blocks, None)) is not None:
+            self._samples, held = self._samples + len(block), held + len(block)
             self._tracks = max(self._tracks, block.shape[1])
             check_duration(self._samples / SAMPLE_RATE, self._most_hours)
-            if len(block):
-                yield block
+            self._unread += [block] if len(block) else []
+        if not self._unread:
+            return [], True
+        audio = np.concatenate(self._unread) if len(self._unread) > 1 else self._unread[0]
+        self._unread = [audio[wanted - CONTEXT_SAMPLES :]] if held > wanted else []
+        tracks = [(each, find_sound(each)) for each in np.ascontiguousarray(audio[:wanted].T)]
+        self.decode_seconds += time.monotonic() - started
+        return tracks, not self._unread

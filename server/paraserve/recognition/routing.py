@@ -20,12 +20,14 @@ class Route:
     finals: ModelClient
     interims: ModelClient
     punctuator: ModelClient | None
+    vad: ModelClient | None
+    """None unless Silero is in use."""
 
 
 def describe(loaded: Sequence[ModelClient]) -> list[ModelInfo]:
     """The speech models."""
     punctuated = any(each.description.punctuates for each in loaded)
-    models = (each.description for each in loaded if not each.description.punctuates)
+    models = (each.description for each in loaded if each.description.transcribes)
     return [
         ModelInfo(
             name=model.name,
@@ -37,6 +39,7 @@ def describe(loaded: Sequence[ModelClient]) -> list[ModelInfo]:
             word_times=model.word_times,
             written_numbers=_can_write_numbers(model),
             note=model.note,
+            vad=model.vad,
             punctuation=punctuated or model.writes_text,
         )
         for model in models
@@ -44,7 +47,7 @@ def describe(loaded: Sequence[ModelClient]) -> list[ModelInfo]:
 
 
 def route(config: Config, loaded: Sequence[ModelClient]) -> Route:
-    models = [each for each in loaded if not each.description.punctuates]
+    models = [each for each in loaded if each.description.transcribes]
     codes = (re.split("[-_]", tag.strip().lower())[0] for tag in config.languages)
     languages = tuple(dict.fromkeys(filter(None, codes)))
     finals = (
@@ -65,7 +68,8 @@ def route(config: Config, loaded: Sequence[ModelClient]) -> Route:
         each for each in (finals, *models) if each.description.streaming and _knows(each, expected)
     )
     config = replace(config, languages=languages)
-    return Route(config, finals, next(streaming, finals), _punctuator(config, finals, loaded))
+    vad = next((each for each in loaded if each.description.detects_speech), None)
+    return Route(config, finals, next(streaming, finals), _punctuator(config, finals, loaded), vad)
 
 
 def _can_write_numbers(model: ModelDescription) -> bool:

@@ -1,104 +1,89 @@
-"""Turns a piece's tokens into text, with times on the audio's clock."""
+"""Gives a piece's words their times on the audio's clock, and groups them into segments."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
-from paraserve.audio.activity import FRAME_SAMPLES, FRAME_SECONDS, Flags, find_speech
-from paraserve.messages.arrays import SAMPLE_RATE, Doubles
+from paraserve.audio.level import FRAME_SECONDS, Flags, sliding
+from paraserve.messages.arrays import Doubles
 from paraserve.messages.description import ModelDescription
 from paraserve.messages.jobs import TIMES_A_TOKEN, Tokens
-from paraserve.recognition.endpointer import Piece
-from paraserve.text.words import Spelling, join, sentence, spoken_tokens
+from paraserve.recognition.pieces import Piece
+from paraserve.text.punctuation import ends_sentence
+from paraserve.text.words import Spelling, sentence
 from paraserve.types import Segment, Word
 
 # How far a word may reach beyond the middles of its first and last tokens.
 _REACH_SECONDS = 0.4
 # Shorter gaps are the closures of consonants.
 _PAUSE_FRAMES = 5
-_MUSIC_SECONDS, _FEWEST_TOKENS_A_SECOND, _GUESSED = 2, 2, 0.6
+# The VAD notices a word this much after its sound begins.
+_ONSET_FRAMES = 8
+# The pause that ends a turn. Punctuation finds the ends of sentences, so it is left the breaths.
+_TURN_SECONDS, _PUNCTUATED_TURN_SECONDS = 0.6, 1.0
 
 
-@dataclass(frozen=True)
-class Speech:
-    piece: Piece
-    activity: Flags
-
-    def part(self, frames: slice) -> "Speech":
-        first = frames.start * FRAME_SAMPLES
-        samples = self.piece.samples[first : frames.stop * FRAME_SAMPLES]
-        return Speech(
-            replace(self.piece, start=self.piece.start + first, samples=samples, amid_sound=False),
-            self.activity[frames],
-        )
-
-
-def examine(piece: Piece) -> Speech | None:
-    """None if the piece holds no speech. This computes, so it belongs off the event loop."""
-    activity = find_speech(piece.samples)
-    return Speech(piece, activity) if activity.any() else None
-
-
-def is_guesswork(speech: Speech, tokens: Tokens, words: list[Spelling]) -> bool:
-    """Music draws a few unsure tokens from a model; even unclear speech draws many."""
-    active = np.flatnonzero(speech.activity)
-    seconds = (active[-1] - active[0]) * FRAME_SECONDS
-    spoken = spoken_tokens(words)
-    if seconds < _MUSIC_SECONDS or not 0 < len(spoken) < _FEWEST_TOKENS_A_SECOND * seconds:
-        return False
-    return bool(np.exp(tokens.scores[spoken, 0]).mean() < _GUESSED)
-
-
-def make_segment(
-    speech: Speech,
-    tokens: Tokens,
-    spellings: list[Spelling],
-    description: ModelDescription,
-    *,
-    word_times: bool,
-) -> Segment:
-    offset = speech.piece.start / SAMPLE_RATE
-    active = np.flatnonzero(speech.activity)
-    start, end = active[0] * FRAME_SECONDS, (active[-1] + 1) * FRAME_SECONDS
-    words = []
-    if word_times and spellings:
-        token_times = tokens.token_times[: len(tokens.ids) * TIMES_A_TOKEN].reshape(
-            -1, TIMES_A_TOKEN
-        )
-        token_times = token_times.clip(0, len(speech.piece.samples) / SAMPLE_RATE)
-        first = token_times[[word.first_token for word in spellings]]
-        last = token_times[[word.last_token for word in spellings]]
-        if description.exact_times:
-            starts, ends = first[:, 0], last[:, 2]
-        else:
-            starts, ends = _fit_to_sound(first, last, speech.activity)
-        start, end = min(start, starts[0]), max(end, ends[-1])
-        probabilities = np.exp(tokens.scores[:, 0]).tolist()
-        words = [
-            Word(
-                word.text,
-                _clock(offset + begin),
-                _clock(offset + finish),
-                _sure(word, probabilities),
+class Timeline:
+    def __init__(
+        self, piece: Piece, tokens: Tokens, words: list[Spelling], model: ModelDescription
+    ) -> None:
+        self.timed = model.word_times
+        self._words, self._tokens = words, tokens
+        ahead = np.append(piece.speech, np.zeros(_ONSET_FRAMES, np.bool_))
+        edges = piece.sound & sliding(np.logical_or, ahead, _ONSET_FRAMES + 1)
+        edges = next((each for each in (edges, piece.speech) if each.any()), ~piece.speech)
+        if self.timed:
+            times = tokens.token_times[: len(tokens.ids) * TIMES_A_TOKEN].reshape(-1, TIMES_A_TOKEN)
+            times = times.clip(0, len(piece) * FRAME_SECONDS)
+            first = times[[word.first_token for word in words]]
+            last = times[[word.last_token for word in words]]
+            spans = (
+                (first[:, 0], last[:, 2])
+                if model.exact_times
+                else _fit_to_sound(first, last, edges)
             )
-            for word, begin, finish in zip(spellings, starts, ends, strict=True)
-        ]
-    times = _clock(offset + start), _clock(offset + end)
-    return Segment(sentence(spellings), *times, words, **vars(tokens.labels))
+        else:
+            start, end = np.flatnonzero(edges)[[0, -1]] * FRAME_SECONDS
+            spans = np.full(len(words), start), np.full(len(words), end + FRAME_SECONDS)
+        starts, ends = (each.round(3).tolist() for each in piece.on_the_clock(*spans))
+        # By token, since a written number is one word over those that it was spoken in.
+        self._starts = {word.first_token: start for word, start in zip(words, starts, strict=True)}
+        self._ends = {word.last_token: end for word, end in zip(words, ends, strict=True)}
+
+    def turns(self, *, punctuated: bool) -> list[list[Spelling]]:
+        pause = _PUNCTUATED_TURN_SECONDS if punctuated else _TURN_SECONDS
+        turns = [self._words[:1]]
+        for before, word in pairwise(self._words):
+            if self._starts[word.first_token] - self._ends[before.last_token] >= pause:
+                turns.append([])
+            turns[-1].append(word)
+        return turns
+
+    def segment(self, spellings: list[Spelling], *, word_times: bool) -> Segment:
+        start, end = self._starts[spellings[0].first_token], self._ends[spellings[-1].last_token]
+        text = sentence([replace(spellings[0], space_before=False), *spellings[1:]])
+        words = [*map(self._word, spellings)] if word_times else []
+        return Segment(text, start, end, words, **vars(self._tokens.labels))
+
+    def _word(self, word: Spelling) -> Word:
+        least = self._tokens.scores[word.first_token : word.last_token + 1, 0].min()
+        start, end = self._starts[word.first_token], self._ends[word.last_token]
+        return Word(word.text, start, end, round(float(np.exp(least)), 3))
 
 
-def merge(segments: list[Segment]) -> Segment:
-    words = [word for segment in segments for word in segment.words]
-    text = join(segment.text for segment in segments)
-    return replace(segments[0], text=text, end_seconds=segments[-1].end_seconds, words=words)
+def split_sentences(words: list[Spelling]) -> Iterator[list[Spelling]]:
+    ends = [index for index, word in enumerate(words[:-1], 1) if ends_sentence(word.text)]
+    return (words[start:end] for start, end in pairwise([0, *ends, len(words)]))
 
 
-def _fit_to_sound(first: Doubles, last: Doubles, activity: Flags) -> tuple[Doubles, Doubles]:
+def _fit_to_sound(first: Doubles, last: Doubles, sound: Flags) -> tuple[Doubles, Doubles]:
     """CIF and CTC find each word's middle well and its edges badly, so pauses supply those.
 
     `first` and `last` hold the times of each word's first and last token.
     """
-    active = np.flatnonzero(activity)
+    active = np.flatnonzero(sound)
     pauses = np.flatnonzero(np.diff(active) > _PAUSE_FRAMES)
     onsets = active[np.append(0, pauses + 1)] * FRAME_SECONDS
     offsets = (active[np.append(pauses, -1)] + 1) * FRAME_SECONDS
@@ -114,11 +99,3 @@ def _fit_to_sound(first: Doubles, last: Doubles, activity: Flags) -> tuple[Doubl
     borders = ((tails[:-1] + heads[1:]) / 2)[joined]
     ends[:-1][joined] = starts[1:][joined] = borders
     return starts, ends
-
-
-def _sure(word: Spelling, probabilities: list[float]) -> float:
-    return round(min(probabilities[word.first_token : word.last_token + 1]), 3)
-
-
-def _clock(seconds: float) -> float:
-    return round(float(seconds), 3)

@@ -10,53 +10,71 @@ from functools import cache
 
 import numpy as np
 
-from paraserve.audio.activity import FRAME_SECONDS
+from paraserve.audio.level import FRAME_SECONDS
+from paraserve.audio.warnings import warning
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import LONGEST_SAMPLES, TIMES_A_TOKEN, Tokens
 from paraserve.recognition.model_client import ModelClient
-from paraserve.recognition.segments import Speech
-from paraserve.text.words import WORD_START
+from paraserve.recognition.pieces import Piece
+from paraserve.text.words import WORD_START, Spelling
+from paraserve.types import AudioWarning
 
 Decode = Callable[[Floats], Awaitable[Tokens]]
 
-# Less sound than this between two words may be a breath, or the end of the first.
+# Less speech than this between two words may be a breath, or the end of the first.
 _SKIPPED_SECONDS = 0.8
-# Kept on each side of the sound, for soft onsets.
-_MARGIN_FRAMES = 5
+# Less than this with no word at all is more likely a sound that the VAD mistook.
+_SHORTEST_WORD_SECONDS = 0.2
+_WARNED_SECONDS = 1.5
+# Kept on each side of the speech, for soft onsets.
+_MARGIN_FRAMES = 8
 # Each attempt's seconds of noise on either side, and the noise's level against the speech.
 _ATTEMPTS = (1.0, 0.1), (0.5, 0.3), (2.0, 0.3), (1.0, 0.3), (3.0, 0.2)
 
 
-async def fill_skips(speech: Speech, tokens: Tokens, model: ModelClient, decode: Decode) -> Tokens:
-    for index, frames in reversed([*_find_skips(speech, tokens, model)]):
-        if found := await _decode_again(speech, frames, model, decode):
+async def fill_skips(piece: Piece, tokens: Tokens, model: ModelClient, decode: Decode) -> Tokens:
+    words, vocabulary = model.spell(tokens), model.description.vocabulary
+    least = _SKIPPED_SECONDS if words else _SHORTEST_WORD_SECONDS
+    for index, frames in reversed([*_find_skips(piece, tokens, words, least)]):
+        if found := await _decode_again(piece, frames, model, decode):
+            # A word's space may be a token of its own.
+            index -= index > 0 and vocabulary[tokens.ids[index - 1, 0]] == WORD_START
             before, after = tokens.split(index)
             tokens = Tokens.join([before, found, after])
     return tokens
 
 
-def _find_skips(speech: Speech, tokens: Tokens, model: ModelClient) -> Iterator[tuple[int, slice]]:
-    """Each stretch of sound that has no words, after the index of the token that follows it."""
-    words, vocabulary = model.spell(tokens), model.description.vocabulary
-    frames = (
-        np.rint(tokens.token_times.reshape(-1, TIMES_A_TOKEN) / FRAME_SECONDS).astype(int).tolist()
+def warn_of_skips(piece: Piece, tokens: Tokens, words: list[Spelling]) -> list[AudioWarning]:
+    """For any model."""
+    if words and not len(tokens.token_times):
+        return []
+    skips = (
+        piece.positions[frames] for _, frames in _find_skips(piece, tokens, words, _WARNED_SECONDS)
     )
-    starts = [0, *(frames[word.last_token][-1] for word in words)]
-    ends = [*(frames[word.first_token][0] for word in words), len(speech.activity)]
-    following = [*(word.first_token for word in words), len(frames)]
+    return [warning("no-words", *(each[[0, -1]] / SAMPLE_RATE).tolist()) for each in skips]
+
+
+def _find_skips(
+    piece: Piece, tokens: Tokens, words: list[Spelling], least_seconds: float
+) -> Iterator[tuple[int, slice]]:
+    """Each stretch of speech that has no words, after the index of the token that follows it."""
+    frames = np.rint(tokens.token_times.clip(0) / FRAME_SECONDS).astype(int).tolist()
+    starts = [0, *(frames[(word.last_token + 1) * TIMES_A_TOKEN - 1] for word in words)]
+    ends = [*(frames[word.first_token * TIMES_A_TOKEN] for word in words), len(piece)]
+    following = [*(word.first_token for word in words), len(tokens.ids)]
+    least = least_seconds / FRAME_SECONDS
     for start, end, index in zip(starts, ends, following, strict=True):
-        active = start + np.flatnonzero(speech.activity[start:end])
-        if len(active) * FRAME_SECONDS >= (_SKIPPED_SECONDS if words else FRAME_SECONDS):
-            # A word's space may be a token of its own.
-            index -= index > 0 and vocabulary[tokens.ids[index - 1, 0]] == WORD_START
-            first, last = active[0] - _MARGIN_FRAMES, active[-1] + 1 + _MARGIN_FRAMES
-            yield index, slice(max(start, first), min(end, last))
+        if end - start >= least:
+            active = start + np.flatnonzero(piece.speech[start:end])
+            if len(active) >= least and piece.sound[active].any():
+                first, last = active[0] - _MARGIN_FRAMES, active[-1] + 1 + _MARGIN_FRAMES
+                yield index, slice(max(start, first), min(end, last))
 
 
 async def _decode_again(
-    speech: Speech, frames: slice, model: ModelClient, decode: Decode
+    piece: Piece, frames: slice, model: ModelClient, decode: Decode
 ) -> Tokens | None:
-    samples = speech.part(frames).piece.samples
+    samples = piece[frames].samples
     for seconds, level in _ATTEMPTS:
         padding = min(round(seconds * SAMPLE_RATE), (LONGEST_SAMPLES - len(samples)) // 2)
         padded = np.pad(samples, padding)

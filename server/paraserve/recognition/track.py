@@ -4,37 +4,37 @@ from dataclasses import replace
 
 import numpy as np
 
+from paraserve.audio.level import FRAME_SAMPLES, find_sound
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import Priority, Tokens
-from paraserve.recognition.endpointer import Endpointer, Piece
+from paraserve.recognition.endpointer import Endpoint, Endpointer
 from paraserve.recognition.interims import (
     InterimDecoder,
     OfflineInterimDecoder,
     StreamingInterimDecoder,
 )
-from paraserve.recognition.islands import recognize_speech
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.outbox import Outbox
-from paraserve.recognition.postprocessor import Postprocessor
-from paraserve.recognition.segments import Speech, examine, merge
+from paraserve.recognition.pieces import Piece
+from paraserve.recognition.transcriber import Transcriber
+from paraserve.recognition.vad import LiveVad
 from paraserve.text.words import sentence
-from paraserve.types import LiveOptions, Segment, Update
+from paraserve.types import AudioWarning, LiveOptions, Segment, Update
 
 STEP = SAMPLE_RATE // 10
-"""The model's evidence is weighed only at multiples of this, so packet sizes cannot matter."""
-# A model is less exact about where a word ends than the sound is.
-_EVIDENCE_MARGIN = SAMPLE_RATE // 5
+"""The VAD is asked only at multiples of this, so packet sizes cannot matter."""
 
 
 class Track:
     def __init__(
-        self, channel: int, postprocessor: Postprocessor, options: LiveOptions, outbox: Outbox
+        self, channel: int, transcriber: Transcriber, options: LiveOptions, outbox: Outbox
     ) -> None:
         self._channel = channel
-        self._postprocessor, self._route = postprocessor, postprocessor.route
+        self._transcriber, self._route = transcriber, transcriber.route
         self._options = options
         self._outbox = outbox
-        self._endpointer = Endpointer(options)
+        self._vad = LiveVad(self._route)
+        self._endpointer = Endpointer(options, self._vad.step_samples)
         self._interims: InterimDecoder | None = None
         self._sentence_start = 0
         self._last_cut_forced = False
@@ -47,27 +47,31 @@ class Track:
 
     async def step(self, samples: Floats) -> None:
         """Takes at most `room` samples."""
-        self._endpointer.append(samples)
+        endpointer = self._endpointer
+        endpointer.append(samples)
         if self.room:
             return
-        if self._endpointer.position == self._judgement_due:
-            for piece in self._endpointer.judge():
-                await self._close(piece)
-        if self._endpointer.in_sentence:
-            await self._advance_sentence()
+        if endpointer.position == self._judgement_due:
+            await self._judge()
+        if endpointer.in_sentence and (interims := self._open_interims(endpointer.start)):
+            await interims.advance(endpointer.settled(interims.position))
         self._plan()
 
     async def finalise(self, *, always_answer: bool) -> None:
-        for piece in self._endpointer.judge():
-            await self._close(piece)
+        await self._judge()
         await self._close(self._endpointer.cut(), always_answer=always_answer)
         self._plan()
+
+    def close_interims(self) -> None:
+        if self._interims:
+            self._interims.close()
+        self._interims = None
 
     def _plan(self) -> None:
         endpointer = self._endpointer
         self._due = self._judgement_due = self._step_from(endpointer.due)
-        if endpointer.in_sentence:
-            wanted = self._interims.wanted if self._interims else 0
+        if endpointer.in_sentence and self._interims:
+            wanted = self._interims.wanted
             # Interims get only audio that no endpoint can cut off, so look for one a step earlier.
             ahead = max(wanted, endpointer.earliest_cut + 1) - STEP
             self._judgement_due = min(self._judgement_due, self._step_from(ahead))
@@ -78,61 +82,59 @@ class Track:
         """The first multiple of STEP from `position` on that is still to come."""
         return -(-max(position, self._endpointer.position + 1) // STEP) * STEP
 
-    async def _advance_sentence(self) -> None:
-        endpointer, interims = self._endpointer, self._open_interims(self._endpointer.start)
-        await interims.advance(endpointer.settled(interims.position))
-        if endpointer.position % STEP == 0:
-            words_end = await interims.words_stopped()
-            for piece in [] if words_end is None else endpointer.cut_after_words(words_end):
-                await self._close(piece)
+    async def _judge(self) -> None:
+        endpointer = self._endpointer
+        flags = await self._vad.push(
+            endpointer.take_new_frames(), in_sentence=endpointer.in_sentence
+        )
+        for ended in endpointer.judge(flags):
+            await self._close(ended)
 
-    async def _close(self, piece: Piece, *, always_answer: bool = False) -> None:
-        interims = (
-            self._open_interims(piece.start) if self._route.finals.description.streaming else None
-        )
-        tokens = (
-            await interims.finish(piece) if isinstance(interims, StreamingInterimDecoder) else None
-        )
+    async def _close(self, ended: Endpoint, *, always_answer: bool = False) -> None:
+        tokens = None
+        if self._route.finals.description.streaming:
+            interims = self._open_interims(ended.start)
+            assert isinstance(interims, StreamingInterimDecoder)
+            tokens = await interims.finish(ended)
         # A word spoken just before a forced cut may be decoded after it, in what is only silence.
         inherits = tokens is not None and self._last_cut_forced
-        if tokens is None or not piece.forced:
+        if tokens is None or not ended.forced:
             self.close_interims()
-        self._sentence_start, self._last_cut_forced = piece.end, piece.forced
-        final = self._final(piece, tokens, inherits=inherits, always_answer=always_answer)
-        await self._outbox.add_final(self._channel, final, piece.decided_at / SAMPLE_RATE)
+        self._sentence_start, self._last_cut_forced = ended.end, ended.forced
+        final = self._final(ended, tokens, inherits=inherits, always_answer=always_answer)
+        await self._outbox.add_final(self._channel, final, ended.decided_at / SAMPLE_RATE)
 
     async def _final(
-        self, piece: Piece, tokens: Tokens | None, *, inherits: bool, always_answer: bool
-    ) -> Segment | None:
-        speech, segments = await self._postprocessor.off_loop(examine, piece), []
-        if tokens is None:
-            segments = (
-                await recognize_speech(speech, self._postprocessor, Priority.LIVE) if speech else []
+        self, ended: Endpoint, tokens: Tokens | None, *, inherits: bool, always_answer: bool
+    ) -> Update | None:
+        seconds, decided = ended.end / SAMPLE_RATE, ended.decided_at / SAMPLE_RATE
+        segments, warnings = list[Segment](), list[AudioWarning]()
+        piece = await self._transcriber.off_loop(self._as_piece, ended)
+        if piece.speech.any() or (inherits and len(piece)):
+            segments, warnings = await self._transcriber.transcribe(
+                piece, Priority.LIVE, tokens, whole=True
             )
-        elif speech or inherits:
-            speech = speech or Speech(piece, np.ones(1, np.bool_))
-            segments = [await self._postprocessor.segment(speech, tokens, Priority.LIVE)]
-        if segments := [segment for segment in segments if segment.text]:
-            return replace(merge(segments), channel=self._channel)
-        seconds = piece.end / SAMPLE_RATE
-        return Segment("", seconds, seconds, channel=self._channel) if always_answer else None
+        if not (segments or warnings or always_answer):
+            return None
+        segment = segments[0] if segments else Segment("", seconds, seconds)
+        return Update(replace(segment, channel=self._channel), True, decided, tuple(warnings))
 
-    def _open_interims(self, start: int) -> InterimDecoder:
+    def _as_piece(self, ended: Endpoint) -> Piece:
+        sound = find_sound(ended.samples)
+        # With hindsight, the level detector can tell a click or a new steady noise from speech.
+        speech = sound if self._route.finals.description.vad == "level" else ended.speech
+        return Piece(ended.samples, speech, sound, np.arange(ended.start, ended.end, FRAME_SAMPLES))
+
+    def _open_interims(self, start: int) -> InterimDecoder | None:
+        """None if nothing needs the sentence decoded before it ends."""
         if not self._interims:
             self._sentence_start, model = start, self._route.interims
             show = self._show if self._options.interim_results else None
-            quiet = self._options.end_silence_ms * SAMPLE_RATE // 1000 + _EVIDENCE_MARGIN
-            self._interims = (
-                StreamingInterimDecoder(model, start, quiet, show)
-                if model.description.streaming
-                else OfflineInterimDecoder(model, start, quiet, self._route.config, show)
-            )
+            if model.description.streaming and (show or model is self._route.finals):
+                self._interims = StreamingInterimDecoder(model, start, show)
+            elif show:
+                self._interims = OfflineInterimDecoder(model, start, self._route.config, show)
         return self._interims
-
-    def close_interims(self) -> None:
-        if self._interims:
-            self._interims.close()
-        self._interims = None
 
     def _show(self, model: ModelClient, tokens: Tokens, position: int) -> None:
         if words := model.spell(tokens):

@@ -18,9 +18,11 @@ _FEWEST_ROWS = 2
 
 def bucket(rows: int, device: Device) -> int:
     """The number of rows that an item of this length takes when it runs alone."""
-    if not device.bucketed or rows > BUCKETS[-1]:
-        return max(rows, _FEWEST_ROWS)
-    return BUCKETS[bisect_left(BUCKETS, rows)]
+    return next_bucket(rows) if device.bucketed else max(rows, _FEWEST_ROWS)
+
+
+def next_bucket(rows: int) -> int:
+    return rows if rows > BUCKETS[-1] else BUCKETS[bisect_left(BUCKETS, rows)]
 
 
 def pad(items: Sequence[Floats], length: int) -> Floats:

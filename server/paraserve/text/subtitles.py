@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from paraserve.text.punctuation import ends_sentence
 from paraserve.text.words import is_unspaced
 from paraserve.types import Segment, Word
 
@@ -13,7 +14,7 @@ from paraserve.types import Segment, Word
 _LATIN_LINE, _CHINESE_LINE = 42, 32
 _LONGEST_SECONDS, _SHORTEST_SECONDS = 7, 1
 _PAUSE_SECONDS = 0.5
-_ENDS, _CLAUSES = ".?!。？！", ",;:，、；："
+_CLAUSES = ",;:，、；："
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def _sentences(pieces: Iterator[_Piece]) -> Iterator[list[_Piece]]:
     sentence: list[_Piece] = []
     for piece in pieces:
         if sentence and (
-            sentence[-1].text[-1] in _ENDS or _gap(sentence[-1], piece) >= _PAUSE_SECONDS
+            ends_sentence(sentence[-1].word.text) or _gap(sentence[-1], piece) >= _PAUSE_SECONDS
         ):
             yield sentence
             sentence = []

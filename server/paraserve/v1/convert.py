@@ -3,6 +3,7 @@
 from dataclasses import asdict, fields
 
 from paraserve.types import Config, Encoding, Hotword, LiveOptions, RawFormat
+from paraserve.types import AudioWarning
 from paraserve.errors import InvalidRequestError
 from paraserve.types import ModelInfo, Segment, Transcript, Update, Word
 from paraserve.v1 import speech_pb2 as pb
@@ -70,13 +71,14 @@ def write_transcript(transcript: Transcript) -> pb.RecognizeResponse:
         audio_seconds=transcript.audio_seconds,
         model=transcript.model,
         channel_texts=transcript.channel_texts,
+        warnings=map(vars, transcript.warnings),
     )
 
 
 def read_transcript(message: pb.RecognizeResponse) -> Transcript:
     segments = [_read_segment(segment) for segment in message.segments]
     return Transcript(
-        message.text, segments, message.audio_seconds, message.model, tuple(message.channel_texts)
+        message.text, segments, message.audio_seconds, message.model, tuple(message.channel_texts), tuple(map(_read_warning, message.warnings))
     )
 
 
@@ -85,11 +87,13 @@ def write_update(update: Update) -> pb.StreamingRecognizeResponse:
         segment=_write_segment(update.segment),
         is_final=update.is_final,
         processed_seconds=update.processed_seconds,
+        warnings=map(vars, update.warnings),
     )
 
 
 def read_update(message: pb.StreamingRecognizeResponse) -> Update:
-    return Update(_read_segment(message.segment), message.is_final, message.processed_seconds)
+    segment, warnings = _read_segment(message.segment), tuple(map(_read_warning, message.warnings))
+    return Update(segment, message.is_final, message.processed_seconds, warnings)
 
 
 def write_models(models: list[ModelInfo]) -> pb.ListModelsResponse:
@@ -102,6 +106,10 @@ def read_models(message: pb.ListModelsResponse) -> list[ModelInfo]:
         ModelInfo(languages=list(model.languages), **{name: getattr(model, name) for name in names})
         for model in message.models
     ]
+
+
+def _read_warning(message: pb.AudioWarning) -> AudioWarning:
+    return AudioWarning(message.kind, message.message, message.start_seconds, message.end_seconds)
 
 
 def _write_segment(segment: Segment) -> pb.Segment:

@@ -66,18 +66,32 @@ class RecognizeRequest(_message.Message):
     def __init__(self, config: _Optional[_Union[RecognitionConfig, _Mapping]] = ..., audio: _Optional[bytes] = ...) -> None: ...
 
 class RecognizeResponse(_message.Message):
-    __slots__ = ("text", "segments", "audio_seconds", "model", "channel_texts")
+    __slots__ = ("text", "segments", "audio_seconds", "model", "channel_texts", "warnings")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     SEGMENTS_FIELD_NUMBER: _ClassVar[int]
     AUDIO_SECONDS_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     CHANNEL_TEXTS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     text: str
     segments: _containers.RepeatedCompositeFieldContainer[Segment]
     audio_seconds: float
     model: str
     channel_texts: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, text: _Optional[str] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., audio_seconds: _Optional[float] = ..., model: _Optional[str] = ..., channel_texts: _Optional[_Iterable[str]] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[AudioWarning]
+    def __init__(self, text: _Optional[str] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., audio_seconds: _Optional[float] = ..., model: _Optional[str] = ..., channel_texts: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[_Union[AudioWarning, _Mapping]]] = ...) -> None: ...
+
+class AudioWarning(_message.Message):
+    __slots__ = ("kind", "message", "start_seconds", "end_seconds")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    START_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    END_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    message: str
+    start_seconds: float
+    end_seconds: float
+    def __init__(self, kind: _Optional[str] = ..., message: _Optional[str] = ..., start_seconds: _Optional[float] = ..., end_seconds: _Optional[float] = ...) -> None: ...
 
 class Segment(_message.Message):
     __slots__ = ("text", "start_seconds", "end_seconds", "words", "language", "emotion", "event", "channel")
@@ -137,14 +151,16 @@ class StreamingRecognizeRequest(_message.Message):
     def __init__(self, config: _Optional[_Union[StreamingConfig, _Mapping]] = ..., audio: _Optional[bytes] = ..., finalize: _Optional[_Union[StreamingRecognizeRequest.Finalize, _Mapping]] = ...) -> None: ...
 
 class StreamingRecognizeResponse(_message.Message):
-    __slots__ = ("segment", "is_final", "processed_seconds")
+    __slots__ = ("segment", "is_final", "processed_seconds", "warnings")
     SEGMENT_FIELD_NUMBER: _ClassVar[int]
     IS_FINAL_FIELD_NUMBER: _ClassVar[int]
     PROCESSED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     segment: Segment
     is_final: bool
     processed_seconds: float
-    def __init__(self, segment: _Optional[_Union[Segment, _Mapping]] = ..., is_final: bool = ..., processed_seconds: _Optional[float] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[AudioWarning]
+    def __init__(self, segment: _Optional[_Union[Segment, _Mapping]] = ..., is_final: bool = ..., processed_seconds: _Optional[float] = ..., warnings: _Optional[_Iterable[_Union[AudioWarning, _Mapping]]] = ...) -> None: ...
 
 class ListModelsRequest(_message.Message):
     __slots__ = ()
@@ -157,7 +173,7 @@ class ListModelsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[Model, _Mapping]]] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("name", "streaming", "device", "precision", "rebuilt", "word_times", "note", "languages", "written_numbers", "punctuation")
+    __slots__ = ("name", "streaming", "device", "precision", "rebuilt", "word_times", "note", "languages", "written_numbers", "punctuation", "vad")
     NAME_FIELD_NUMBER: _ClassVar[int]
     STREAMING_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
@@ -168,6 +184,7 @@ class Model(_message.Message):
     LANGUAGES_FIELD_NUMBER: _ClassVar[int]
     WRITTEN_NUMBERS_FIELD_NUMBER: _ClassVar[int]
     PUNCTUATION_FIELD_NUMBER: _ClassVar[int]
+    VAD_FIELD_NUMBER: _ClassVar[int]
     name: str
     streaming: bool
     device: str
@@ -178,4 +195,5 @@ class Model(_message.Message):
     languages: _containers.RepeatedScalarFieldContainer[str]
     written_numbers: bool
     punctuation: bool
-    def __init__(self, name: _Optional[str] = ..., streaming: bool = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., rebuilt: bool = ..., word_times: bool = ..., note: _Optional[str] = ..., languages: _Optional[_Iterable[str]] = ..., written_numbers: bool = ..., punctuation: bool = ...) -> None: ...
+    vad: str
+    def __init__(self, name: _Optional[str] = ..., streaming: bool = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., rebuilt: bool = ..., word_times: bool = ..., note: _Optional[str] = ..., languages: _Optional[_Iterable[str]] = ..., written_numbers: bool = ..., punctuation: bool = ..., vad: _Optional[str] = ...) -> None: ...

@@ -74,10 +74,12 @@ function show(message) {
     $("finals").append(paragraph(segment));
     $("results").hidden = false;
   }
+  current.warnings = [...(current.warnings ?? []), ...(message.warnings ?? [])];
   if (message.is_final) {
     current.done = true;
-    const heard = current.segments.length;
-    say(`${current.name}: ${heard ? "click a word to hear it." : "no speech was heard."}`);
+    const outcome = current.segments.length ? "click a word to hear it." : "no speech was heard.";
+    const warnings = current.warnings.map((each) => each.message);
+    say([`${current.name}: ${outcome}`, ...warnings].join(" "), warnings.length > 0);
     current.socket.close();
   }
 }

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from paraserve.errors import InferenceError, SetupError
+from paraserve.errors import InferenceError, SetupError, StateLostError
 from paraserve.messages.arrays import Doubles
 from paraserve.messages.description import ModelDescription
 from paraserve.messages.jobs import Chunk, Tokens
@@ -85,21 +85,24 @@ class StreamingParaformer:
             "continuing": continuing[:, None, None],
             "newest_rows": newest[:, None] + np.arange(self._history_rows),
         }
-        outputs, _ = self._sessions["decoder"].run(feeds, into={"new_pool": pool.rows})
-        pool.carried_weights[slot_index] = weights - counts
+        try:
+            outputs, _ = self._sessions["decoder"].run(feeds, into={"new_pool": pool.rows})
+            pool.carried_weights[slot_index] = weights - counts
 
-        token_times = cif.token_times(
-            totals, np.minimum(encoded.lengths, LEFT_FRAMES + CENTRE_FRAMES), weights
-        )
-        return [
-            Tokens(
-                outputs["ids"][item, :count],
-                outputs["scores"][item, :count],
-                (token_times[item] + first_frames[item]) * frame_rate.frame_seconds,
-                weights[item] - carried[item],
+            token_times = cif.token_times(
+                totals, np.minimum(encoded.lengths, LEFT_FRAMES + CENTRE_FRAMES), weights
             )
-            for item, count in enumerate(counts.tolist())
-        ]
+            return [
+                Tokens(
+                    outputs["ids"][item, :count],
+                    outputs["scores"][item, :count],
+                    (token_times[item] + first_frames[item]) * frame_rate.frame_seconds,
+                    weights[item] - carried[item],
+                )
+                for item, count in enumerate(counts.tolist())
+            ]
+        except Exception as error:
+            raise StateLostError(f"The stream cannot go on: {error}") from error
 
     def _count_frames(self, chunk: Chunk) -> int:
         """A sentence's last windows are cut short."""

@@ -74,7 +74,7 @@ class Rebuild:
 
     def _build_and_probe(self, precision: Precision) -> list[Tokens]:
         self._build(precision)
-        log.info("%s: trying them on %d probes.", self.name, len(self.probes))
+        log.info("%s: trying them.", self.name)
         sessions = {path.stem: Session(path, self.device) for path in self.entry.glob("*.onnx")}
         description = replace(self.source.description(), vocabulary=self.vocabulary)
         model = self.family.open(Rebuilt(sessions, description, self.device))

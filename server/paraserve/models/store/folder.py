@@ -53,7 +53,8 @@ TRANSFORMERS = Layout(
     (("config.json",), ("preprocessor_config.json", "processor_config.json")),
     needs_settings=True,
 )
-LAYOUTS = TWO_GRAPHS, ONE_GRAPH, TRANSFORMERS
+SILERO = Layout((("silero_vad_16k.safetensors",),), (), ())
+LAYOUTS = TWO_GRAPHS, ONE_GRAPH, TRANSFORMERS, SILERO
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,9 @@ def read_folder(
         if kind := impostor(file):
             raise SetupError(f"{file} is {kind}. Run `git lfs pull` there, or download it again.")
     for choices in (*(layout.settings if layout.needs_settings else ()), layout.vocabulary):
-        if names.isdisjoint(choices):
+        if choices and names.isdisjoint(choices):
             raise SetupError(f"{path} is not whole: it needs {' or '.join(choices)}.")
-    vocabulary = read_vocabulary(side_files[-1])
+    vocabulary = read_vocabulary(side_files[-1]) if layout.vocabulary else []
     return ModelFolder(name, path, layout, weights, side_files, vocabulary, languages, note)
 
 

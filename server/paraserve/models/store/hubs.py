@@ -112,9 +112,11 @@ class _ModelScope:
 
 
 def cached_folder(repository: Repository) -> Path | None:
-    """Where a download is, if it got as far as a vocabulary. This uses no network."""
+    """Where a download is, if it got as far as its last file. This uses no network."""
     client = _client(repository)
-    names = dict.fromkeys(name for layout in LAYOUTS for name in layout.vocabulary)
+    names = dict.fromkeys(
+        name for layout in LAYOUTS for name in layout.vocabulary or layout.weights[0]
+    )
     found = next(filter(None, map(client.cached, names)), None)
     return found.parent if found else None
 

@@ -1,5 +1,7 @@
 """From what a user typed to a folder on disk: a name in the catalogue, a folder, or a hub id."""
 
+import importlib.util
+import logging
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -8,9 +10,12 @@ from pathlib import Path
 from paraserve.errors import SetupError
 from paraserve.models.store import hubs
 from paraserve.models.store.catalogue import CATALOGUE, Entry
-from paraserve.models.store.folder import BUNDLED, ModelFolder, read_folder
+from paraserve.models.store.folder import BUNDLED, SILERO, ModelFolder, read_folder
 from paraserve.settings import Hub
 
+log = logging.getLogger(__name__)
+
+_GET_SILERO = "For Silero VAD, run: pip install --no-deps silero-vad==6.3"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _MIRRORS = {Hub.HUGGINGFACE: "HF_ENDPOINT", Hub.MODELSCOPE: "MODELSCOPE_ENDPOINT"}
 
@@ -34,6 +39,24 @@ def find_model(model: str, hub: Hub = Hub.HUGGINGFACE) -> ModelFolder:
     raise SetupError(
         f"There is no folder {model}. Give a folder, a hub id, or one of: {', '.join(CATALOGUE)}."
     )
+
+
+def find_silero(choice: str, hub: Hub) -> ModelFolder | None:
+    """For `--vad`. None if it asks for no model, or for one that need not be there."""
+    if choice in {"level", "off"}:
+        return None
+    if choice in {"auto", "silero"}:
+        # Its makers' package needs PyTorch, so it is only looked up and never imported.
+        if not (package := importlib.util.find_spec("silero_vad")) or not package.origin:
+            if choice == "silero":
+                raise SetupError(f"Silero VAD is not installed. {_GET_SILERO}")
+            log.warning("Finding speech by its level, which music passes for. %s", _GET_SILERO)
+            return None
+        choice = str(Path(package.origin).with_name("data"))
+    folder = find_model(choice, hub)
+    if folder.layout is not SILERO:
+        raise SetupError(f"{folder.path} holds no {SILERO.weights[0][0]}. {_GET_SILERO}")
+    return replace(folder, name="silero")
 
 
 def on_disk(entry: Entry, hub: Hub) -> ModelFolder | None:

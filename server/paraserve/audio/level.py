@@ -1,4 +1,4 @@
-"""Voice activity: speech is sound that rises and falls in some band, at any volume.
+"""The level detector: speech is sound that rises and falls in some band, at any volume.
 
 Each band's floor is its lowest level within a second, so steady hiss, hum and tones never count.
 """
@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.messages.arrays import SAMPLE_RATE, Array, Floats
 
 FRAME_SAMPLES = 320
 FRAME_SECONDS = FRAME_SAMPLES / SAMPLE_RATE
@@ -26,18 +26,19 @@ _BELOW_PEAK = 10 ** (-35 / 10)
 _QUIETEST = np.diff(_BAND_EDGES).astype(np.float32) * (3 / 8 / 12 / 32768**2)
 # A click, once smoothed, lasts four frames.
 _SHORTEST_SPEECH_FRAMES = 5
+_QUIET_FRAMES = 5
 
 
-class ActivityDetector:
+class LevelDetector:
     """Judges each frame from the past alone, so that packet sizes cannot matter."""
 
     def __init__(self) -> None:
         self._energies: Floats | None = None
 
-    def push(self, samples: Floats) -> tuple[Flags, Floats]:
-        """Takes whole frames. Gives for each whether it is speech, and its energy."""
+    def push(self, samples: Floats) -> tuple[Flags, Flags]:
+        """Takes whole frames. Gives those that stand out from the floor, and the loud ones."""
         if not (count := len(samples) // FRAME_SAMPLES):
-            return np.empty(0, np.bool_), np.empty(0, np.float32)
+            return np.empty(0, np.bool_), np.empty(0, np.bool_)
         energies = _band_energies(samples)
         history = _PEAK_FRAMES + _SMOOTHING_FRAMES - 2
         if self._energies is None:
@@ -46,29 +47,35 @@ class ActivityDetector:
         self._energies = energies[-history:]
         levels = _smooth(energies)
         totals = levels.sum(axis=1)
-        floors = _sliding(np.minimum, levels[_PEAK_FRAMES - _FLOOR_FRAMES :], _FLOOR_FRAMES)
-        peaks = _sliding(np.maximum, totals, _PEAK_FRAMES)
+        floors = sliding(np.minimum, levels[_PEAK_FRAMES - _FLOOR_FRAMES :], _FLOOR_FRAMES)
+        peaks = sliding(np.maximum, totals, _PEAK_FRAMES)
         loud = totals[-count:] > peaks * _BELOW_PEAK
-        return (levels[-count:] > floors * _ABOVE_FLOOR).any(axis=1) & loud, totals[-count:]
+        return np.logical_or.reduce(levels[-count:] > floors * _ABOVE_FLOOR, axis=1), loud
 
 
-def find_speech(samples: Floats) -> Flags:
-    """Judges each frame of a finished piece of audio. All are False if it holds no speech.
+def find_sound(samples: Floats) -> Flags:
+    """Judges each frame of finished audio. All are False if it holds no speech.
 
     With hindsight, a noise that starts and then stays is not speech either.
     """
-    energies = _band_energies(samples)
+    energies = _band_energies(np.pad(samples, (0, -len(samples) % FRAME_SAMPLES), "reflect"))
     if len(energies) < _SHORTEST_SPEECH_FRAMES:
         return np.zeros(len(energies), np.bool_)
     levels = _smooth(_extend(energies, _SMOOTHING_FRAMES // 2))
     window = min(_FLOOR_FRAMES, len(levels))
-    lows = _extend(_sliding(np.minimum, levels, window), window - 1)
-    floors = _sliding(np.maximum, lows, window)
+    lows = _extend(sliding(np.minimum, levels, window), window - 1)
+    floors = sliding(np.maximum, lows, window)
     totals = levels.sum(axis=1)
-    peaks = _sliding(np.maximum, _extend(totals, _FLOOR_FRAMES), 2 * _FLOOR_FRAMES + 1)
+    peaks = sliding(np.maximum, _extend(totals, _FLOOR_FRAMES), 2 * _FLOOR_FRAMES + 1)
     speech: Flags = (levels > floors * _ABOVE_FLOOR).any(axis=1) & (totals > peaks * _BELOW_PEAK)
-    sustained = _sliding(np.logical_and, speech, _SHORTEST_SPEECH_FRAMES).any()
+    sustained = sliding(np.logical_and, speech, _SHORTEST_SPEECH_FRAMES).any()
     return speech & sustained
+
+
+def quietest_frame(samples: Floats) -> int:
+    """Where speech that has no pause is best cut."""
+    levels = np.convolve(_band_energies(samples).sum(axis=1), np.ones(_QUIET_FRAMES), "valid")
+    return int(levels.argmin()) + _QUIET_FRAMES // 2
 
 
 def _band_energies(samples: Floats) -> Floats:
@@ -94,11 +101,11 @@ def _extend(values: Floats, count: int) -> Floats:
     return values.take(np.arange(-count, len(values) + count), axis=0, mode="clip")
 
 
-def _sliding(combine: np.ufunc, values: NDArray[np.generic], window: int) -> Floats:
+def sliding(combine: np.ufunc, values: Array, window: int) -> Array:
     """The minimum or maximum of each whole window, by doubling."""
     covered = 1
     while covered < window:
         step = min(covered, window - covered)
         values = combine(values[:-step], values[step:])
         covered += step
-    return values  # type: ignore[return-value]
+    return values

@@ -1,0 +1,173 @@
+"""Speech lost or invented in recordings as they really are: joined, degraded, and with music."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import soxr
+
+import corpora
+import harness
+from corpora import rate_of, wav
+from paraserve.audio.files import read_samples
+from paraserve.audio.level import FRAME_SAMPLES, find_sound
+from paraserve.client import Client, Config, LiveOptions, Update
+from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.tools.eval import scoring
+
+PARTS = ("joined", "music", "prompts")
+PROMPTS = 300
+
+
+def telephone(samples: Floats) -> bytes:
+    return wav(soxr.resample(samples, SAMPLE_RATE, 8000), 8000, "ULAW")
+
+
+def spoken_part(clip: Floats) -> Floats:
+    """A clean clip, less the silence at its ends."""
+    first, last = np.flatnonzero(find_sound(clip))[[0, -1]] * FRAME_SAMPLES
+    return clip[first : last + FRAME_SAMPLES]
+
+
+@dataclass
+class Joined:
+    """Clips with gaps between them, and what can be laid under either."""
+
+    speech: Floats
+    spans: np.ndarray
+    music: Floats
+    """At the speech's level."""
+
+    @classmethod
+    def of(cls, clips: list[Floats], tracks: list[Floats], gaps: tuple[float, float]) -> "Joined":
+        silences = np.random.default_rng(0).uniform(*gaps, len(clips) + 1) * SAMPLE_RATE
+        padded = (np.pad(clip, (int(n), 0)) for clip, n in zip(clips, silences, strict=False))
+        speech = np.concatenate([*padded, np.zeros(int(silences[-1]), np.float32)])
+        lengths = np.array([*map(len, clips)])
+        ends = np.cumsum(lengths + silences[:-1].astype(int))
+        share = -(-len(speech) // len(tracks))
+        music = np.concatenate([np.resize(each / each.std(), share) for each in tracks])
+        level = np.concatenate(clips).std()
+        return cls(speech, np.stack([ends - lengths, ends], axis=1), music[: len(speech)] * level)
+
+    def music_between(self) -> Floats:
+        """6 dB below the speech."""
+        recording = self.music / 2
+        for start, end in self.spans:
+            recording[start:end] = self.speech[start:end]
+        return recording
+
+    def music_under(self) -> Floats:
+        """12 dB below the speech."""
+        return self.speech + self.music / 4
+
+    def conditions(self) -> Iterator[tuple[str, Floats, Callable[[Floats], bytes]]]:
+        noise = np.random.default_rng(0).normal(0, self.music.std() / 10**0.5, len(self.speech))
+        yield "clean", self.speech, wav
+        yield "8 kHz", self.speech, telephone
+        yield "40 dB quieter", self.speech / 100, wav
+        yield "noise at 10 dB", self.speech + noise, wav
+        yield "music between", self.music_between(), wav
+        yield "music under", self.music_under(), wav
+
+
+class Trial:
+    def __init__(self, client: Client, targets: harness.Targets) -> None:
+        self.client, self.targets, self.pool = client, targets, ThreadPoolExecutor(6)
+
+    def text(self, file: bytes) -> str:
+        return self.client.recognize(file).text
+
+    def finals(self, file: bytes) -> list[Update]:
+        packets = [file[start : start + 32_000] for start in range(0, len(file), 32_000)]
+        updates = self.client.stream(packets, Config(), LiveOptions(interim_results=False))
+        return [each for each in updates if each.segment.text]
+
+    def live_text(self, file: bytes) -> str:
+        return " ".join(each.segment.text for each in self.finals(file))
+
+    def joined(self, joined: Joined, said: list[str]) -> None:
+        for name, recording, encode in joined.conditions():
+            file, whole = encode(recording), [" ".join(said)]
+            ways = {"file": (self.text, 0.5), "live": (self.live_text, 1.0)}
+            heard = {way: self.pool.submit(hear, file) for way, (hear, _) in ways.items()}
+            clips = [encode(recording[start:end]) for start, end in joined.spans]
+            alone = rate_of(said, [*self.pool.map(self.text, clips)])
+            for way, (_, allowed) in ways.items():
+                rate = rate_of(whole, [heard[way].result()])
+                line = f"{name}, {way}: {rate:.2f}% against {alone:.2f}% one by one"
+                self.targets.at_most(line, rate - alone, allowed)
+
+    def music(self, halves: dict[str, list[Floats]]) -> None:
+        for way, hear in (("file", self.text), ("live", self.live_text)):
+            words = {
+                name: scoring.words(" ".join(self.pool.map(hear, map(wav, tracks))))
+                for name, tracks in halves.items()
+            }
+            self.targets.at_most(
+                f"words in music, {way}: {words}", sum(map(len, words.values())), 5
+            )
+
+    def prompts(self, words: list[Floats], tracks: list[Floats]) -> None:
+        """A third each in silence, between music and over it, in one call for each."""
+        missed, delays = {}, []
+        for index, name in enumerate(("silence", "music between", "music under")):
+            joined = Joined.of(words[index::3], tracks, (3, 6))
+            recording = (joined.speech, joined.music_between(), joined.music_under())[index]
+            finals, missed[name] = self.finals(wav(recording)), 0
+            for start, end in joined.spans / SAMPLE_RATE:
+                found = [
+                    each.processed_seconds - end
+                    for each in finals
+                    if each.segment.start_seconds < end + 0.3
+                    and each.segment.end_seconds > start - 0.3
+                ]
+                missed[name] += not found
+                delays += found[-1:] if index else []
+        share = 100 * (1 - sum(missed.values()) / len(words))
+        self.targets.at_least(
+            f"of {len(words)} prompts, % with a final; missed {missed}", share, 99
+        )
+        name = f"finals in music within 1 s, %; median {np.median(delays):.2f} s"
+        self.targets.at_least(name, 100 * np.mean(np.array(delays) <= 1), 95)
+
+
+def one_word_prompts(asterisk: Path, *, tuning: bool) -> list[Floats]:
+    """English ones. With fewer than enough, each is used again, over other music."""
+    single = [each for each in corpora.prompts(asterisk, "en") if len(each.said.split()) == 1]
+    clips = [spoken_part(read_samples(each.audio)) for each in single[not tuning :: 2]]
+    return [clips[index // 3 % len(clips)] for index in range(PROMPTS)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("test_set", type=Path, help="LibriSpeech clips, with transcripts.tsv")
+    parser.add_argument("asterisk", type=Path, help=corpora.ASTERISK_HELP)
+    parser.add_argument("--model", default="parakeet")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--tuning", action="store_true", help="use the half that is for tuning")
+    arguments, targets = parser.parse_args(), harness.Targets()
+    tuning, asterisk = arguments.tuning, arguments.asterisk
+    examples = corpora.librispeech(arguments.test_set, tuning=tuning)
+    tracks = corpora.music(asterisk, tuning=tuning)
+    with (
+        harness.serve("--model", arguments.model, "--vad=silero") as server,
+        Client(server.address) as client,
+    ):
+        trial = Trial(client, targets)
+        if "joined" in arguments.only:
+            joined = Joined.of([read_samples(each.audio) for each in examples], tracks, (0.5, 4))
+            trial.joined(joined, [each.said for each in examples])
+        if "music" in arguments.only:
+            tuned_on = {"tuned on": corpora.music(asterisk, tuning=True)}
+            trial.music(tuned_on if tuning else tuned_on | {"held out": tracks})
+        if "prompts" in arguments.only:
+            trial.prompts(one_word_prompts(asterisk, tuning=tuning), tracks)
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""What was damaged, missing or skipped in a caller's audio, and where."""
+
+import threading
+
+from paraserve.types import AudioWarning
+
+_MESSAGES = {
+    "damaged": "The audio is damaged {}.",
+    "missing": "The file has no sound {}.",
+    "cut-off": "The file is cut off: its audio is missing {}.",
+    "stale-length": "The header has the audio end {}, but it goes on, and was read.",
+    "no-words": "There seems to be speech {}, but no words were recognised in it.",
+}
+_MOST_OF_A_KIND = 100
+
+
+def warning(kind: str, start_seconds: float, end_seconds: float) -> AudioWarning:
+    times = round(start_seconds, 3), round(end_seconds, 3)
+    start, end = map(_clock, times)
+    where = f"at {start}" if start == end else f"from {start} to {end}"
+    return AudioWarning(kind, _MESSAGES[kind].format(where), *times)
+
+
+class Warnings:
+    """Those of one call, from any thread. Past a limit, the last of a kind grows to cover more."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._by_kind: dict[str, list[AudioWarning]] = {}
+
+    def add(self, kind: str, start_seconds: float, end_seconds: float) -> None:
+        with self._lock:
+            held = self._by_kind.setdefault(kind, [])
+            if len(held) == _MOST_OF_A_KIND:
+                start_seconds = held.pop().start_seconds
+            held.append(warning(kind, start_seconds, end_seconds))
+
+    def take(self, before_seconds: float) -> list[AudioWarning]:
+        """Removes those that end before then, and gives them in the order of the audio."""
+        with self._lock:
+            taken = []
+            for held in self._by_kind.values():
+                taken += [each for each in held if each.end_seconds < before_seconds]
+                held[:] = [each for each in held if each.end_seconds >= before_seconds]
+        return sorted(taken, key=lambda each: each.start_seconds)
+
+
+def _clock(seconds: float) -> str:
+    minutes, tenths = divmod(round(seconds * 10), 600)
+    return f"{minutes}:{tenths / 10:04.1f}"
