@@ -116,3 +116,10 @@ def half_device(request):
 
     with mock.patch.object(Graph, "math", rounding):
         yield "cuda-graphs"
+
+
+@pytest.fixture(scope="session")
+def by_level(options):
+    """For words spliced into an even rattle, which Silero stops taking for speech."""
+    with serve(["demo", "demo-streaming"], replace(options, vad="level")) as running:
+        yield running

@@ -10,6 +10,7 @@ import soxr
 
 from paraserve.audio.files import decode_file
 from paraserve.audio.pcm import PcmDecoder
+from paraserve.audio.warnings import Warnings
 from paraserve.client import Config, Encoding, ParaserveError, RawFormat
 from paraserve.errors import InvalidRequestError
 from support import RATE, TEXTS, clip, encoded, finals, packets, pcm, silence, words_of
@@ -162,7 +163,7 @@ def test_chunks_around_the_samples_are_not_audio():
 
 
 def test_resampling_does_not_depend_on_packet_sizes():
-    wav, decoder = resampled(44_100, subtype="PCM_24"), PcmDecoder(None)
+    wav, decoder = resampled(44_100, subtype="PCM_24"), PcmDecoder(None, Warnings())
     parts = [decoder.decode(packet) for packet in packets(wav, 1001)]
     np.testing.assert_array_equal(np.concatenate([*parts, decoder.finish()])[:, 0], decoded(wav))
 
@@ -221,7 +222,7 @@ def test_a_playlist_cannot_make_the_server_open_a_file_or_a_url(client, tmp_path
 
 @pytest.mark.parametrize("rate", [8000, 16_000, 44_100])
 def test_a_packet_is_held_only_while_it_cannot_give_the_samples_wanted(rate):
-    lazy, eager = PcmDecoder(None), PcmDecoder(None)
+    lazy, eager = PcmDecoder(None, Warnings()), PcmDecoder(None, Warnings())
     held, owed, blocks, expected = 0, 0, [], []
     for packet in packets(resampled(rate), 500):
         expected.append(eager.decode(packet))

@@ -13,9 +13,14 @@ import pytest
 import soxr
 
 from paraserve.client import Client, Config, ParaserveError, RawFormat
-from paraserve.engine import runner
-from paraserve.errors import InferenceError, UnavailableError
+from paraserve.engine import runner, scheduler
+from paraserve.engine.dummy import dummy_batch
+from paraserve.engine.queues import Task
+from paraserve.errors import InferenceError, StateLostError, UnavailableError
+from paraserve.messages.jobs import Priority
+from paraserve.messages.windows import WINDOW_FRAMES
 from paraserve.models import loading
+from paraserve.models.paraformer import cif
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.models.paraformer.streaming import StreamingParaformer
 from paraserve.recognition.live import LiveStream
@@ -194,3 +199,24 @@ def test_a_failed_call_frees_its_audio_without_waiting_for_the_collector(options
             assert recordings() < 5
         finally:
             gc.enable()
+
+
+def test_a_score_that_is_no_number_is_an_error_and_not_a_wrong_text(client):
+    for kind, model in ((OfflineParaformer, "demo"), (StreamingParaformer, "demo-streaming")):
+
+        def run(*arguments, real_run=kind.run):
+            return [replace(each, scores=each.scores * np.nan) for each in real_run(*arguments)]
+
+        with mock.patch.object(kind, "run", run), pytest.raises(InferenceError, match="finite"):
+            client.recognize(FILE, Config(model))
+
+
+def test_chunks_that_fail_after_their_state_was_written_are_not_run_again(load, options):
+    model = runner.ModelRunner(load("demo-streaming"), options, 1)
+    items, outcomes = dummy_batch(model.description, 3, WINDOW_FRAMES), []
+    batch = [
+        Task(n, model, Priority.LIVE, 1, item, outcomes.append, 0) for n, item in enumerate(items)
+    ]
+    with mock.patch.object(cif, "token_times", side_effect=MemoryError) as after_the_write:
+        assert [type(each) for each in scheduler._run(batch, False)] == [StateLostError] * 3
+    assert after_the_write.call_count == 1

@@ -33,6 +33,7 @@ from support import (
     RATE,
     TEXTS,
     all_speech,
+    chords,
     clip,
     encoded,
     eventually,
@@ -301,22 +302,28 @@ def test_an_offline_model_alone_gives_interims_at_a_bounded_cost(offline_only):
     assert finals(offline_only.client, [pcm(samples)], interim_results=False) == [final]
 
 
-def throbbing(seconds):
-    """A sound that passes for speech, and that the toys, unlike music, were trained to ignore."""
-    beats = np.arange(seconds * RATE) * 8 // RATE % 2
-    return hiss(seconds, 0.01) * np.where(beats, 0.1, 1).astype(np.float32)
-
-
 @pytest.mark.parametrize("model", ["demo", "demo-streaming", "offline alone"])
-def test_restless_sound_after_a_sentence_does_not_hold_up_its_final(client, offline_only, model):
+def test_music_after_a_sentence_does_not_hold_up_its_final(client, offline_only, model):
     client, model = (offline_only.client, "") if model == "offline alone" else (client, model)
     first = clip("beijing")[:-4000]
-    data = pcm(np.concatenate([first, throbbing(4), clip("tuhao")]))
+    data = pcm(np.concatenate([first, chords(4), clip("tuhao")]))
     results = finals(client, [data], model)
+    assert len(results) == 2
     assert results[0].segment.text.startswith(TEXTS["beijing"])
-    assert 0.62 < results[0].processed_seconds - len(first) / RATE < (1.8 if model else 1)
-    assert "生意属性之外" in results[-1].segment.text
+    assert 0.55 < results[0].processed_seconds - len(first) / RATE < 1
+    assert "生意属性之外" in results[1].segment.text
     assert finals(client, packets(data, 1234), model) == results
+
+
+def test_a_stream_that_wants_no_interims_runs_its_model_once(server):
+    def items():
+        return [
+            server.metric("paraserve_batch_size_sum", model=m) for m in ("demo", "demo-streaming")
+        ]
+
+    before = items()
+    assert len(finals(server.client, [pcm(with_pauses(NAMES))], interim_results=False)) == 3
+    assert np.subtract(items(), before).tolist() == [3, 0]
 
 
 def test_interims_can_be_turned_off(client):

@@ -1,6 +1,11 @@
 import re
+from decimal import Decimal
 
+import cn2an
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from num2words import num2words
 
 from paraserve.text.numbers import write_numbers
 from paraserve.text.words import Speller, sentence
@@ -9,6 +14,35 @@ IDIOMS = """
 一心一意 十分感谢 万一 千万不要 七上八下 一五一十 九九八十一难 十全十美 十万火急 三五成群
 十八般武艺 五十步笑百步 十有八九 七七八八 一点一滴 三三两两 不管三七二十一 九寨沟 十三陵
 一起 快一点 三四个 几十万 数十万 成千上万 你这个二百五 乱七八糟 五一 一年一度 二十几个 十几万
+"""
+AMBIGUOUS = """
+point five percent
+the nineteen nineties
+the one hundred and first airborne
+ten dollars fifty
+five to ten thousand
+three or four hundred
+twenty to thirty thousand people
+between one hundred and twenty thousand
+twenty five and a half
+a hundred and twenty
+in twenty thirty minutes
+twenty to five
+twenty thousand thousand
+thirteen hundredths
+double seven three four five
+这一点十分重要
+有一点十分明确
+下午这两点十分关键
+百分之十几
+百分之五到十
+三到五万元
+二十到三十万
+张三十分高兴
+九点零五分开会
+十二点一起吃饭
+快一点三个人等着
+三百五金店
 """
 
 
@@ -35,13 +69,26 @@ def rewritten(text):
         ("twenty five dollars and fifty cents", "$25.50"),
         ("on january fifth twenty twenty four", "on January 5 2024"),
         ("at three thirty p m.", "at 03:30 p.m."),
-        ("call five five five one two three four five six seven", "call 555-123-4567"),
+        ("call five five five one two three four five six seven", "call 5551234567"),
         ("one hundred and five people", "105 people"),
         ("first of all, fifty percent?", "first of all, 50%?"),
         ("three point one four", "3.14"),
         ("in nineteen ninety nine", "in 1999"),
         ("THREE MILLION DOLLARS", "$3 MILLION"),
-        ("Fifteen or two", "15 or two"),
+        ("between ten thousand and twenty thousand people", "between 10000 and 20000 people"),
+        ("between two million and three million", "between 2 million and 3 million"),
+        ("between one hundred and fifty and two hundred", "between 150 and 200"),
+        ("one point oh five percent", "1.05%"),
+        ("ten to twenty percent", "10 to 20%"),
+        ("oh seven nine one two three", "079123"),
+        ("fifteen hundred euros a day", "€1500 a day"),
+        ("得了九点零五分", "得了9.05分"),
+        ("上午九点零五分", "上午9:05"),
+        ("验证码是三七七九六九", "验证码是377969"),
+        ("三十五元五角", "35元5角"),
+        ("二十到三十个人", "20到30个人"),
+        ("投资三点五亿元和一万五", "投资¥3.5亿和15000"),
+        ("五月一日有三分之一", "5月1日有1/3"),
     ],
 )
 def test_numbers_are_written_in_digits(spoken, written):
@@ -67,6 +114,7 @@ def test_numbers_are_written_in_digits(spoken, written):
         "a quarter to one",
         "one's own tennis ten",
         "mister smith dot com",
+        *AMBIGUOUS.strip().splitlines(),
     ],
 )
 def test_ordinary_words_and_idioms_stay(text):
@@ -78,3 +126,75 @@ def test_a_number_spans_the_tokens_that_it_was_spoken_in():
         (w.text, w.first_token, w.last_token) for w in rewritten("pay twenty five dollars now")
     ]
     assert spans == [("pay", 0, 0), ("$25", 1, 3), ("now", 4, 4)]
+
+
+# Other people's libraries speak the values, so that no mistake of ours can cancel itself.
+VALUES = (
+    st.integers(13, 999)
+    | st.integers(13, 10**12)
+    | st.builds(lambda digits, power: digits * 10**power, st.integers(13, 999), st.integers(0, 9))
+)
+CODES = st.text("0123456789", min_size=5, max_size=20)
+SCALES = {
+    "": 1,
+    " million": 10**6,
+    " billion": 10**9,
+    " trillion": 10**12,
+    "万": 10**4,
+    "亿": 10**8,
+    "万亿": 10**12,
+}
+
+
+def english(value):
+    return num2words(value).replace("-", " ").replace(",", "")
+
+
+def mandarin(value):
+    return cn2an.an2cn(value)
+
+
+def values_in(text):
+    found = re.findall(r"([\d.]+)( \w+illion|万亿|万|亿|)", text)
+    return [Decimal(number) * SCALES[scale] for number, scale in found]
+
+
+@settings(max_examples=500)
+@given(value=VALUES)
+def test_a_number_keeps_its_value(value):
+    assert values_in(sentence(rewritten(f"we sold {english(value)} of them"))) == [value]
+    spoken = f"卖了{mandarin(value)}个"
+    written = sentence(rewritten(spoken))
+    # Speakers differ on 零 after a 万 or 亿 that ends in zeros, and that form stays as spoken.
+    assert values_in(written) == [value] or (written == spoken and value > 10**5)
+
+
+@settings(max_examples=500)
+@given(low=VALUES, high=VALUES, join=st.sampled_from(["to", "or", "and"]))
+def test_a_range_keeps_both_its_values_or_stays(low, high, join):
+    for spoken in (
+        f"{'between' if join == 'and' else 'about'} {english(low)} {join} {english(high)} people",
+        f"有{mandarin(low)}到{mandarin(high)}人",
+    ):
+        written = sentence(rewritten(spoken))
+        assert written == spoken or values_in(written) == [low, high]
+
+
+@given(whole=st.integers(0, 9999), fraction=st.text("0123456789", min_size=2, max_size=6))
+def test_a_decimal_keeps_every_digit(whole, fraction):
+    digits = " ".join(english(int(each)).replace("zero", "oh") for each in fraction)
+    assert sentence(rewritten(f"{english(whole)} point {digits} percent")) == f"{whole}.{fraction}%"
+    digits = "".join(mandarin(int(each)) for each in fraction)
+    assert sentence(rewritten(f"百分之{mandarin(whole)}点{digits}")) == f"{whole}.{fraction}%"
+
+
+@given(code=CODES)
+def test_a_string_of_digits_stays_whole(code):
+    assert sentence(rewritten(" ".join(english(int(each)) for each in code))) == code
+    assert sentence(rewritten("".join(mandarin(int(each)) for each in code))) == code
+
+
+@given(century=st.integers(13, 20), decade=st.integers(2, 9))
+def test_a_decade_stays(century, decade):
+    spoken = f"in the {english(century)} {english(10 * decade)[:-1]}ies"
+    assert sentence(rewritten(spoken)) == spoken

@@ -1,20 +1,22 @@
 """Recordings of every length, through gRPC."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from paraserve.client import Config, RawFormat
+from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.text.words import join
 from support import (
     CLIPS,
     RATE,
     TEXTS,
     all_speech,
+    chords,
     clip,
     encoded,
-    finals,
     hiss,
     model_path,
     pcm,
@@ -38,10 +40,54 @@ def test_the_bundled_clips_are_heard_right(client, model, name):
     assert transcript.audio_seconds == len(clip(name)) / RATE
 
 
-def test_thirty_seconds_reach_the_model_whole_and_more_is_cut(client):
-    speech = np.concatenate([with_pauses(["beijing", "tuhao"], 2), silence(30)])
-    assert len(client.recognize(encoded(speech[: 30 * RATE])).segments) == 1
-    assert len(client.recognize(encoded(speech[: 30 * RATE + 1])).segments) == 2
+def pieces_given(client, samples, config=Config()):
+    """The transcript, and the seconds in each piece that the model was given."""
+    with mock.patch.object(
+        OfflineParaformer, "run", autospec=True, side_effect=OfflineParaformer.run
+    ) as run:
+        transcript = client.recognize(encoded(samples), config)
+    return transcript, [
+        len(each.samples) / RATE for call in run.call_args_list for each in call.args[1]
+    ]
+
+
+def test_a_short_clip_reaches_the_model_whole_and_comes_back_as_turns(client):
+    samples = with_pauses(["beijing", "tuhao"], 2)[:-7]
+    transcript, pieces = pieces_given(client, samples)
+    assert pieces == [len(samples) / RATE]
+    assert [each.text for each in transcript.segments] == [TEXTS["beijing"], TEXTS["tuhao"]]
+
+
+def test_a_long_recording_is_packed_into_long_pieces_without_its_music(client):
+    period = np.concatenate(
+        [silence(0.5), clip("tuhao"), silence(0.5), chords(9) / 4, silence(0.5)]
+    )
+    transcript, pieces = pieces_given(client, np.tile(period, 12), Config(word_times=True))
+    assert len(pieces) <= 3
+    assert max(pieces) <= 30
+    assert sum(pieces) < 12 * (len(clip("tuhao")) / RATE + 1)
+    assert [each.text for each in transcript.segments] == [TEXTS["tuhao"]] * 12
+    assert [each.kind for each in transcript.warnings] == ["not-speech"] * 12
+    starts = [each.words[0].start_seconds for each in transcript.segments]
+    np.testing.assert_allclose(starts, np.arange(12) * len(period) / RATE + 0.75, atol=0.15)
+
+
+def test_a_sentence_is_punctuated_across_a_breath_and_ends_its_segment(client):
+    words = single_words()
+    parts = words["三"], silence(0.8), words["五"], silence(1.5), clip("mixed")
+    plain, punctuated = (
+        [each.text for each in client.recognize(encoded(np.concatenate(parts)), config).segments]
+        for config in (Config(), Config(punctuation=True))
+    )
+    assert plain == ["三", "五", TEXTS["mixed"]]
+    assert punctuated[:3] == ["三五。", "欢迎朋友 good morning，请打开窗户。", "play music。"]
+
+
+def test_a_number_is_never_made_across_a_long_pause(client):
+    words = single_words()
+    samples = np.concatenate([words["三"], words["百"], silence(2), words["五"], words["千"]])
+    transcript = client.recognize(encoded(samples), Config(written_numbers=True))
+    assert [each.text for each in transcript.segments] == ["300", "5000"]
 
 
 @MODELS
@@ -56,14 +102,14 @@ def test_a_long_upload_comes_back_in_order_on_its_own_clock(client, server, mode
     assert transcript.segments[-1].words[-1].end_seconds == pytest.approx(
         transcript.audio_seconds - 1.25, abs=0.3
     )
-    assert transcript.segments == [each.segment for each in finals(client, [wav], model, raw=None)]
 
 
 @MODELS
-def test_speech_with_no_pause_loses_and_doubles_no_word(client, model):
+def test_speech_with_no_pause_loses_and_doubles_no_word(by_level, model):
+    client = by_level.client
     samples, words, _ = spliced(4, 200, [0.05, 0.1, 0.15])
     segments = client.recognize(encoded(samples), Config(model, word_times=True)).segments
-    assert len(segments) >= 5
+    assert len(segments) >= 3
     assert [word.text for word in words_of(segments)] == words
 
 

@@ -21,7 +21,10 @@ def client(options):
         loaded = real_load(*arguments)
         return replace(loaded, description=replace(loaded.description, transducer=True))
 
-    with mock.patch.object(loading, "load_model", load), serve(["demo"], options) as server:
+    with (
+        mock.patch.object(loading, "load_model", load),
+        serve(["demo"], replace(options, vad="level")) as server,
+    ):
         yield server.client
 
 

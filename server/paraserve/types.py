@@ -117,7 +117,7 @@ class AudioWarning:
     """A stretch of the audio whose text may be missing."""
 
     kind: str
-    """`damaged`, `missing`, `cut-off`, `stale-length` or `no-words`."""
+    """`damaged`, `missing`, `cut-off`, `stale-length`, `not-speech` or `no-words`."""
     message: str
     start_seconds: float
     end_seconds: float

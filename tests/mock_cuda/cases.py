@@ -19,11 +19,11 @@ from paraserve.models.family import Rebuilt
 from paraserve.models.paraformer import encoding, offline, streaming
 from paraserve.models.rebuild import building
 from paraserve.models.registry import read_source
-from paraserve.models.store.lookup import find_model
+from paraserve.models.store.lookup import find_model, find_silero
 from paraserve.runtime.device import choose_device, gpu_bytes_used
 from paraserve.runtime.layers import Network
 from paraserve.runtime.session import Session, upload
-from paraserve.settings import DeviceChoice, Precision
+from paraserve.settings import DeviceChoice, Hub, Precision
 from support import PARAKEETS, RATE, all_speech, model_path
 
 FAMILIES = [
@@ -75,6 +75,13 @@ def test_kernels_take_the_shapes_that_a_transducer_gives_them(cuda):
         assert [len(each.ids) for each in model.run(batch)] == [130, 250]
     assert steps.call_count == 250
     assert steps.call_args.args[0]["state"].value.device_name() == "cuda"
+
+
+def test_kernels_exist_for_silero(cuda):
+    graphs = read_source(find_silero("silero", Hub.HUGGINGFACE))[1].graphs
+    assert [
+        Session(net.serialise(), cuda) for _, net in graphs(lambda: Network(Precision.FP32, cuda))
+    ]
 
 
 def test_kernels_that_are_missing_are_named(cuda):

@@ -88,13 +88,14 @@ def _frames(
     states_length = source.format.name not in _UNSURE_OF_LENGTH or (
         source.format.name == "mp3" and bool(stream.start_time)
     )
-    damage, reached = None, 0.0
+    damage, reached, short_read = None, 0.0, False
     try:
         for packet in source.demux():
             if packet.pts is not None and packet.time_base:
                 reached = max(
                     reached, float((packet.pts + (packet.duration or 0)) * packet.time_base)
                 )
+            short_read = packet.is_corrupt if packet.size else short_read
             try:
                 for frame in packet.decode() if packet.stream is stream else ():
                     assert isinstance(frame, av.AudioFrame)
@@ -111,6 +112,12 @@ def _frames(
     if damage and not clock.seconds:
         raise damage
     stated = (source.duration or 0) / av.time_base if states_length and not pipe else 0
+    if short_read and not pipe and stream.codec_context.name.startswith("pcm_"):
+        # FFmpeg takes these files' length from their size, so only their last packet tells.
+        warnings.add(
+            "cut-off", clock.seconds, max(clock.seconds, (source.duration or 0) / av.time_base)
+        )
+        return
     clock.finish(stated, reached - (origin or 0), damaged=bool(damage) and not pipe)
 
 

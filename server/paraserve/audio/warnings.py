@@ -9,6 +9,7 @@ _MESSAGES = {
     "missing": "The file has no sound {}.",
     "cut-off": "The file is cut off: its audio is missing {}.",
     "stale-length": "The header has the audio end {}, but it goes on, and was read.",
+    "not-speech": "The sound {} was not taken for speech, and was skipped.",
     "no-words": "There seems to be speech {}, but no words were recognised in it.",
 }
 _MOST_OF_A_KIND = 100

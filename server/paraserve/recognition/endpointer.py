@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paraserve.audio.level import FRAME_SAMPLES, Flags, quietest_frame
+from paraserve.audio.level import FRAME_SAMPLES, quietest_frame
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.types import LiveOptions
 
@@ -25,7 +25,7 @@ class Endpoint:
 
     start: int
     samples: Floats
-    speech: Flags
+    speech: Floats
     decided_at: int
     with_lookahead: Floats
     """The samples, and after a cut for length, those that had already arrived beyond them."""
@@ -39,14 +39,14 @@ class Endpoint:
 
 class Endpointer:
     def __init__(self, options: LiveOptions, vad_step: int) -> None:
-        """The VAD's flags come at multiples of `vad_step` samples."""
+        """The VAD judges frames at multiples of `vad_step` samples."""
         self._pause = options.end_silence_ms * SAMPLE_RATE // 1000
         self._longest = options.max_sentence_ms * SAMPLE_RATE // 1000
         self._kept_pause = max(self._pause - _GUARD, self._pause // 2)
         self._vad_step = vad_step
         self._tape = _Tape()
         self._given = self._judged = self._speech_end = 0
-        self._flags: list[bool] = []
+        self._speech: list[float] = []
         """One for each of the last frames judged."""
         self.start = 0
         """Where the next sentence starts at the earliest."""
@@ -79,13 +79,13 @@ class Endpointer:
         first, self._given = self._given, self.position - self.position % FRAME_SAMPLES
         return self._tape.read(first, self._given)
 
-    def judge(self, flags: Flags) -> list[Endpoint]:
-        """Takes the VAD's next flags, and gives the sentences that end in them."""
+    def judge(self, frames: Floats) -> list[Endpoint]:
+        """Takes the VAD's next frames, and gives the sentences that end in them."""
         ended = []
-        for is_speech in flags.tolist():
+        for speech in frames.tolist():
             self._judged += FRAME_SAMPLES
-            self._flags.append(is_speech)
-            if is_speech and self._judged > self.start:
+            self._speech.append(speech)
+            if speech and self._judged > self.start:
                 self._speech_end, self.in_sentence = self._judged, True
             if not self.in_sentence:
                 self.start = max(self.start, self._judged - _LEAD_IN)
@@ -93,7 +93,7 @@ class Endpointer:
                 ended.append(self._take(self._pause_end, self._judged))
             elif self._judged - self.start >= self._longest:
                 ended.append(self._take(self._quietest_point(), self._judged, forced=True))
-        del self._flags[: max(0, self._flag_index(self.start))]
+        del self._speech[: max(0, self._frame_index(self.start))]
         self._tape.forget_before(min(self.start, self._judged))
         return ended
 
@@ -106,19 +106,19 @@ class Endpointer:
         return max(self.start, self._speech_end + self._kept_pause)
 
     def _known_at(self, position: int) -> int:
-        """The position at which the frame that reaches `position` gets its flag."""
+        """The position at which the frame that reaches `position` is judged."""
         frame_end = -(-position // FRAME_SAMPLES) * FRAME_SAMPLES
         return -(-frame_end // self._vad_step) * self._vad_step
 
-    def _flag_index(self, position: int) -> int:
-        return len(self._flags) + (position - self._judged) // FRAME_SAMPLES
+    def _frame_index(self, position: int) -> int:
+        return len(self._speech) + (position - self._judged) // FRAME_SAMPLES
 
     def _take(self, end: int, seen: int, *, forced: bool = False) -> Endpoint:
         with_lookahead = self._tape.read(self.start, max(end, min(seen, self._pause_end)))
         samples = with_lookahead[: end - self.start]
-        speech = np.zeros(-(-len(samples) // FRAME_SAMPLES), np.bool_)
-        flags = self._flags[self._flag_index(self.start) :][: len(speech)]
-        speech[: len(flags)] = flags
+        speech = np.zeros(-(-len(samples) // FRAME_SAMPLES), np.float32)
+        judged = self._speech[self._frame_index(self.start) :][: len(speech)]
+        speech[: len(judged)] = judged
         decided_at = min(self._known_at(seen), self.position)
         endpoint = Endpoint(self.start, samples, speech, decided_at, with_lookahead, forced)
         self.start, self.in_sentence = end, forced

@@ -6,7 +6,7 @@ out of it, and each frame keeps its place on the recording's clock.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,9 +18,8 @@ _LONGEST_FRAMES = LONGEST_SAMPLES // FRAME_SAMPLES
 # The longest gap in the speech that stays. A short clip's speech reaches the model as it was said.
 _GAP_FRAMES, _SHORT_CLIP_GAP_FRAMES = 50, 150
 # Kept after and before the speech around a longer gap, since VAD is late to notice an onset.
-_TAIL_FRAMES, _LEAD_FRAMES = 10, 15
-_PIECE_FRAMES = 1500
-_PAUSE_FRAMES = 30
+_TAIL_FRAMES, _LEAD_FRAMES = 15, 20
+_LAG_FRAMES = 10
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,8 @@ class Piece:
     """But for `samples`, its arrays have an entry for each 20 ms frame."""
 
     samples: Floats
-    speech: Flags
-    """By the VAD."""
+    speech: Floats
+    """The VAD's probability, or 0 where it found none."""
     sound: Flags
     """By the level detector, which has the sharper edges."""
     positions: Ints
@@ -55,17 +54,27 @@ class Piece:
         return starts, ends
 
 
+class _Gap(NamedTuple):
+    """Frames of a piece that hold no speech."""
+
+    length: int
+    """In the recording, with what has been left out."""
+    start: int
+    end: int
+
+
 class Packer:
     """For one track of a recording."""
 
-    def __init__(self, *, short_clip: bool, at_every_pause: bool) -> None:
-        """`at_every_pause` is for a model whose words have no times to tell sentences apart by."""
+    def __init__(self, *, short_clip: bool, several_turns: bool) -> None:
+        """Without `several_turns`, each long gap ends a piece."""
         self._longest_gap = _SHORT_CLIP_GAP_FRAMES if short_clip else _GAP_FRAMES
-        self._longest = _LONGEST_FRAMES if short_clip else _PIECE_FRAMES
-        self._at_every_pause = at_every_pause
+        self._several_turns = several_turns
         self._held: Piece | None = None
+        self._history: list[Flags] = []
 
     def push(self, more: Piece, *, last: bool) -> Iterator[Piece]:
+        self._history.append(np.stack([more.speech > 0, more.sound]))
         if self._held:
             pairs = zip(vars(self._held).values(), vars(more).values(), strict=True)
             more = Piece(*map(np.concatenate, pairs))
@@ -76,9 +85,16 @@ class Packer:
                 yield piece
         self._held = held
 
+    def other_sound(self) -> Iterator[tuple[float, float]]:
+        """The seconds at which each long stretch of sound without speech starts and ends."""
+        speech, sound = np.hstack(self._history)
+        for start, end in _runs_without(speech).tolist():
+            if sound[start:end].sum() > max(_SHORT_CLIP_GAP_FRAMES, (end - start) / 2):
+                yield start * FRAME_SECONDS, end * FRAME_SECONDS
+
     def _without_long_gaps(self, piece: Piece, last: bool) -> Piece:
         keep = np.ones(len(piece), np.bool_)
-        for start, end, length in _gaps(piece):
+        for length, start, end in _gaps(piece):
             if length > self._longest_gap:
                 tail, lead = (
                     _TAIL_FRAMES * (start > 0),
@@ -89,24 +105,33 @@ class Packer:
 
     def _next_cut(self, piece: Piece) -> int:
         """In the longest gap of a full piece's second half. 0 if it is not full yet."""
-        cuts = [
-            (length, start + (end - start) * _TAIL_FRAMES // (_TAIL_FRAMES + _LEAD_FRAMES))
-            for start, end, length in _gaps(piece)
-            if start and end < len(piece)
+        gaps = [
+            each
+            for each in _gaps(piece)
+            if each.start and each.end < min(len(piece), _LONGEST_FRAMES)
         ]
-        cuts = [(length, cut) for length, cut in cuts if cut <= self._longest]
-        if self._at_every_pause and (pauses := [cut for n, cut in cuts if n >= _PAUSE_FRAMES]):
-            return pauses[0]
-        if len(piece) <= self._longest:
+        if not self._several_turns and (long := [g for g in gaps if g.length > _GAP_FRAMES]):
+            return _cut_in(piece, long[0])
+        if len(piece) <= _LONGEST_FRAMES:
             return 0
-        half = self._longest // 2
-        if late := [each for each in cuts if each[1] >= half]:
-            return max(late)[1]
-        return half + quietest_frame(piece[half : self._longest].samples)
+        half = _LONGEST_FRAMES // 2
+        late = [each for each in gaps if each.start >= half] or [_Gap(0, half, _LONGEST_FRAMES)]
+        return _cut_in(piece, max(late))
 
 
-def _gaps(piece: Piece) -> list[tuple[int, int, int]]:
-    """The start and end of each run of frames without speech, and its length in the recording."""
-    starts, ends = np.flatnonzero(np.diff(piece.speech, prepend=True, append=True)).reshape(-1, 2).T
+def _cut_in(piece: Piece, gap: _Gap) -> int:
+    if gap.length > _GAP_FRAMES:
+        return gap.start + _TAIL_FRAMES
+    # VAD lags, so the true pause may be over by the time that it reports one.
+    first = gap.start - _LAG_FRAMES
+    return first + quietest_frame(piece[first : gap.end].samples)
+
+
+def _gaps(piece: Piece) -> list[_Gap]:
+    starts, ends = _runs_without(piece.speech > 0).T
     lengths = (piece.positions[ends - 1] - piece.positions[starts]) // FRAME_SAMPLES + 1
-    return [*zip(starts.tolist(), ends.tolist(), lengths.tolist(), strict=True)]
+    return [*map(_Gap, lengths.tolist(), starts.tolist(), ends.tolist())]
+
+
+def _runs_without(speech: Flags) -> Ints:
+    return np.flatnonzero(np.diff(speech, prepend=True, append=True)).reshape(-1, 2)

@@ -107,8 +107,11 @@ class Recording:
                 for piece in packers[track].push(more, last=last):
                     yield track, piece
             position += _SPAN_SAMPLES
+        for packer in packers:
+            for start, end in packer.other_sound():
+                self._warnings.add("not-speech", start, min(end, self._samples / SAMPLE_RATE))
 
-    async def _find_speech(self, samples: Floats, sound: Flags, context: int) -> Flags:
+    async def _find_speech(self, samples: Floats, sound: Flags, context: int) -> Floats:
         """Only a recording's first work can be refused, so one that has begun is never lost."""
         if not self._begun and sound.any():
             self._queue.check(len(samples))
@@ -121,10 +124,11 @@ class Recording:
 
     def _new_packer(self) -> Packer:
         short_clip = self._samples <= LONGEST_SAMPLES
-        timed = self._route.finals.description.word_times
-        return Packer(
-            short_clip=short_clip, at_every_pause=not timed and (self._separate or not short_clip)
-        )
+        model = self._route.finals.description
+        # Without word times, only pieces can tell the turns apart.
+        several_turns = model.takes_several_turns and model.word_times
+        whole = short_clip and (model.word_times or not self._separate)
+        return Packer(short_clip=short_clip, several_turns=several_turns or whole)
 
     def _read(self, context: int) -> tuple[list[tuple[Floats, Flags]], bool]:
         """Each track's next span, led by `context` earlier samples, and whether it is the last."""

@@ -31,9 +31,9 @@ class Timeline:
     ) -> None:
         self.timed = model.word_times
         self._words, self._tokens = words, tokens
-        ahead = np.append(piece.speech, np.zeros(_ONSET_FRAMES, np.bool_))
+        ahead = np.append(speech := piece.speech > 0, np.zeros(_ONSET_FRAMES, np.bool_))
         edges = piece.sound & sliding(np.logical_or, ahead, _ONSET_FRAMES + 1)
-        edges = next((each for each in (edges, piece.speech) if each.any()), ~piece.speech)
+        edges = next((each for each in (edges, speech) if each.any()), ~speech)
         if self.timed:
             times = tokens.token_times[: len(tokens.ids) * TIMES_A_TOKEN].reshape(-1, TIMES_A_TOKEN)
             times = times.clip(0, len(piece) * FRAME_SECONDS)
@@ -47,7 +47,10 @@ class Timeline:
         else:
             start, end = np.flatnonzero(edges)[[0, -1]] * FRAME_SECONDS
             spans = np.full(len(words), start), np.full(len(words), end + FRAME_SECONDS)
-        starts, ends = (each.round(3).tolist() for each in piece.on_the_clock(*spans))
+        # Down to the millisecond, so that none lies past the end of the audio.
+        starts, ends = (
+            np.floor(np.stack(piece.on_the_clock(*spans)) * 1000 + 1e-6) / 1000
+        ).tolist()
         # By token, since a written number is one word over those that it was spoken in.
         self._starts = {word.first_token: start for word, start in zip(words, starts, strict=True)}
         self._ends = {word.last_token: end for word, end in zip(words, ends, strict=True)}

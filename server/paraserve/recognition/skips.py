@@ -22,9 +22,9 @@ from paraserve.types import AudioWarning
 Decode = Callable[[Floats], Awaitable[Tokens]]
 
 # Less speech than this between two words may be a breath, or the end of the first.
-_SKIPPED_SECONDS = 0.8
-# Less than this with no word at all is more likely a sound that the VAD mistook.
-_SHORTEST_WORD_SECONDS = 0.2
+_SKIPPED_SECONDS = 0.7
+# Repeated attempts would draw a word from any sound, so only speech that the VAD is sure of counts.
+_SURE, _SHORTEST_WORD_SECONDS = 0.9, 0.1
 _WARNED_SECONDS = 1.5
 # Kept on each side of the speech, for soft onsets.
 _MARGIN_FRAMES = 8
@@ -66,7 +66,7 @@ def _find_skips(
     for start, end, index in zip(starts, ends, following, strict=True):
         if end - start >= least:
             active = start + np.flatnonzero(piece.speech[start:end])
-            if len(active) >= least and piece.sound[active].any():
+            if (piece.speech[active] >= _SURE).sum() >= least and piece.sound[active].any():
                 first, last = active[0] - _MARGIN_FRAMES, active[-1] + 1 + _MARGIN_FRAMES
                 yield index, slice(max(start, first), min(end, last))
 

@@ -84,10 +84,10 @@ class Track:
 
     async def _judge(self) -> None:
         endpointer = self._endpointer
-        flags = await self._vad.push(
+        speech = await self._vad.push(
             endpointer.take_new_frames(), in_sentence=endpointer.in_sentence
         )
-        for ended in endpointer.judge(flags):
+        for ended in endpointer.judge(speech):
             await self._close(ended)
 
     async def _close(self, ended: Endpoint, *, always_answer: bool = False) -> None:
@@ -122,7 +122,11 @@ class Track:
     def _as_piece(self, ended: Endpoint) -> Piece:
         sound = find_sound(ended.samples)
         # With hindsight, the level detector can tell a click or a new steady noise from speech.
-        speech = sound if self._route.finals.description.vad == "level" else ended.speech
+        speech = (
+            sound.astype(np.float32)
+            if self._route.finals.description.vad == "level"
+            else ended.speech
+        )
         return Piece(ended.samples, speech, sound, np.arange(ended.start, ended.end, FRAME_SAMPLES))
 
     def _open_interims(self, start: int) -> InterimDecoder | None:

@@ -1,4 +1,7 @@
-"""Voice activity detection: which 20 ms frames hold speech, by Silero or by the level detector."""
+"""Voice activity detection: which 20 ms frames hold speech, by Silero or by the level detector.
+
+Each frame gets the probability of speech, or 0 if it is judged to hold none.
+"""
 
 import asyncio
 
@@ -12,7 +15,7 @@ from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.routing import Route
 
 # Speech starts once this many frames reach the first probability, and lasts down to the second.
-_START_FRAMES, _STARTS_AT, _ENDS_BELOW = 2, 0.25, 0.15
+_START_FRAMES, _STARTS_AT, _ENDS_BELOW = 2, 0.25, 0.1
 # Silero takes any sound that is there from its first frame for speech, until it has settled.
 _SETTLING_FRAMES, _STARTS_AT_FIRST = 16, 0.8
 # Quiet audio is raised towards this peak, as measured over a second that ended half a second ago.
@@ -34,20 +37,20 @@ class SileroStream:
         self._state: Floats | None = None
         self._vad_frames = self._sure_frames = 0
 
-    async def push(self, samples: Floats, *, skip: bool = False) -> Flags:
-        """Flags for the 20 ms frames that this completes. With `skip`, none is speech."""
+    async def push(self, samples: Floats, *, skip: bool = False) -> Floats:
+        """For the 20 ms frames that this completes. With `skip`, none is speech."""
         samples = np.concatenate([self._samples, samples])
         count = (len(samples) - VAD_CONTEXT_SAMPLES) // VAD_FRAME_SAMPLES
         self._samples = samples[count * VAD_FRAME_SAMPLES :]
         if not count:
-            return np.empty(0, np.bool_)
+            return np.empty(0, np.float32)
         samples = samples[: VAD_CONTEXT_SAMPLES + count * VAD_FRAME_SAMPLES]
         gains, probabilities = self._gains(samples), np.zeros(count, np.float32)
         if not skip:
             sound = Sound(samples, gains, self._state)
             result: SpeechProbabilities = await self._model.submit(sound, self._priority)
             probabilities, self._state = result.by_frame, result.state
-        speech = self._decide(probabilities)
+        speech = probabilities * self._decide(probabilities)
 
         # A 20 ms frame goes by the VAD frame in which it ends.
         first, self._vad_frames = self._vad_frames, self._vad_frames + count
@@ -86,29 +89,31 @@ class LiveVad:
         self._is_off = route.finals.description.vad == "off"
         self._level = LevelDetector()
         self.step_samples = VAD_FRAME_SAMPLES if self._silero else FRAME_SAMPLES
-        """Flags come when the audio reaches a multiple of this."""
+        """Frames are judged when the audio reaches a multiple of this."""
 
-    async def push(self, samples: Floats, *, in_sentence: bool) -> Flags:
+    async def push(self, samples: Floats, *, in_sentence: bool) -> Floats:
         """Takes whole frames. Between sentences, steady sound is not worth asking Silero about."""
         stands_out, loud = self._level.push(samples)
         if self._silero:
             return await self._silero.push(samples, skip=not (in_sentence or stands_out.any()))
-        return stands_out & loud | self._is_off
+        return (stands_out & loud | self._is_off).astype(np.float32)
 
 
-async def find_speech(route: Route, samples: Floats, sound: Flags, context: int) -> Flags:
+async def find_speech(route: Route, samples: Floats, sound: Flags, context: int) -> Floats:
     """For part of a recording, less its first `context` samples. `sound` is its flags by level."""
     if not (model := route.vad):
-        return (sound | (route.finals.description.vad == "off"))[context // FRAME_SAMPLES :]
+        return (sound | (route.finals.description.vad == "off"))[context // FRAME_SAMPLES :].astype(
+            np.float32
+        )
 
-    async def block(start: int) -> Flags:
+    async def block(start: int) -> Floats:
         first = max(0, start - CONTEXT_SAMPLES)
         end = min(len(sound) * FRAME_SAMPLES, start + BLOCK_SAMPLES)
         steady = not sound[first // FRAME_SAMPLES : end // FRAME_SAMPLES].any()
         padded = np.zeros(end - first + (first - end) % VAD_FRAME_SAMPLES, np.float32)
         padded[: len(samples[first:end])] = samples[first:end]
-        flags = await SileroStream(model, Priority.FILE).push(padded, skip=steady)
-        return flags[(start - first) // FRAME_SAMPLES : (end - first) // FRAME_SAMPLES]
+        speech = await SileroStream(model, Priority.FILE).push(padded, skip=steady)
+        return speech[(start - first) // FRAME_SAMPLES : (end - first) // FRAME_SAMPLES]
 
     return np.concatenate(
         await asyncio.gather(*map(block, range(context, len(samples), BLOCK_SAMPLES)))

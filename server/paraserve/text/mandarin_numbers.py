@@ -23,7 +23,7 @@ _STRETCH = re.compile(
     f"{'|'.join(_IDIOMS.split())}|(?:周|星期|礼拜)[一二三四五六]|[统唯之单同专逐]一"
     f"|(?:个|是|这)二百五(?!{_NUMERAL}|[块元])"
     f"|(?P<stretch>(?:数|上(?=[百千万亿]))?(?:{_NUMERAL}|几)"
-    f"(?:(?:分之|[点到至元]|(?<={_DIGIT}{{4}})年(?={_NUMERAL}+月)|月(?={_NUMERAL}+[日号]))?(?:{_NUMERAL}|几))*"
+    f"(?:(?:分之|[点到至]|元(?={_DIGIT}(?!{_NUMERAL}))|(?<={_DIGIT}{{4}})年(?={_NUMERAL}+月)|月(?={_NUMERAL}+[日号]))?(?:{_NUMERAL}|几))*"
     "(?:点半|[美欧]?元(?!素)|英镑|[年月日号角])?)"
 )
 _BEFORE_A_TIME = re.compile(

@@ -83,7 +83,10 @@ class Wav2Vec2Source:
         return None
 
     def description(self) -> ModelDescription:
-        return ModelDescription(_FRAME_RATE, exact_times=True, ctc_blank=_BLANK)
+        # It normalises all of its input alike, which suits neither of two unlike voices.
+        return ModelDescription(
+            _FRAME_RATE, exact_times=True, ctc_blank=_BLANK, takes_several_turns=False
+        )
 
     def vocabulary_size(self) -> int:
         return int(self._checkpoint.config["vocab_size"])
