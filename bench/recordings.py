@@ -101,14 +101,12 @@ class Trial:
                 line = f"{name}, {way}: {rate:.2f}% against {alone:.2f}% one by one"
                 self.targets.at_most(line, rate - alone, allowed)
 
-    def music(self, halves: dict[str, list[Floats]]) -> None:
+    def music(self, tracks: list[Floats]) -> None:
         for way, hear in (("file", self.text), ("live", self.live_text)):
-            words = {
-                name: scoring.words(" ".join(self.pool.map(hear, map(wav, tracks))))
-                for name, tracks in halves.items()
-            }
+            words = scoring.words(" ".join(self.pool.map(hear, map(wav, tracks))))
+            minutes = sum(map(len, tracks)) / SAMPLE_RATE / 60
             self.targets.at_most(
-                f"words in music, {way}: {words}", sum(map(len, words.values())), 5
+                f"words in {minutes:.0f} min of music, {way}: {words}", len(words), 5
             )
 
     def prompts(self, words: list[Floats], tracks: list[Floats]) -> None:
@@ -162,8 +160,8 @@ def main() -> None:
             joined = Joined.of([read_samples(each.audio) for each in examples], tracks, (0.5, 4))
             trial.joined(joined, [each.said for each in examples])
         if "music" in arguments.only:
-            tuned_on = {"tuned on": corpora.music(asterisk, tuning=True)}
-            trial.music(tuned_on if tuning else tuned_on | {"held out": tracks})
+            halves = zip(corpora.music(asterisk, tuning=True), tracks, strict=True)
+            trial.music(tracks if tuning else [*map(np.concatenate, halves)])
         if "prompts" in arguments.only:
             trial.prompts(one_word_prompts(asterisk, tuning=tuning), tracks)
     targets.finish()

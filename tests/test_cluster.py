@@ -62,7 +62,7 @@ def test_workers_share_a_port_a_limit_and_one_set_of_metrics(free_ports, device)
         assert all(recognize_anew(server) for _ in range(30))
         assert server.metric("paraserve_requests_total", status="OK") == 30
         assert server.metric("paraserve_batch_size_sum", model="demo") == 30
-        assert server.metric("paraserve_model_info", device=device[:4].rstrip(":")) == 2
+        assert server.metric("paraserve_model_info", device=device[:4].rstrip(":")) == 3
         with Client(server.address) as client:
             assert (
                 finals(client, [pcm(clip("hello"))], "demo-streaming")[0].segment.text

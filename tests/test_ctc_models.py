@@ -47,8 +47,9 @@ def test_sense_voice_equals_sherpa_onnx(client, language, written):
         stream = peer.create_stream()
         stream.accept_waveform(RATE, clip(name))
         peer.decode_stream(stream)
-        (ours,), theirs = client.recognize(CLIPS / f"{name}.flac", config).segments, stream.result
-        assert ours.text == " ".join(theirs.text.split())
+        transcript, theirs = client.recognize(CLIPS / f"{name}.flac", config), stream.result
+        assert transcript.text == " ".join(theirs.text.split())
+        ours = transcript.segments[-1]
         tags = [tag.strip("<|>").lower() for tag in (theirs.lang, theirs.emotion, theirs.event)]
         assert [ours.language, ours.emotion, ours.event] == tags == ["ja", "happy", "speech"]
 

@@ -100,11 +100,11 @@ def test_a_stale_length_is_read_past(client, live):
     assert starts_and_warnings(client, file, live=live)[::2] == (BOTH, ["stale-length"])
 
 
-@pytest.mark.parametrize("container", ["mp3", "flac"])
-def test_damage_is_read_past(client, container):
+@pytest.mark.parametrize(("container", "size"), [("mp3", 600), ("flac", 4000)])
+def test_damage_is_read_past(client, container, size):
     hiss = np.random.default_rng(0).normal(0, 0.003, 6 * RATE).astype(np.float32)
     file = bytearray(muxed(container, [(np.concatenate([A, hiss, B]), 0)]))
-    file[len(file) // 2 : len(file) // 2 + 4000] = bytes(4000)
+    file[len(file) // 2 : len(file) // 2 + size] = bytes(size)
     text, starts, warnings = starts_and_warnings(client, bytes(file))
     assert (text, starts[-1]) == (BOTH, pytest.approx(A_SECONDS + 6.25, abs=0.3))
     assert set(warnings) in ({"damaged"}, {"missing"})

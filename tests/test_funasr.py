@@ -55,9 +55,7 @@ def spoken_slowly(server, **settings):
 @pytest.mark.parametrize("mode", [None, "2pass", "offline"])
 def test_files_give_readable_text_with_times(server, wav, mode):
     merged = file_asr(wav, f"ws://{server.http}", mode=mode)
-    # A short recording is one segment, with no pause to end its first part.
-    expected = READABLE.replace(". Call", " call") if mode == "offline" else READABLE
-    assert (merged["text"], merged["wav_name"]) == (expected, "talk.wav")
+    assert (merged["text"], merged["wav_name"]) == (READABLE, "talk.wav")
     times = [time for span in merged["timestamp"] for time in span]
     assert (times, len(times)) == (sorted(times), 2 * len(READABLE.split()))
     first = merged["stamp_sents"][0]

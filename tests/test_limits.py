@@ -190,7 +190,7 @@ def test_a_client_that_never_reads_is_held_back_and_then_ended(small):
 
 
 def test_by_default_streams_are_admitted_by_what_their_models_cost(options):
-    costs = {"demo": 0.05, "demo-streaming": 0.1}
+    costs = {"demo": 0.05, "demo-streaming": 0.1, "silero": 0}
     with (
         mock.patch.object(engine, "measure_cost", lambda runner, _: costs[runner.name]),
         serve(BOTH, options, limits=Limits()) as server,

@@ -47,7 +47,11 @@ def test_verbose_json_with_words(transcribe):
     )
     openai.types.audio.TranscriptionVerbose.model_validate(result.to_dict())
     assert (result.language, result.duration) == ("english", len(clip("hello")) / 16_000)
-    assert " ".join(word.word for word in result.words) == result.segments[0].text == HEARD
+    assert (
+        " ".join(word.word for word in result.words)
+        == " ".join(each.text for each in result.segments)
+        == HEARD
+    )
     assert (
         result.segments[0].start <= result.words[0].start < result.words[-1].end <= result.duration
     )
@@ -56,7 +60,8 @@ def test_verbose_json_with_words(transcribe):
 def test_subtitles_of_a_long_file(transcribe):
     file = "../<b>会议\n.wav", encoded(with_pauses(["hello"] * 20))
     cues = list(srt.parse(transcribe(file, response_format="srt")))
-    assert " ".join(cue.content for cue in cues) == " ".join([HEARD] * 20)
+    assert " ".join(cue.content for cue in cues) == transcribe(file).text
+    assert transcribe(file).text.count("Hello, world.") == 20
     captions = webvtt.from_buffer(io.StringIO(transcribe(file, response_format="vtt")))
     assert [each.text for each in captions] == [cue.content for cue in cues]
 

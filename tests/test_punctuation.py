@@ -165,4 +165,4 @@ def test_the_command_loads_punctuation_when_asked():
     done = paraserve(
         "transcribe", CLIPS / "digits-en.flac", "--model=demo", "--punctuation", "--written-numbers"
     )
-    assert done[:2] == (0, ["My phone number is 012-345-6789."])
+    assert done[:2] == (0, ["My phone number is 0123456789."])

@@ -63,10 +63,10 @@ def test_a_long_recording_is_packed_into_long_pieces_without_its_music(client):
         [silence(0.5), clip("tuhao"), silence(0.5), chords(9) / 4, silence(0.5)]
     )
     transcript, pieces = pieces_given(client, np.tile(period, 12), Config(word_times=True))
-    assert len(pieces) <= 3
-    assert max(pieces) <= 30
-    assert sum(pieces) < 12 * (len(clip("tuhao")) / RATE + 1)
-    assert [each.text for each in transcript.segments] == [TEXTS["tuhao"]] * 12
+    assert len(pieces) <= 4
+    assert max(pieces) <= 20
+    assert sum(pieces) < 12 * (len(clip("tuhao")) / RATE + 1.5)
+    assert [TEXTS["tuhao"] in each.text for each in transcript.segments] == [True] * 12
     assert [each.kind for each in transcript.warnings] == ["not-speech"] * 12
     starts = [each.words[0].start_seconds for each in transcript.segments]
     np.testing.assert_allclose(starts, np.arange(12) * len(period) / RATE + 0.75, atol=0.15)

@@ -207,7 +207,7 @@ def test_engine_messages_can_cross_a_process_boundary(options):
         engine.submit(
             across(Job(1, "demo", Utterance(clip("beijing")), Priority.FILE)), replies.put
         )
-        ids, (description,) = (
+        ids, (description, _) = (
             across(replies.get(timeout=30)).ids[:2, 0],
             across(engine.descriptions),
         )

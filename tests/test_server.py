@@ -89,8 +89,8 @@ def test_metrics_count_what_happened(options):
         assert server.metric("paraserve_audio_seconds_total") == len(clip("tuhao")) / RATE
         for stage in ("audio", "queue", "inference"):
             assert server.metric("paraserve_stage_seconds_sum", stage=stage) > 0
-        assert server.metric("paraserve_batch_size_sum") == 1
-        assert server.metric("paraserve_batch_padding_ratio_count") == 1
+        assert server.metric("paraserve_batch_size_sum", model="demo") == 1
+        assert server.metric("paraserve_batch_padding_ratio_count", model="demo") == 1
         assert server.metric("paraserve_model_info", device="cpu", precision="int8") == 1
         page = server.get("/metrics")
     assert 'paraserve_queue_depth{model="demo",priority="file"} 0' in page

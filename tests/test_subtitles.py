@@ -104,7 +104,9 @@ def test_a_folder_is_mirrored_and_what_is_done_is_skipped(server, tmp_path):
 
     status, lines, errors = paraserve(*command)
     assert (status, lines, "broken.mp3" in errors) == (1, [], True)
-    saved = {str(p.relative_to(out)): webvtt.read(p)[0].text for p in out.rglob("*") if p.is_file()}
+    saved = {
+        str(p.relative_to(out)): webvtt.read(p)[0].text for p in out.rglob("[!.]*") if p.is_file()
+    }
     assert saved == {"a.b.vtt": TEXTS["hello"], "第 2 天/a.vtt": TEXTS["tuhao"]}
 
     (out / "a.b.vtt").write_text("corrected by hand")

@@ -93,3 +93,8 @@ int cudnnGetTensorNdDescriptor(void *tensor, int most, int *type, int *axes, int
     for (*axes = 0; *axes < most; ++*axes) sizes[*axes] = strides[*axes] = 1;
     return 0;
 }
+
+int cudnnGetRNNTempSpaceSizes(void *handle, void *rnn, int mode, void *x, size_t *work, size_t *reserve) {
+    *work = *reserve = 1 << 20;
+    return 0;
+}

@@ -23,6 +23,8 @@ class ModelDescription:
     word_times: bool = True
     exact_times: bool = False
     """Whether its token times are the edges of the sounds, and not just near them."""
+    piece_seconds: int = 20
+    """The most of a long recording that it is given at once; at most 30."""
     takes_several_turns: bool = True
     """Whether one piece may go on across a long pause, after which the speaker may be another."""
     writes_text: bool = False

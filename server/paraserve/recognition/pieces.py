@@ -11,10 +11,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from paraserve.audio.level import FRAME_SAMPLES, FRAME_SECONDS, Flags, quietest_frame
-from paraserve.messages.arrays import Doubles, Floats, Ints
+from paraserve.messages.arrays import SAMPLE_RATE, Doubles, Floats, Ints
+from paraserve.messages.description import ModelDescription
 from paraserve.messages.jobs import LONGEST_SAMPLES
 
-_LONGEST_FRAMES = LONGEST_SAMPLES // FRAME_SAMPLES
 # The longest gap in the speech that stays. A short clip's speech reaches the model as it was said.
 _GAP_FRAMES, _SHORT_CLIP_GAP_FRAMES = 50, 150
 # Kept after and before the speech around a longer gap, since VAD is late to notice an onset.
@@ -66,10 +66,15 @@ class _Gap(NamedTuple):
 class Packer:
     """For one track of a recording."""
 
-    def __init__(self, *, short_clip: bool, several_turns: bool) -> None:
-        """Without `several_turns`, each long gap ends a piece."""
+    def __init__(self, model: ModelDescription, *, short_clip: bool, in_a_dialogue: bool) -> None:
         self._longest_gap = _SHORT_CLIP_GAP_FRAMES if short_clip else _GAP_FRAMES
-        self._several_turns = several_turns
+        longest = LONGEST_SAMPLES if short_clip else model.piece_seconds * SAMPLE_RATE
+        self._longest = longest // FRAME_SAMPLES
+        # Without word times, only pieces can tell the turns apart.
+        if short_clip:
+            self._several_turns = model.word_times or not in_a_dialogue
+        else:
+            self._several_turns = model.word_times and model.takes_several_turns
         self._held: Piece | None = None
         self._history: list[Flags] = []
 
@@ -108,14 +113,14 @@ class Packer:
         gaps = [
             each
             for each in _gaps(piece)
-            if each.start and each.end < min(len(piece), _LONGEST_FRAMES)
+            if each.start and each.end < min(len(piece), self._longest)
         ]
         if not self._several_turns and (long := [g for g in gaps if g.length > _GAP_FRAMES]):
             return _cut_in(piece, long[0])
-        if len(piece) <= _LONGEST_FRAMES:
+        if len(piece) <= self._longest:
             return 0
-        half = _LONGEST_FRAMES // 2
-        late = [each for each in gaps if each.start >= half] or [_Gap(0, half, _LONGEST_FRAMES)]
+        half = self._longest // 2
+        late = [each for each in gaps if each.start >= half] or [_Gap(0, half, self._longest)]
         return _cut_in(piece, max(late))
 
 

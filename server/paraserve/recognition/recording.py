@@ -123,12 +123,8 @@ class Recording:
             self._queue.add(-len(samples))
 
     def _new_packer(self) -> Packer:
-        short_clip = self._samples <= LONGEST_SAMPLES
-        model = self._route.finals.description
-        # Without word times, only pieces can tell the turns apart.
-        several_turns = model.takes_several_turns and model.word_times
-        whole = short_clip and (model.word_times or not self._separate)
-        return Packer(short_clip=short_clip, several_turns=several_turns or whole)
+        model, short_clip = self._route.finals.description, self._samples <= LONGEST_SAMPLES
+        return Packer(model, short_clip=short_clip, in_a_dialogue=self._separate)
 
     def _read(self, context: int) -> tuple[list[tuple[Floats, Flags]], bool]:
         """Each track's next span, led by `context` earlier samples, and whether it is the last."""

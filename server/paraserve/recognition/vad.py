@@ -15,7 +15,7 @@ from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.routing import Route
 
 # Speech starts once this many frames reach the first probability, and lasts down to the second.
-_START_FRAMES, _STARTS_AT, _ENDS_BELOW = 2, 0.25, 0.1
+_START_FRAMES, _STARTS_AT, _ENDS_BELOW = 2, 0.4, 0.1
 # Silero takes any sound that is there from its first frame for speech, until it has settled.
 _SETTLING_FRAMES, _STARTS_AT_FIRST = 16, 0.8
 # Quiet audio is raised towards this peak, as measured over a second that ended half a second ago.

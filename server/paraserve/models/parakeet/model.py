@@ -105,6 +105,7 @@ class TdtSource(_Source):
         return ModelDescription(
             FRAME_RATE,
             transducer=True,
+            piece_seconds=30,
             languages=scripts.languages_in(self._vocabulary),
             writes_text=writes_text,
             always_punctuated=writes_text,
