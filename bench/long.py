@@ -1,4 +1,4 @@
-"""Fsmn, lag and the clock over hours of audio, against ten minutes of it."""
+"""Memory, lag and the clock over hours of audio, against ten minutes of it."""
 
 import argparse
 import itertools

@@ -152,7 +152,7 @@ def main() -> None:
             fault, sum(n for outcome, n in soak.outcomes.items() if fault in outcome), 0
         )
     _, second, _, last = map(np.median, np.array_split(soak.megabytes, 4))
-    print(f"Fsmn: {second:.0f} MB, then {last:.0f} MB; at most {max(soak.megabytes):.0f} MB")
+    print(f"Memory: {second:.0f} MB, then {last:.0f} MB; at most {max(soak.megabytes):.0f} MB")
     targets.at_most("memory in the last quarter against the second", last / second, 1.05)
     targets.at_most("share of the limits still held afterwards", held, 0)
     targets.finish()
