@@ -6,13 +6,17 @@ LARGE := large large-streaming large-sense-voice
 # Only its weights are used, and its own dependencies would bring PyTorch.
 SILERO = $(BIN)/pip install --quiet --no-deps silero-vad==6.3
 
-.PHONY: demo test lint proto models gpu-check
+.PHONY: demo test fuzz lint proto models gpu-check
 
 demo: .venv/.user
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev .venv-riva/.installed
 	$(BIN)/pytest -ra -n 2 --dist loadfile $(PYTEST_FLAGS)
+
+# The parsers' cost bounds, on many new inputs each time.
+fuzz: .venv/.dev
+	HYPOTHESIS_PROFILE=fuzz $(BIN)/pytest -n 2 --timeout 0 tests/test_costs.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -17,7 +17,8 @@ from paraserve.settings import DeviceChoice, EngineOptions, Precision
 from support import model_path, serve, unused_ports
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-hypothesis.settings.load_profile("seeded")
+hypothesis.settings.register_profile("fuzz", max_examples=4000, deadline=None, database=None)
+hypothesis.settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 # "cuda-graphs" are the graphs and buckets of CUDA, run on the CPU.
 DEVICES = {

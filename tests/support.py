@@ -104,9 +104,12 @@ class Server:
     client: Client
     stop: object = None
     lost: object = None
+    key: str = ""
 
     def get(self, path):
-        with urllib.request.urlopen(f"http://{self.http}{path}") as response:
+        headers = {"Authorization": f"Bearer {self.key}"}
+        request = urllib.request.Request(f"http://{self.http}{path}", headers=headers)
+        with urllib.request.urlopen(request) as response:
             return response.read().decode()
 
     def metric(self, name, **labels):

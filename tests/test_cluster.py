@@ -1,17 +1,26 @@
 """A server in several processes."""
 
+import asyncio
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
+from unittest import mock
 
+import psutil
 import pytest
 from websockets.sync.client import connect
 
-from paraserve.client import Client, ParaserveError
+from paraserve.api.health import Health
+from paraserve.api.ports import claim_port
+from paraserve.client import Client, Credentials, ParaserveError
+from paraserve.errors import SetupError, UnauthenticatedError
+from paraserve.serving import child
 from support import (
     CLIPS,
     TEXTS,
@@ -134,3 +143,78 @@ def test_a_worker_loads_neither_the_runtime_nor_the_models(free_ports):
     imports = "import paraserve.cli, paraserve.serving.roles, paraserve.serving.server, sys"
     listing = subprocess.check_output([sys.executable, "-c", f"{imports}; print(*sys.modules)"])
     assert not re.search(rb"onnx|paraserve\.(models|runtime)", listing)
+
+
+def test_a_claimed_port_cannot_be_claimed_again_before_its_workers_listen():
+    with claim_port("127.0.0.1", 0, "--port") as port, pytest.raises(SetupError, match="in use"):
+        claim_port("127.0.0.1", port, "--port").__enter__()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_sighup_reloads_the_keys_and_ends_a_revoked_keys_streams(free_ports, tmp_path, workers):
+    def works(key):
+        with Client(server.address, Credentials(key)) as client:
+            try:
+                return bool(client.models())
+            except UnauthenticatedError:
+                return False
+
+    (keys := tmp_path / "keys").write_text("old")
+    settings = f"--workers={workers}", f"--api-keys-file={keys}"
+    with (
+        serve_apart(free_ports, *settings) as (server, process),
+        Client(server.address, Credentials("old")) as client,
+        OpenStream(client, pcm(clip("beijing"))) as stream,
+    ):
+        keys.write_text("new")
+        process.send_signal(signal.SIGHUP)
+        with pytest.raises(UnauthenticatedError):
+            list(stream.updates)
+        keys.write_text("")
+        process.send_signal(signal.SIGHUP)
+        for worker in members(process)[1:]:
+            worker.kill()
+        eventually(
+            lambda: all(works("new") and not works("old") and not works("") for _ in range(9))
+        )
+
+
+def test_a_frozen_engine_makes_the_server_unready_then_unhealthy_and_is_replaced(free_ports):
+    def fails(path):
+        try:
+            return not server.get(path)
+        except OSError as error:
+            return "503" in str(error)
+
+    with serve_apart(free_ports, "--workers=2") as (server, supervisor):
+        members(supervisor)[0].suspend()
+        eventually(lambda: fails("/readyz"))
+        assert server.get("/healthz") and server.get("/metrics")  # noqa: PT018
+        eventually(lambda: fails("/healthz"))
+        eventually(lambda: server.get("/readyz") and recognize_anew(server))
+
+
+def test_a_hung_worker_does_not_outlive_its_supervisor(free_ports):
+    with serve_apart(free_ports, "--workers=2") as (_, supervisor):
+        (worker := members(supervisor)[-1]).suspend()
+        supervisor.kill()
+        eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_an_engine_that_fails_at_every_start_is_tried_ever_later_and_is_unhealthy():
+    pauses = []
+
+    async def sleep(seconds):
+        pauses.append((seconds, failing.check(0.5)))
+        if len(pauses) == 4:
+            raise EOFError
+
+    failing = child.Child("Engine", SimpleNamespace(run=sys.exit), "json")
+    with mock.patch.object(child, "asyncio", SimpleNamespace(sleep=sleep)), pytest.raises(EOFError):
+        asyncio.run(failing.keep_alive())
+    assert pauses == [
+        (0.5, Health.UNREADY),
+        (1, Health.UNREADY),
+        (2, Health.UNHEALTHY),
+        (4, Health.UNHEALTHY),
+    ]

@@ -102,7 +102,7 @@ def test_a_stale_length_is_read_past(client, live):
 
 @pytest.mark.parametrize(("container", "size"), [("mp3", 600), ("flac", 4000)])
 def test_damage_is_read_past(client, container, size):
-    hiss = np.random.default_rng(0).normal(0, 0.003, 6 * RATE).astype(np.float32)
+    hiss = np.random.default_rng(0).normal(0, 0.001, 6 * RATE).astype(np.float32)
     file = bytearray(muxed(container, [(np.concatenate([A, hiss, B]), 0)]))
     file[len(file) // 2 : len(file) // 2 + size] = bytes(size)
     text, starts, warnings = starts_and_warnings(client, bytes(file))

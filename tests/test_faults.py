@@ -19,6 +19,7 @@ from paraserve.engine.queues import Task
 from paraserve.errors import InferenceError, StateLostError, UnavailableError
 from paraserve.messages.jobs import Priority
 from paraserve.messages.windows import WINDOW_FRAMES
+from paraserve.metrics import Metrics
 from paraserve.models import loading
 from paraserve.models.paraformer import cif
 from paraserve.models.paraformer.offline import OfflineParaformer
@@ -220,3 +221,26 @@ def test_chunks_that_fail_after_their_state_was_written_are_not_run_again(load, 
     with mock.patch.object(cif, "token_times", side_effect=MemoryError) as after_the_write:
         assert [type(each) for each in scheduler._run(batch, False)] == [StateLostError] * 3
     assert after_the_write.call_count == 1
+
+
+def test_a_fault_after_a_batch_leaves_no_one_waiting(options):
+    with (
+        mock.patch.object(Metrics, "record_batch", side_effect=ZeroDivisionError),
+        serve(["demo"], replace(options, threads=1)) as server,
+    ):
+        assert {server.client.recognize(FILE, timeout=30).text for _ in range(2)} == {
+            TEXTS["tuhao"]
+        }
+
+
+def test_a_batch_that_never_ends_fails_the_probes(server):
+    with ThreadPoolExecutor() as pool, held_model(OfflineParaformer) as go:
+        pool.submit(server.client.recognize, FILE)
+        eventually(lambda: go.runs)
+        for seconds, path in ((-6, "/readyz"), (-21, "/healthz")):
+            assert server.get(path)
+            with (
+                mock.patch.object(scheduler, "_LONGEST_BATCH_SECONDS", seconds),
+                pytest.raises(OSError, match="503"),
+            ):
+                server.get(path)

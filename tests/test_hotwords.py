@@ -120,10 +120,10 @@ def test_the_search_runs_off_the_loop_and_only_when_asked(client):
 @pytest.mark.parametrize(
     ("hotwords", "message"),
     [
-        ([("北京",), ("饕餮",), ("R2-D2",)], "cannot spell 2 hotword.*'饕餮', 'R2-D2'"),
+        ([("北京",), ("饕餮",), ("R2-D2",)], "cannot spell 2 hotword.*“饕餮”, “R2-D2”"),
         ([("?!",)], "cannot spell"),
         *(([("北京", weight)], "must be above 0") for weight in (0, -1, 6, float("nan"))),
-        ([("北京",)] * 10_001, "up to 10000"),
+        ([("北京",)] * 10_001, "up to 10,000"),
     ],
 )
 def test_hotwords_that_cannot_work_are_reported(client, hotwords, message):

@@ -1,11 +1,14 @@
 """Model folders as users have them, the cache, and the choice of device."""
 
 import logging
+import os
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from unittest import mock
 
+import onnxruntime
 import pytest
 
 from paraserve.errors import SetupError
@@ -137,6 +140,36 @@ def test_simultaneous_starts_build_once(folder, fresh):
 def test_a_cache_that_cannot_be_written_names_the_option(folder, options):
     with pytest.raises(SetupError, match="--cache-dir"):
         start(folder, replace(options, cache_dir=folder / "am.mvn"))
+
+
+def test_a_full_disk_is_not_remembered_as_a_verdict(folder, fresh):
+    options, _ = fresh
+    real = onnxruntime.InferenceSession
+
+    def open_session(graph, settings, *rest, **more):
+        if settings.optimized_model_filepath:
+            raise RuntimeError("No space left on device")
+        return real(graph, settings, *rest, **more)
+
+    with (
+        mock.patch.object(onnxruntime, "InferenceSession", open_session),
+        pytest.raises(SetupError, match="No space left"),
+    ):
+        start(folder, options)
+    assert not [*options.cache_dir.glob("graphs/*/verdict.json")]
+
+
+def test_an_upgrade_removes_the_graphs_that_it_replaces_and_those_long_unused(folder, fresh):
+    options, _ = fresh
+    start(folder, options)
+    (entry,) = (each for each in options.cache_dir.glob("graphs/*") if each.is_dir())
+    replaced = entry.rename(entry.with_name(f"{entry.name[:17]}{'0' * 16}"))
+    recent, unused, foreign = (entry.with_name(name) for name in ("1" * 32, "2" * 32, "notes"))
+    for path, days in ((replaced, 1), (recent, 1), (unused, 31), (foreign, 31)):
+        path.mkdir(exist_ok=True)
+        os.utime(path, (0, time.time() - days * 86_400))
+    start(folder, options)
+    assert {each for each in entry.parent.iterdir() if each.is_dir()} == {entry, recent, foreign}
 
 
 def test_verification_can_use_the_users_own_speech(fresh, tmp_path, caplog):

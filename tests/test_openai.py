@@ -72,7 +72,7 @@ def test_errors_reach_the_caller_with_their_cause(transcribe):
     assert failure.value.request_id
     with pytest.raises(openai.BadRequestError, match="response_format must be"):
         transcribe(response_format="diarized_json")
-    with pytest.raises(openai.NotFoundError, match="No model knows 'fr'"):
+    with pytest.raises(openai.NotFoundError, match="No model knows “fr”"):
         transcribe(language="fr")
 
 

@@ -32,6 +32,9 @@ class Runner:
             bucketed,
         )
 
+    def work(self, frames):
+        return frames
+
     def padded_frames(self, frames):
         return -(-frames // 10) * 10
 
@@ -104,7 +107,7 @@ class Rig:
         return [item.upper() for item in items]
 
     def submit(self, item, priority=Priority.FILE):
-        def done(outcome):
+        def done(outcome, _):
             self.outcomes.put((item, outcome))
 
         self.scheduler.submit(Task(hash(item), self._runner, priority, 1, item, done, 0))
@@ -156,7 +159,7 @@ def test_the_scheduler_rests_once_after_its_work_and_not_during_it():
         events.put(*items)
         return items
 
-    def finished(_):
+    def finished(*_):
         quick_is_done.set()
 
     with (
@@ -205,7 +208,8 @@ def test_engine_messages_can_cross_a_process_boundary(options):
     with closing(Engine(["demo"], options)) as engine:
         replies = queue.Queue()
         engine.submit(
-            across(Job(1, "demo", Utterance(clip("beijing")), Priority.FILE)), replies.put
+            across(Job(1, "demo", Utterance(clip("beijing")), Priority.FILE)),
+            lambda outcome, _: replies.put(outcome),
         )
         ids, (description, _) = (
             across(replies.get(timeout=30)).ids[:2, 0],

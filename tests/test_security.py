@@ -162,5 +162,15 @@ def test_the_log_is_json_with_request_ids_and_holds_no_speech_or_keys(free_ports
     }
     assert len(calls) == 5
     assert calls[failure.value.request_id]["status"] == "NOT_FOUND"
+    assert calls[failure.value.request_id]["reason"].startswith("No model is named …. This server")
+    for line in (
+        each for each in calls.values() if "Recognize" in each["method"] and each["status"] == "OK"
+    ):
+        assert (line["model"], line["audio_seconds"]) == (
+            "demo",
+            round(len(clip("hello")) / 16_000, 4),
+        )
+        assert min(line["queue_seconds"], line["model_seconds"]) > 0
+    assert '"Stopped."' in log.splitlines()[-1]
     assert calls["trace-7"]["method"] == "ListModels"
     assert not any(secret in log for secret in (KEY, "secret", TEXTS["hello"]))

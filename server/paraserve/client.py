@@ -9,12 +9,13 @@ from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
     AsyncIterator,
+    Coroutine,
     Generator,
     Iterable,
     Iterator,
 )
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import IO, Any, Self, TypeVar
@@ -68,6 +69,7 @@ _T = TypeVar("_T")
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 _PART_BYTES = 2 << 20
+_STATUS_SECONDS = 1
 _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     # Each client gets a connection of its own, which a proxy can send to another server.
@@ -164,9 +166,9 @@ class AsyncClient:
                     await self._stub.Recognize(first, timeout=timeout, metadata=self._metadata)
                 )
             parts = _watched_async(in_thread(_parts(first, file)), source_errors)
-            return convert.read_transcript(
-                await self._stub.UploadAndRecognize(parts, timeout=timeout, metadata=self._metadata)
-            )
+            call = self._stub.UploadAndRecognize(parts, timeout=timeout, metadata=self._metadata)
+            async with _with_true_status(call):
+                return convert.read_transcript(await call)
 
     async def stream(
         self,
@@ -183,11 +185,9 @@ class AsyncClient:
             call = self._stub.StreamingRecognize(
                 _watched_async(requests(), source_errors), metadata=self._metadata
             )
-            try:
+            async with _with_true_status(call):
                 async for response in call:
                     yield convert.read_update(response)
-            finally:
-                call.cancel()
 
     async def models(self) -> list[ModelInfo]:
         with _translated(self._address):
@@ -298,6 +298,41 @@ def _translated(address: str) -> Iterator[list[Exception]]:
             error = errors.UnavailableError(f"No server is ready at {address}: {details}")
         error.status, error.request_id = status, request_id
         raise error from None
+
+
+@asynccontextmanager
+async def _with_true_status(call: Any) -> AsyncIterator[None]:
+    """When a write crosses a refusal, grpc.aio sets a status of its own, before or after it."""
+    from_server: asyncio.Future[grpc.aio.AioRpcError] = asyncio.Future()
+
+    def note_status(_: object) -> None:
+        code, trailers = _at_once(call.code()), _at_once(call.trailing_metadata())
+        if (trailers or code != grpc.StatusCode.INTERNAL) and not from_server.done():
+            details = _at_once(call.details())
+            from_server.set_result(
+                grpc.aio.AioRpcError(code, grpc.aio.Metadata(), trailers, details)
+            )
+
+    call.add_done_callback(note_status)
+    try:
+        yield
+    except grpc.aio.AioRpcError as error:
+        if error.code() == grpc.StatusCode.INTERNAL:
+            await asyncio.wait([from_server], timeout=_STATUS_SECONDS)
+            if from_server.done():
+                raise from_server.result() from None
+        raise
+    finally:
+        call.cancel()
+
+
+def _at_once(answer: Coroutine[Any, Any, _T]) -> _T:
+    """For a coroutine that has nothing to wait for."""
+    try:
+        answer.send(None)
+    except StopIteration as end:
+        result: _T = end.value
+    return result
 
 
 def _watched(requests: Iterator[_T], source_errors: list[Exception]) -> Iterator[_T]:

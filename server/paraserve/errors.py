@@ -1,5 +1,7 @@
 """Failures that a user can act on. Each message names the cause and the way out."""
 
+_QUOTED_CHARACTERS = 100
+
 
 class ParaserveError(Exception):
     """Base class. `status` is the name of the gRPC status code that stands for the failure."""
@@ -7,6 +9,12 @@ class ParaserveError(Exception):
     status = "INTERNAL"
     request_id = ""
     """From a client: the id under which the server logged the call."""
+
+    @property
+    def reason(self) -> str:
+        """The message without a caller's own text, for the log."""
+        before, quote, rest = str(self).partition("“")
+        return before + "…" * bool(quote) + rest.rpartition("”")[2]
 
 
 class SetupError(ParaserveError):
@@ -62,3 +70,13 @@ class NotFiniteError(InferenceError):
         self, message: str = "The model's output is not finite; try --precision fp32."
     ) -> None:
         super().__init__(message)
+
+
+def quoted(text: str) -> str:
+    """A caller's own text in a message: short, on one line, and marked so that no log has it."""
+    return f"“{repr(text[:_QUOTED_CHARACTERS])[1:-1]}”"
+
+
+def check_size(what: str, size: int, most: int) -> None:
+    if size > most:
+        raise InvalidRequestError(f"A request may have up to {most:,} {what}, not {size:,}.")

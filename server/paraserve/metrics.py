@@ -35,10 +35,15 @@ class Metrics:
             "stage_seconds", "Time in each stage.", ["stage"], buckets=_SECONDS
         )
         lag = histogram(
-            "stream_lag_seconds", "From a live packet to its result.", ["result"], buckets=_SECONDS
+            "stream_lag_seconds",
+            "From live audio being due to its result.",
+            ["result"],
+            buckets=_SECONDS,
         )
         self.interim_lag, self.final_lag = lag.labels("interim"), lag.labels("final")
         self.saturation = gauge("saturation_ratio", "Share of each limit in use.", ["limit"])
+        self.stream_limit = gauge("stream_limit", "Live streams that are admitted.", ["model"])
+        self.loop_lag = histogram("loop_lag_seconds", "How late a worker is.", buckets=_SECONDS)
         self.gpu_bytes = gauge("gpu_memory_bytes", "GPU memory in use; 0 on a CPU.")
         self._fill = histogram(
             "batch_fill_ratio", "A batch against the largest allowed.", ["model"], buckets=_SHARES

@@ -7,6 +7,7 @@ import gc
 import math
 import os
 import platform
+import signal
 import sys
 import threading
 import time
@@ -20,6 +21,9 @@ _CGROUP_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 32 << 20
 _COLLECT_SECONDS = 10
+_PAGES = Path("/proc/self/statm")
+_PR_SET_PDEATHSIG = 1
+_MOST_DESCRIPTORS = 65_536
 
 
 def usable_cores() -> int:
@@ -71,6 +75,32 @@ def return_freed() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+def private_bytes() -> int:
+    """Resident memory, less mapped files such as weights. 0 where only Linux could tell."""
+    if sys.platform != "linux":
+        return 0
+    _, resident, shared, *_ = map(int, _PAGES.read_bytes().split())
+    return (resident - shared) * os.sysconf("SC_PAGESIZE")
+
+
+def raise_descriptor_limit() -> int:
+    """Gives the new limit. The usual 1,024 is there only for programs that use `select`."""
+    if sys.platform == "win32":
+        return _MOST_DESCRIPTORS
+    import resource
+
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MOST_DESCRIPTORS)
+    with contextlib.suppress(ValueError):  # macOS has a lower limit than it reports.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def die_with_parent() -> None:
+    """Linux then ends this process even if it is hung."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def tune_allocator() -> None:
     if platform.libc_ver()[0] == "glibc":
         set_option = ctypes.CDLL(None).mallopt
@@ -93,3 +123,4 @@ def _keep_collecting() -> None:
     while True:
         time.sleep(_COLLECT_SECONDS)
         gc.collect()
+        return_freed()

@@ -75,6 +75,9 @@ class Limits:
     """By default as much audio as the device decodes in a minute."""
     audio_hours: float = 24
     upload_mb: int = 16_384
+    spool_mb: int | None = None
+    """All uploads on disk together; by default half of the space that is free at start."""
+    memory_mb: int = 4096
     idle_seconds: float = 900
 
 

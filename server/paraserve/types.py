@@ -6,6 +6,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
+MOST_HOTWORDS, MOST_LANGUAGES = 10_000, 64
+
 
 class Encoding(StrEnum):
     """Sample formats of audio with no header. All are little-endian."""

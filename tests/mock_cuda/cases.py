@@ -154,7 +154,7 @@ def serve_mixed_load(engine):
         chunks = (Chunk(stream, 20, speech[:19_440], False) for stream in range(500))
         jobs += [Job(next(ids), "demo-streaming", chunk, Priority.FILE) for chunk in chunks]
         for job in rng.sample(jobs, len(jobs)):
-            engine.submit(job, replies.put)
+            engine.submit(job, lambda outcome, _: replies.put(outcome))
         assert {type(replies.get(timeout=60)) for _ in jobs} == {Tokens}
 
 

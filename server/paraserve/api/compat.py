@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from paraserve.api.gate import Call
+from paraserve.api.call import Call
 from paraserve.errors import SetupError
 from paraserve.recognition.recognizer import Recognizer
 from paraserve.text.hotwords import HEAVIEST
-from paraserve.types import AudioWarning, Config, Hotword, ModelInfo
+from paraserve.types import MOST_LANGUAGES, AudioWarning, Config, Hotword, ModelInfo
 
 _ANY_LANGUAGE = {"", "auto", "multi"}
 _LOGGED_CHARACTERS = 64
@@ -23,11 +23,13 @@ async def choose_model(
     """Another server's model name gets the language's default. One of ours is never replaced."""
     models = {model.name: model for model in await recognizer.models()}
     unknown = name not in models and name not in call.options.catalogue_names
-    languages = () if language.lower() in _ANY_LANGUAGE else tuple(language.split(","))
+    languages = (
+        () if language.lower() in _ANY_LANGUAGE else tuple(language.split(",", MOST_LANGUAGES))
+    )
     route = recognizer.route(Config("" if unknown else name, languages=languages))
     info = models[route.finals.description.name]
     if name and unknown:
-        call.notes |= {"asked_for": name[:_LOGGED_CHARACTERS], "model": info.name}
+        call.notes["asked_for"] = name[:_LOGGED_CHARACTERS]
     return Config(info.name, languages=route.config.languages, word_times=info.word_times), info
 
 

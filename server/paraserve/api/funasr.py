@@ -1,6 +1,5 @@
 """FunASR's WebSocket protocol. A connection carries any number of utterances, one after another."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
@@ -9,8 +8,9 @@ from typing import Any
 from aiohttp import web
 
 from paraserve.api import compat
+from paraserve.api.call import Call, ClientGoneError
 from paraserve.api.funasr_messages import Deltas, Settings, timed_text
-from paraserve.api.gate import Call, ClientGoneError, Gate
+from paraserve.api.gate import Gate
 from paraserve.api.http_calls import CALL_ID, http_call
 from paraserve.api.websocket import Socket
 from paraserve.errors import ParaserveError
@@ -50,7 +50,9 @@ class _Conversation:
                 just_ended &= message.get("is_speaking") is False
                 continue
             self.call.answered = False
-            settings = Settings.read(self.given)
+            settings = await self.call.account.by_size(
+                Settings.size(self.given), Settings.read, self.given
+            )
             compat.note_unused(self.call, settings.unused)
             recognize = self._recording if settings.mode == "offline" else self._live
             last = await recognize(settings, self._audio(message))
@@ -77,8 +79,8 @@ class _Conversation:
         with self.recognizer.upload() as upload:
             async for part in audio:
                 await upload.write(part)
-            transcript = self.call.note(await self.recognizer.recognize(upload, config))
-        text = await asyncio.to_thread(timed_text, transcript.text, transcript.segments)
+            transcript = await self.recognizer.recognize(upload, config)
+        text = await self.call.render(transcript, lambda each: timed_text(each.text, each.segments))
         return {"mode": settings.final_label, **text, **compat.warning_fields(transcript.warnings)}
 
     async def _live(self, settings: Settings, audio: AsyncIterator[bytes]) -> dict[str, Any]:

@@ -8,11 +8,13 @@ from typing import Any, Self
 from rapidfuzz.distance import Prefix
 
 from paraserve.api.compat import boosted
-from paraserve.errors import InvalidRequestError
+from paraserve.api.parsing import load_json
+from paraserve.errors import InvalidRequestError, check_size
 from paraserve.text.punctuation import ANY_PUNCTUATION
 from paraserve.text.words import join
-from paraserve.types import Hotword, RawFormat, Segment, Word
+from paraserve.types import MOST_HOTWORDS, Hotword, RawFormat, Segment, Word
 
+_LONGEST_SETTING = 4096
 _TYPES: dict[str, type | tuple[type, ...]] = {
     "mode": str,
     "wav_name": str,
@@ -43,7 +45,15 @@ class Settings:
         for name, value in given.items():
             if not isinstance(value, _TYPES[name]):
                 raise InvalidRequestError(f"{name} cannot be a {type(value).__name__}.")
+            if name != "hotwords" and isinstance(value, str | list):
+                check_size(f"characters in {name}", len(value), _LONGEST_SETTING)
         return given
+
+    @staticmethod
+    def size(given: Mapping[str, Any]) -> int:
+        """Roughly, in bytes."""
+        hotwords = given.get("hotwords", "")
+        return len(hotwords) * (1 if isinstance(hotwords, str) else 20)
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> Self:
@@ -68,11 +78,14 @@ class Settings:
 
 def _read_hotwords(given: str | dict[str, Any]) -> list[Hotword]:
     if isinstance(given, str) and not given.lstrip().startswith("{"):
-        return [Hotword(word) for word in given.split()]
+        words = given.split(maxsplit=MOST_HOTWORDS)
+        check_size("hotwords", len(words), MOST_HOTWORDS)
+        return [*map(Hotword, words)]
     try:
-        weights = json.loads(given) if isinstance(given, str) else given
+        weights = load_json(given, 3 * MOST_HOTWORDS) if isinstance(given, str) else given
+        check_size("hotwords", len(weights), MOST_HOTWORDS)
         return [boosted(phrase, float(weight)) for phrase, weight in weights.items()]
-    except (ValueError, TypeError, OverflowError, RecursionError):
+    except (ValueError, TypeError, OverflowError):
         raise InvalidRequestError(
             'hotwords must be like {"phrase": 20}, or words with spaces.'
         ) from None

@@ -1,44 +1,100 @@
 """Takes a gRPC call through the gate, and turns its failure into a status."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
 
 import grpc
+from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.message import DecodeError, Message
 
-from paraserve.api.gate import REQUEST_ID, Call, ClientGoneError, Gate
-from paraserve.errors import ParaserveError
+from paraserve.api.call import REQUEST_ID, Call, ClientGoneError
+from paraserve.api.gate import Gate
+from paraserve.api.parsing import settings_bytes
+from paraserve.errors import IdleError, InvalidRequestError, ParaserveError, check_size
+from paraserve.recognition.account import INLINE_BYTES
 from paraserve.recognition.recognizer import Recognizer
 
+M = TypeVar("M", bound=Message)
 Context = grpc.aio.ServicerContext[Any, Any]
-"""Its `read` is faster than iterating over requests. It gives a false value only at the end."""
-Handler = Callable[[Any, Any, Context, Call, Recognizer], Awaitable[Any]]
+Handler = Callable[["Rpc", Recognizer], Awaitable[None]]
+Handlers = Mapping[str, tuple[str, Handler]]
+"""By the name of each method, its name in logs and metrics, and what serves it."""
+
+# Room for the most hotwords, in four-byte characters.
+_SETTINGS_BYTES = 4_300_000
+_CONFIG_SECONDS = 10
+# Clients refuse 8 kB of metadata, in which a character may take twelve bytes.
+_DETAILS_CHARACTERS = 600
 
 
-class GrpcApi:
-    def __init__(self, gate: Gate) -> None:
-        self.gate = gate
+class Rpc(Call):
+    def __init__(self, gate: Gate, method: str, context: Context) -> None:
+        metadata: Any = context.invocation_metadata() or ()
+        super().__init__(gate, method, dict(metadata), context.peer().rpartition(":")[0])
+        self.settings_bytes = 0
+        """The size of the last message without its audio, or more."""
+        self._context = context
+        self.add_trailers({})
+
+    async def receive(self, kind: type[M]) -> M | None:
+        """None once the client has sent everything."""
+        data: Any = await self.read(self._context.read())
+        if not isinstance(data, bytes):
+            return None
+        self.hold(2 * len(data))  # Once in the message, and once taken out of it.
+        self.settings_bytes = settings_bytes(data) if len(data) > INLINE_BYTES else len(data)
+        check_size("bytes of settings", self.settings_bytes, _SETTINGS_BYTES)
+        try:
+            return await self.account.by_size(self.settings_bytes, kind.FromString, data)
+        except DecodeError:
+            raise InvalidRequestError(f"The message is no {kind.DESCRIPTOR.name}.") from None
+
+    async def receive_config(self, kind: type[M]) -> M:
+        """A stream's first message, which has no audio to wait for."""
+        try:
+            async with asyncio.timeout(_CONFIG_SECONDS):
+                return await self.receive(kind) or kind()
+        except TimeoutError:
+            raise IdleError(f"The stream sent no config within {_CONFIG_SECONDS} s.") from None
+
+    async def send(self, message: Message) -> None:
+        await self.write(self._context.write(message.SerializeToString()))
+
+    async def answer(self, message: Message) -> None:
+        """The call's last message."""
+        await self.send(message)
+        self.answered = True
+
+    def add_trailers(self, trailers: Mapping[str, str]) -> None:
+        self._context.set_trailing_metadata(((REQUEST_ID, self.id), *trailers.items()))
 
 
-def gated(method: str) -> Callable[[Handler], Callable[[GrpcApi, Any, Context], Awaitable[Any]]]:
-    """Gives an API's method its call and the recognizer, after the request and its context."""
+def add_service(
+    server: grpc.aio.Server,
+    service: ServiceDescriptor,
+    handlers: Mapping[str, Callable[[Any, Context], Awaitable[None]]],
+) -> None:
+    """To gRPC every method is a stream of bytes, so that it reads nothing before it is asked to."""
+    methods: Any = {
+        name: grpc.stream_stream_rpc_method_handler(each) for name, each in handlers.items()
+    }
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler(service.full_name, methods)]
+    )
 
-    def wrap(handler: Handler) -> Callable[[GrpcApi, Any, Context], Awaitable[Any]]:
-        async def handle(api: GrpcApi, request: Any, context: Context) -> Any:
-            metadata: Any = context.invocation_metadata() or ()
-            call = api.gate.call(method, dict(metadata))
-            context.set_trailing_metadata(((REQUEST_ID, call.id),))
-            try:
-                with call as recognizer:
-                    try:
-                        return await handler(api, request, context, call, recognizer)
-                    except grpc.aio.InternalError as error:
-                        raise ClientGoneError from error
-            except ParaserveError as error:
-                # An abort would keep the call's frames, and so its audio, in a reference cycle.
-                context.set_code(grpc.StatusCode[error.status])
-                context.set_details(str(error))
-                return None
 
-        return handle
+def gated(gate: Gate, method: str, handler: Handler) -> Callable[[Any, Context], Awaitable[None]]:
+    async def handle(_: Any, context: Context) -> None:
+        try:
+            with (rpc := Rpc(gate, method, context)) as recognizer:
+                try:
+                    await handler(rpc, recognizer)
+                except grpc.aio.InternalError as error:
+                    raise ClientGoneError("The connection was lost.") from error
+        except ParaserveError as error:
+            # An abort would keep the call's frames, and so its audio, in a reference cycle.
+            context.set_code(grpc.StatusCode[error.status])
+            context.set_details(str(error)[:_DETAILS_CHARACTERS].encode(errors="replace").decode())
 
-    return wrap
+    return handle

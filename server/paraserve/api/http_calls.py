@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from paraserve.api.gate import Call, Gate
+from paraserve.api.call import Call
+from paraserve.api.gate import Gate
 from paraserve.api.origins import check_origin
-from paraserve.errors import ParaserveError, UnauthenticatedError
+from paraserve.errors import InvalidRequestError, ParaserveError, UnauthenticatedError
 from paraserve.recognition.recognizer import Recognizer
 from paraserve.settings import Security
 
 CALL_ID = web.RequestKey("call_id", str)
+_PART_BYTES = 1 << 20
 _STATUSES = {
     "INVALID_ARGUMENT": 400,
     "FAILED_PRECONDITION": 400,
@@ -32,12 +34,38 @@ def http_call(gate: Gate, method: str, request: web.Request) -> Iterator[tuple[C
     # A browser cannot put a header on a WebSocket.
     if "api_key" in request.query and "Upgrade" in headers:
         headers["authorization"] = f"Bearer {request.query['api_key']}"
-    call = gate.call(method, headers)
+    call = Call(gate, method, headers, request.remote or "")
     request[CALL_ID] = call.id
     with call as recognizer:
         check_certificate(request, gate.options.security)
-        check_origin(request, gate.options.security)
+        check_origin(request, gate.options)
         yield call, recognizer
+
+
+async def accept_body(request: web.Request) -> None:
+    """Call once the request is admitted."""
+    if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+        raise InvalidRequestError(
+            "Send the body with no Content-Encoding; compress the audio itself."
+        )
+    if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+
+async def answer(
+    call: Call, request: web.Request, response: web.StreamResponse, body: bytes
+) -> web.StreamResponse:
+    """Sends it within the call, so that stopping waits for it and the log tells if it failed."""
+    response.content_length, response.charset = len(body), "utf-8"
+    call.hold(len(body), may_refuse=False)
+    if request.transport:
+        request.transport.set_write_buffer_limits(0)  # A write then ends when its bytes have left.
+    await response.prepare(request)
+    for start in range(0, len(body), _PART_BYTES):
+        await call.write(response.write(body[start : start + _PART_BYTES]))
+    await call.write(response.write_eof())
+    call.answered = True
+    return response
 
 
 def check_certificate(request: web.Request, security: Security) -> None:
@@ -51,6 +79,8 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
     try:
         return await handler(request)
     except ParaserveError as error:
+        if request.writer.output_size and request.transport:
+            request.transport.abort()  # An answer has begun, and can only be cut short.
         status = _STATUSES.get(error.status, 500)
         kind = "invalid_request_error" if status < 500 else "server_error"
         body = {"message": str(error), "type": kind, "param": None, "code": error.status.lower()}

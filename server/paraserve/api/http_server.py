@@ -1,5 +1,6 @@
 """The HTTP port: its APIs, the page, health checks and metrics."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -8,12 +9,15 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from paraserve.api import page
+from paraserve.api.call import REQUEST_ID
 from paraserve.api.funasr import funasr_api
-from paraserve.api.gate import REQUEST_ID, Gate
+from paraserve.api.gate import Gate
+from paraserve.api.health import Health
 from paraserve.api.http_calls import CALL_ID, check_certificate, errors_as_json
+from paraserve.api.http_connections import Connections
 from paraserve.api.openai import OpenAiApi
-from paraserve.api.origins import cors_headers
-from paraserve.api.ports import address, cannot_listen
+from paraserve.api.origins import check_origin, cors_headers
+from paraserve.api.ports import SILENT_SECONDS, address, cannot_listen
 from paraserve.api.tls import http_context
 
 Scrape = Callable[[], Awaitable[bytes]]
@@ -25,14 +29,17 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
 
     async def metrics(request: web.Request) -> web.Response:
         check_certificate(request, options.security)
+        check_origin(request, options)
         gate.keys.check(request.headers.get("authorization", ""))
         return web.Response(body=await scrape(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def health(_: web.Request) -> web.Response:
+        if gate.health() is Health.UNHEALTHY:
+            return web.Response(status=503, text="hung or failing; see the log\n")
         return web.Response(text="alive\n")
 
     async def readiness(_: web.Request) -> web.Response:
-        if gate.ready and gate.others_ready():
+        if gate.ready:
             return web.Response(text="ready\n")
         return web.Response(status=503, text="not ready\n")
 
@@ -51,14 +58,15 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
             response.headers[REQUEST_ID] = request[CALL_ID]
 
     options, openai = gate.options, OpenAiApi(gate)
-    app = web.Application(middlewares=[errors_as_json], client_max_size=page.LARGEST_BODY_BYTES)
+    app = web.Application(middlewares=[errors_as_json])
+    post = partial(web.post, expect_handler=_wait_for_admission)
     app.on_response_prepare.append(add_headers)
     app.add_routes(
         [
             web.get("/", root),
             *(web.get(f"/{name}", partial(page.static_file, name)) for name in page.FILES),
-            web.post("/v1/subtitles.{format:srt|vtt}", partial(page.make_subtitles, gate)),
-            web.post("/v1/audio/transcriptions", openai.transcribe),
+            post("/v1/subtitles.{format:srt|vtt}", partial(page.make_subtitles, gate)),
+            post("/v1/audio/transcriptions", openai.transcribe),
             web.get("/v1/models", openai.models),
             web.options("/v1/{path:.*}", preflight),
             web.get("/metrics", metrics),
@@ -66,23 +74,30 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
             web.get("/readyz", readiness),
         ]
     )
-    # The gate has drained by the time this stops, and work must end when its client goes.
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
+    runner = web.AppRunner(app)
     await runner.setup()
+    assert runner.server
+    connections, context = Connections(runner.server), http_context(options.security)
     try:
-        context = http_context(options.security)
-        site = web.TCPSite(
-            runner,
+        listener = await asyncio.get_running_loop().create_server(
+            connections,
             options.host,
             options.http_port,
-            ssl_context=context,
+            ssl=context,
+            ssl_handshake_timeout=SILENT_SECONDS if context else None,
             reuse_port=shared,
             backlog=2048,
         )
-        try:
-            await site.start()
-        except OSError as error:
-            raise cannot_listen(options.host, options.http_port, "--http-port") from error
-        yield address(options.host, runner.addresses[0][1])
+    except OSError as error:
+        raise cannot_listen(options.host, options.http_port, "--http-port") from error
+    try:
+        yield address(options.host, listener.sockets[0].getsockname()[1])
     finally:
+        listener.close()
+        connections.pre_shutdown()
+        await connections.shutdown(0.5)  # The gate has drained by now.
         await runner.cleanup()
+
+
+async def _wait_for_admission(_: web.Request) -> None:
+    """A client that asks before it sends its body gets its answer from `accept_body`."""

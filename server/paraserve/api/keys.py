@@ -9,17 +9,23 @@ from paraserve.errors import SetupError, UnauthenticatedError
 
 class Keys:
     def __init__(self, keys: Sequence[str]) -> None:
-        # The time that it takes to look up a digest says nothing about a key.
-        self._digests = {_digest(key) for key in keys}
+        self.replace(keys)
 
-    def check(self, authorization: str) -> None:
-        if not self._digests:
-            return
+    def replace(self, keys: Sequence[str]) -> None:
+        """From any thread."""
+        # The time that it takes to look up a digest says nothing about a key.
+        self._numbers = {_digest(key): number for number, key in enumerate(keys)}
+
+    def check(self, authorization: str) -> int | None:
+        """The key's number, or None if the server has no keys."""
+        if not self._numbers:
+            return None
         scheme, _, key = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise UnauthenticatedError('This server needs a key: send "authorization: Bearer KEY".')
-        if _digest(key.strip()) not in self._digests:
+        if (number := self._numbers.get(_digest(key.strip()))) is None:
             raise UnauthenticatedError("The API key is not one of this server's.")
+        return number
 
 
 def read_keys(path: Path) -> list[str]:

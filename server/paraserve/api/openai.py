@@ -1,8 +1,8 @@
 """OpenAI's transcription API."""
 
-import asyncio
 import json
 import math
+import re
 import zlib
 from collections import defaultdict
 from dataclasses import replace
@@ -10,17 +10,16 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-from aiohttp import BodyPartReader, web
-from aiohttp.http import HttpProcessingError
+from aiohttp import web
 
 from paraserve.api import compat
-from paraserve.api.gate import Call, Gate
-from paraserve.api.http_calls import http_call
-from paraserve.errors import InvalidRequestError
-from paraserve.recognition.upload import Upload
+from paraserve.api.forms import read_form
+from paraserve.api.gate import Gate
+from paraserve.api.http_calls import answer, http_call
+from paraserve.errors import InvalidRequestError, check_size
 from paraserve.text import subtitles
 from paraserve.text.hotword_lists import parse_hotwords
-from paraserve.types import Segment, Transcript
+from paraserve.types import MOST_HOTWORDS, Hotword, Segment, Transcript
 
 _FORMATS = {
     "json": "application/json",
@@ -29,7 +28,6 @@ _FORMATS = {
     "srt": "text/plain",
     "vtt": "text/vtt",
 }
-_PART_BYTES, _MOST_FIELD_BYTES, _MOST_FIELDS = 1 << 20, 2 << 20, 100
 _LANGUAGES = dict(
     pair.split(":")
     for pair in """
@@ -52,12 +50,12 @@ class OpenAiApi:
             data = [{"id": model.name, **fixed} for model in await recognizer.models()]
             return web.json_response({"object": "list", "data": data})
 
-    async def transcribe(self, request: web.Request) -> web.Response:
+    async def transcribe(self, request: web.Request) -> web.StreamResponse:
         with (
             http_call(self._gate, "openai.transcriptions", request) as (call, recognizer),
             recognizer.upload() as upload,
         ):
-            lists = await _read_form(request, call, upload)
+            lists = await read_form(request, call, upload)
             form = defaultdict(str, {name: values[-1] for name, values in lists.items()})
             if (kind := form["response_format"] or "json") not in _FORMATS:
                 raise InvalidRequestError(f"response_format must be one of {', '.join(_FORMATS)}.")
@@ -73,52 +71,26 @@ class OpenAiApi:
                 word_times=with_words
                 or kind in subtitles.WRITERS
                 or (kind == "verbose_json" and model.word_times),
-                hotwords=parse_hotwords(
-                    ",".join(lists["hotwords"]).replace(",", "\n").splitlines()
+                hotwords=await call.account.by_size(
+                    sum(map(len, lists["hotwords"])), _read_hotwords, lists["hotwords"]
                 ),
             )
-            transcript = call.note(await recognizer.recognize(upload, config))
-            if form["stream"].lower() == "true":
-                return web.Response(text=_events(transcript), content_type="text/event-stream")
+            transcript = await recognizer.recognize(upload, config)
+            response = web.StreamResponse(headers=compat.warning_headers(transcript.warnings))
             # A model of many languages has no main one to assume.
             assumed = model.languages if 0 < len(model.languages) <= 2 else ["unknown"]
             language = (config.languages or assumed)[0]
-            render = partial(_render, transcript, kind, language, with_words=with_words)
-            body = await asyncio.to_thread(render) if config.word_times else render()
-            return web.Response(
-                text=body,
-                content_type=_FORMATS[kind],
-                headers=compat.warning_headers(transcript.warnings),
-            )
+            render = partial(_render, kind=kind, language=language, with_words=with_words)
+            events = form["stream"].lower() == "true"
+            response.content_type = "text/event-stream" if events else _FORMATS[kind]
+            body = await call.render(transcript, _events if events else render)
+            return await answer(call, request, response, body.encode())
 
 
-async def _read_form(request: web.Request, call: Call, upload: Upload) -> dict[str, list[str]]:
-    """The file goes to `upload`. The other fields may come before or after it."""
-    if request.content_type != "multipart/form-data":
-        raise InvalidRequestError("Send a multipart form, as in curl -F file=@talk.mp3.")
-    fields: dict[str, list[str]] = defaultdict(list)
-    files = size = count = 0
-    try:
-        parts = await request.multipart()
-        while part := await call.read(parts.next()):
-            if not isinstance(part, BodyPartReader) or (count := count + 1) > _MOST_FIELDS:
-                raise ValueError("it has nested parts, or too many")
-            value = b""
-            while not part.at_eof():
-                data = await call.read(part.read_chunk(_PART_BYTES))
-                if part.name == "file":
-                    await upload.write(data)
-                elif (size := size + len(data)) > _MOST_FIELD_BYTES:
-                    raise ValueError("its text fields are over 2 MiB")
-                else:
-                    value += data
-            files += part.name == "file"
-            fields[(part.name or "").removesuffix("[]")].append(value.decode("utf-8-sig"))
-    except (ValueError, AssertionError, HttpProcessingError) as error:  # All three are aiohttp's.
-        raise InvalidRequestError(f"The form cannot be read: {error}") from None
-    if files != 1:
-        raise InvalidRequestError("The form needs one field named file.")
-    return fields
+def _read_hotwords(fields: list[str]) -> tuple[Hotword, ...]:
+    lines = re.split(r"[,\r\n]+", ",".join(fields).strip(",\r\n"), maxsplit=MOST_HOTWORDS)
+    check_size("hotwords", len(lines), MOST_HOTWORDS)
+    return parse_hotwords(lines)
 
 
 def _render(transcript: Transcript, kind: str, language: str, *, with_words: bool) -> str:

@@ -6,17 +6,27 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from paraserve.errors import ForbiddenError
-from paraserve.settings import Security
+from paraserve.api.ports import LOOPBACK
+from paraserve.errors import ForbiddenError, quoted
+from paraserve.settings import Security, ServerOptions
 
 
-def check_origin(request: web.Request, security: Security) -> None:
-    origin = request.headers.get("Origin")
+def check_origin(request: web.Request, options: ServerOptions) -> None:
+    security, origin = options.security, request.headers.get("Origin")
+    # A page's GET to its own host has no Origin. Other machines may use any name for this one.
+    if (
+        origin is None
+        and request.method == "GET"
+        and (options.host in LOOPBACK or "Mozilla" in request.headers.get("User-Agent", ""))
+    ):
+        origin = f"{request.scheme}://{request.host}"
+        if _is_allowed(f"https://{request.host}", security):  # A proxy may have ended TLS.
+            return
     if origin is not None and not (
         _is_allowed(origin, security) or _is_own(origin, request, security)
     ):
         raise ForbiddenError(
-            f"Pages from {origin[:100]} may not use this server unless --allow-origin names them."
+            f"Pages from {quoted(origin)} may not use this server unless --allow-origin names them."
         )
 
 

@@ -3,15 +3,25 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 from paraserve.api import compat
-from paraserve.api.gate import REQUEST_ID, Call
-from paraserve.api.grpc_calls import Context, GrpcApi, gated
-from paraserve.errors import InvalidRequestError, SetupError
+from paraserve.api.grpc_calls import Handlers, Rpc
+from paraserve.errors import InvalidRequestError, SetupError, check_size
 from paraserve.recognition.recognizer import Recognizer
 from paraserve.text.words import is_unspaced
-from paraserve.types import Config, Encoding, Finalise, LiveOptions, RawFormat, Segment
+from paraserve.types import (
+    MOST_HOTWORDS,
+    Config,
+    Encoding,
+    Finalise,
+    Hotword,
+    LiveOptions,
+    RawFormat,
+    Segment,
+    Transcript,
+)
 from paraserve.v1 import riva_pb2 as pb
 
 _RAW = {
@@ -19,67 +29,63 @@ _RAW = {
     pb.Settings.MULAW: Encoding.MULAW,
     pb.Settings.ALAW: Encoding.ALAW,
 }
+# It goes back with every result.
+_ID_BYTES = 1024
 _REGIONS = {"zh": "zh-CN", "en": "en-US", "yue": "yue-CN", "ja": "ja-JP", "ko": "ko-KR"}
 
 
-class RivaApi(GrpcApi):
-    @gated("riva.Recognize")
-    async def Recognize(
-        self, request: pb.RecognizeRequest, context: Context, call: Call, recognizer: Recognizer
-    ) -> pb.RecognizeResponse:
-        config = await _read_config(request.config, recognizer, call)
-        transcript = call.note(await recognizer.recognize(request.audio, config))
-        if transcript.warnings:  # Riva's messages have no place for them.
-            trailers = (REQUEST_ID, call.id), *compat.warning_headers(transcript.warnings).items()
-            context.set_trailing_metadata(trailers)
-        response = pb.RecognizeResponse(id=request.id)
-        for segment in transcript.segments:
+async def recognize(rpc: Rpc, recognizer: Recognizer) -> None:
+    request = await rpc.receive(pb.RecognizeRequest) or pb.RecognizeRequest()
+    config = await _read_config(request.config, recognizer, rpc)
+    transcript = await recognizer.recognize(request.audio, config)
+    rpc.add_trailers(compat.warning_headers(transcript.warnings))  # Its messages have no place.
+    await rpc.answer(await rpc.render(transcript, partial(_response, request)))
+
+
+async def streaming_recognize(rpc: Rpc, recognizer: Recognizer) -> None:
+    first = await rpc.receive_config(pb.StreamingRecognizeRequest)
+    if not first.HasField("streaming_config"):
+        raise InvalidRequestError("The first message of a stream must be its config.")
+    check_size("bytes of id", first.id.ByteSize(), _ID_BYTES)
+    settings = first.streaming_config.config
+    config = await _read_config(settings, recognizer, rpc)
+    pause_ms = max(0, settings.endpointing_config.stop_history) or LiveOptions.end_silence_ms
+    options = LiveOptions(first.streaming_config.interim_results, pause_ms)
+    async with aclosing(recognizer.stream(_packets(rpc), config, options)) as updates:
+        async for update in updates:
+            response = pb.StreamingRecognizeResponse(id=first.id)
             response.results.add(
-                alternatives=[_alternative(segment, request.config)],
-                channel_tag=segment.channel or 1,
-                audio_processed=segment.end_seconds,
+                alternatives=[_alternative(update.segment, settings)],
+                is_final=update.is_final,
+                stability=update.is_final,
+                channel_tag=update.segment.channel or 1,
+                audio_processed=update.processed_seconds,
             )
-        return response
-
-    @gated("riva.StreamingRecognize")
-    async def StreamingRecognize(
-        self, _: object, context: Context, call: Call, recognizer: Recognizer
-    ) -> None:
-        first = await call.read(context.read())
-        if not first or not first.HasField("streaming_config"):
-            raise InvalidRequestError("The first message of a stream must be its config.")
-        settings = first.streaming_config.config
-        config = await _read_config(settings, recognizer, call)
-        pause_ms = max(0, settings.endpointing_config.stop_history) or LiveOptions.end_silence_ms
-        options = LiveOptions(first.streaming_config.interim_results, pause_ms)
-        async with aclosing(recognizer.stream(_packets(context, call), config, options)) as updates:
-            async for update in updates:
-                response = pb.StreamingRecognizeResponse(id=first.id)
-                response.results.add(
-                    alternatives=[_alternative(update.segment, settings)],
-                    is_final=update.is_final,
-                    stability=update.is_final,
-                    channel_tag=update.segment.channel or 1,
-                    audio_processed=update.processed_seconds,
-                )
-                await call.write(context.write(response))
-
-    @gated("riva.GetConfig")
-    async def GetRivaSpeechRecognitionConfig(
-        self, request: pb.ListRequest, context: Context, call: Call, recognizer: Recognizer
-    ) -> pb.ListResponse:
-        models, response = await recognizer.models(), pb.ListResponse()
-        if request.model_name:
-            models = [(await compat.choose_model(recognizer, call, request.model_name, ""))[1]]
-        for model in models:
-            codes = ",".join(_REGIONS.get(each, each) for each in model.languages)
-            for kind in ("online", "offline"):
-                parameters = {"type": kind, "language_code": codes}
-                response.model_config.add(model_name=model.name, parameters=parameters)
-        return response
+            await rpc.send(response)
 
 
-async def _read_config(settings: pb.Settings, recognizer: Recognizer, call: Call) -> Config:
+async def list_models(rpc: Rpc, recognizer: Recognizer) -> None:
+    request = await rpc.receive(pb.ListRequest) or pb.ListRequest()
+    models, response = await recognizer.models(), pb.ListResponse()
+    if request.model_name:
+        models = [(await compat.choose_model(recognizer, rpc, request.model_name, ""))[1]]
+    for model in models:
+        codes = ",".join(_REGIONS.get(each, each) for each in model.languages)
+        for kind in ("online", "offline"):
+            parameters = {"type": kind, "language_code": codes}
+            response.model_config.add(model_name=model.name, parameters=parameters)
+    await rpc.answer(response)
+
+
+SERVICE = pb.DESCRIPTOR.services_by_name["RivaSpeechRecognition"]
+HANDLERS: Handlers = {
+    "Recognize": ("riva.Recognize", recognize),
+    "StreamingRecognize": ("riva.StreamingRecognize", streaming_recognize),
+    "GetRivaSpeechRecognitionConfig": ("riva.GetConfig", list_models),
+}
+
+
+async def _read_config(settings: pb.Settings, recognizer: Recognizer, call: Rpc) -> Config:
     lacking = {
         "profanity_filter": settings.profanity_filter,
         "speaker diarization": settings.diarization_config.enable_speaker_diarization,
@@ -96,7 +102,6 @@ async def _read_config(settings: pb.Settings, recognizer: Recognizer, call: Call
     if settings.encoding in _RAW and settings.sample_rate_hertz:
         channels = settings.audio_channel_count or 1
         raw = RawFormat(_RAW[settings.encoding], settings.sample_rate_hertz, channels)
-    contexts = settings.speech_contexts
     return replace(
         config,
         raw=raw,
@@ -104,17 +109,34 @@ async def _read_config(settings: pb.Settings, recognizer: Recognizer, call: Call
         written_numbers=model.written_numbers and not settings.verbatim_transcripts,
         separate_channels=settings.enable_separate_recognition_per_channel,
         punctuation=settings.enable_automatic_punctuation,
-        hotwords=[compat.boosted(text, each.boost) for each in contexts for text in each.phrases],
+        hotwords=await call.account.by_size(call.settings_bytes, _read_hotwords, settings),
     )
 
 
-async def _packets(context: Context, call: Call) -> AsyncIterator[bytes | Finalise]:
-    while request := await call.read(context.read()):
+def _read_hotwords(settings: pb.Settings) -> list[Hotword]:
+    check_size("speech contexts", len(contexts := settings.speech_contexts), MOST_HOTWORDS)
+    check_size("hotwords", sum(len(each.phrases) for each in contexts), MOST_HOTWORDS)
+    return [compat.boosted(text, each.boost) for each in contexts for text in each.phrases]
+
+
+async def _packets(rpc: Rpc) -> AsyncIterator[bytes | Finalise]:
+    while request := await rpc.receive(pb.StreamingRecognizeRequest):
         if request.HasField("streaming_config"):
             raise InvalidRequestError("A stream takes one config; open a new stream to change it.")
         yield request.audio_content
         if request.runtime_config.get("force_eou", "").lower() == "true":
             yield Finalise()
+
+
+def _response(request: pb.RecognizeRequest, transcript: Transcript) -> pb.RecognizeResponse:
+    response = pb.RecognizeResponse(id=request.id)
+    for segment in transcript.segments:
+        response.results.add(
+            alternatives=[_alternative(segment, request.config)],
+            channel_tag=segment.channel or 1,
+            audio_processed=segment.end_seconds,
+        )
+    return response
 
 
 def _alternative(segment: Segment, settings: pb.Settings) -> pb.Alternative:

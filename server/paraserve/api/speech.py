@@ -3,62 +3,64 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 
-from paraserve.api.gate import Call
-from paraserve.api.grpc_calls import Context, GrpcApi, gated
+from paraserve.api.grpc_calls import Handlers, Rpc
 from paraserve.errors import InvalidRequestError
 from paraserve.recognition.recognizer import Recognizer
-from paraserve.types import Finalise
+from paraserve.types import Config, Finalise
 from paraserve.v1 import convert
 from paraserve.v1 import speech_pb2 as pb
 
 
-class SpeechApi(GrpcApi):
-    @gated("Recognize")
-    async def Recognize(
-        self, request: pb.RecognizeRequest, context: Context, call: Call, recognizer: Recognizer
-    ) -> pb.RecognizeResponse:
-        config = convert.read_config(request.config)
-        return convert.write_transcript(
-            call.note(await recognizer.recognize(request.audio, config))
-        )
-
-    @gated("UploadAndRecognize")
-    async def UploadAndRecognize(
-        self, _: object, context: Context, call: Call, recognizer: Recognizer
-    ) -> pb.RecognizeResponse:
-        with recognizer.upload() as upload:
-            first = await call.read(context.read()) or pb.RecognizeRequest()
-            config = convert.read_config(first.config)
-            recognizer.route(config)  # Refuse a bad config before the upload, not after.
-            await upload.write(first.audio)
-            while request := await call.read(context.read()):
-                if request.HasField("config"):
-                    raise InvalidRequestError("Only the first message may have a config.")
-                await upload.write(request.audio)
-            return convert.write_transcript(call.note(await recognizer.recognize(upload, config)))
-
-    @gated("StreamingRecognize")
-    async def StreamingRecognize(
-        self, _: object, context: Context, call: Call, recognizer: Recognizer
-    ) -> None:
-        first = await call.read(context.read())
-        if not first or not first.HasField("config"):
-            raise InvalidRequestError("The first message of a stream must be a config.")
-        config = convert.read_config(first.config.config)
-        options = convert.read_live_options(first.config)
-        async with aclosing(recognizer.stream(_packets(context, call), config, options)) as updates:
-            async for update in updates:
-                await call.write(context.write(convert.write_update(update)))
-
-    @gated("ListModels")
-    async def ListModels(
-        self, request: pb.ListModelsRequest, context: Context, call: Call, recognizer: Recognizer
-    ) -> pb.ListModelsResponse:
-        return convert.write_models(await recognizer.models())
+async def recognize(rpc: Rpc, recognizer: Recognizer) -> None:
+    request = await rpc.receive(pb.RecognizeRequest) or pb.RecognizeRequest()
+    transcript = await recognizer.recognize(request.audio, await _read_config(rpc, request.config))
+    await rpc.answer(await rpc.render(transcript, convert.write_transcript))
 
 
-async def _packets(context: Context, call: Call) -> AsyncIterator[bytes | Finalise]:
-    while request := await call.read(context.read()):
+async def upload_and_recognize(rpc: Rpc, recognizer: Recognizer) -> None:
+    with recognizer.upload() as upload:
+        request = await rpc.receive(pb.RecognizeRequest)
+        config = await _read_config(rpc, (request or pb.RecognizeRequest()).config)
+        recognizer.route(config)  # Refuse a bad config before the upload, not after.
+        while request:
+            await upload.write(request.audio)
+            if (request := await rpc.receive(pb.RecognizeRequest)) and request.HasField("config"):
+                raise InvalidRequestError("Only the first message may have a config.")
+        transcript = await recognizer.recognize(upload, config)
+    await rpc.answer(await rpc.render(transcript, convert.write_transcript))
+
+
+async def streaming_recognize(rpc: Rpc, recognizer: Recognizer) -> None:
+    first = await rpc.receive_config(pb.StreamingRecognizeRequest)
+    if not first.HasField("config"):
+        raise InvalidRequestError("The first message of a stream must be a config.")
+    config = await _read_config(rpc, first.config.config)
+    options = convert.read_live_options(first.config)
+    async with aclosing(recognizer.stream(_packets(rpc), config, options)) as updates:
+        async for update in updates:
+            await rpc.send(convert.write_update(update))
+
+
+async def list_models(rpc: Rpc, recognizer: Recognizer) -> None:
+    await rpc.receive(pb.ListModelsRequest)
+    await rpc.answer(convert.write_models(await recognizer.models()))
+
+
+SERVICE = pb.DESCRIPTOR.services_by_name["Speech"]
+HANDLERS: Handlers = {
+    "Recognize": ("Recognize", recognize),
+    "UploadAndRecognize": ("UploadAndRecognize", upload_and_recognize),
+    "StreamingRecognize": ("StreamingRecognize", streaming_recognize),
+    "ListModels": ("ListModels", list_models),
+}
+
+
+async def _read_config(rpc: Rpc, message: pb.RecognitionConfig) -> Config:
+    return await rpc.account.by_size(rpc.settings_bytes, convert.read_config, message)
+
+
+async def _packets(rpc: Rpc) -> AsyncIterator[bytes | Finalise]:
+    while request := await rpc.receive(pb.StreamingRecognizeRequest):
         kind = request.WhichOneof("request")
         if kind == "config":
             raise InvalidRequestError("A stream takes one config; open a new stream to change it.")

@@ -8,11 +8,13 @@ from typing import Any
 
 from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 
-from paraserve.api.gate import Call
-from paraserve.errors import InvalidRequestError, ParaserveError, TooLargeError
+from paraserve.api.call import Call
+from paraserve.api.parsing import load_json
+from paraserve.errors import InvalidRequestError, ParaserveError, TooLargeError, quoted
+from paraserve.types import MOST_HOTWORDS
 from paraserve.v1.convert import MAX_MESSAGE_BYTES
 
-_LONGEST_TEXT = 2 << 20
+_LONGEST_TEXT, _MOST_VALUES = 2 << 20, 3 * MOST_HOTWORDS
 _LONGEST_REASON_BYTES = 123
 _CLOSE_CODES = {
     "INTERNAL": WSCloseCode.INTERNAL_ERROR,
@@ -35,7 +37,9 @@ class Socket:
         try:
             await self.response.prepare(request)
         except web.HTTPBadRequest as error:
-            raise InvalidRequestError(f"The WebSocket handshake is wrong: {error.text}") from None
+            raise InvalidRequestError(
+                f"The WebSocket handshake is wrong: {quoted(error.text or '')}"
+            ) from None
         reader = asyncio.create_task(self._read_ahead())
         try:
             yield
@@ -47,12 +51,18 @@ class Socket:
         if (message := await self._call.read(self._inbox.get())) is None:
             return None
         if message.type is WSMsgType.BINARY:
+            self._call.hold(2 * len(message.data))  # The next may be waiting too.
             return bytes(message.data)
         if message.type is not WSMsgType.TEXT or len(message.data) > _LONGEST_TEXT:
-            raise TooLargeError("A message is malformed, or over 64 MiB of audio or 2 MiB of text.")
-        with suppress(ValueError, RecursionError):
-            if isinstance(value := json.loads(message.data), dict):
-                return value
+            raise TooLargeError(
+                f"A message is malformed, or over 64 MiB of audio or {_LONGEST_TEXT >> 20} MiB"
+                " of text."
+            )
+        self._call.hold(4 * (size := len(message.data)))
+        if message.data.lstrip().startswith("{"):
+            return dict(
+                await self._call.account.by_size(size, load_json, message.data, _MOST_VALUES)
+            )
         raise InvalidRequestError("A text message must be a JSON object; send audio as binary.")
 
     async def send(self, message: Mapping[str, Any]) -> None:

@@ -9,7 +9,7 @@ import av
 import numpy as np
 
 from paraserve.audio.clock import Clock
-from paraserve.audio.samples import Converter, check_duration, check_tracks
+from paraserve.audio.samples import Converter, check_duration
 from paraserve.audio.warnings import Warnings
 from paraserve.errors import InvalidRequestError
 from paraserve.messages.arrays import Floats
@@ -63,7 +63,7 @@ def decode_container(
                     converter,
                     Converter(rate, channels, separate=separate, floats=floats),
                 )
-                check_tracks(before, converter)
+                converter.follow(before)
                 yield from _convert(frames, converter, pipe, floats)
             if pipe and not converter and stream.frames:
                 raise InvalidRequestError(f"The stream gives no sound. {_NOT_STREAMABLE}")

@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import io
 import queue
-from collections.abc import AsyncIterator
-from concurrent.futures import Executor
+from collections.abc import AsyncIterator, Awaitable, Callable
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,14 +21,16 @@ _INLINE_BYTES = 16_000
 _SLICE_BYTES = 256_000
 _MOST_SAMPLES_HELD = 4 * SAMPLE_RATE
 
+OffLoop = Callable[[Callable[[bytes], Floats], bytes], Awaitable[Floats]]
+
 
 class PacketDecoder:
     def __init__(
-        self, raw: RawFormat | None, executor: Executor, warnings: Warnings, *, separate: bool
+        self, raw: RawFormat | None, off_loop: OffLoop, warnings: Warnings, *, separate: bool
     ) -> None:
         self._warnings = warnings
         self._pcm = PcmDecoder(raw, warnings, separate=separate)
-        self._executor = executor
+        self._off_loop = off_loop
         self._separate = separate
         self._compressed: _Compressed | None = None
 
@@ -46,8 +47,7 @@ class PacketDecoder:
                 if len(part) <= _INLINE_BYTES:
                     yield self._pcm.decode(part)
                 else:
-                    loop = asyncio.get_running_loop()
-                    yield await loop.run_in_executor(self._executor, self._pcm.decode, part)
+                    yield await self._off_loop(self._pcm.decode, part)
         except NotPcmError as error:
             self._compressed = _Compressed(self._warnings, separate=self._separate)
             packet, done = error.opening + packet[done:], 0

@@ -6,7 +6,7 @@ import numpy as np
 import soundfile
 
 from paraserve.audio import mislabelled
-from paraserve.audio.samples import Converter, check_floats, check_tracks
+from paraserve.audio.samples import Converter, check_floats
 from paraserve.audio.warnings import Warnings
 from paraserve.audio.wav import MAGIC_BYTES, Layout, NotPcmError, WavReader, is_wav
 from paraserve.errors import InvalidRequestError
@@ -123,7 +123,7 @@ class PcmDecoder:
             layout.sample_rate, layout.channels, separate=self._separate, floats=floats
         )
         self._started = layout, converter
-        check_tracks(before and before[1], converter)
+        converter.follow(before and before[1])
         return before[1].flush() if before else _NO_SAMPLES
 
     def _convert(self, data: bytes) -> Floats:

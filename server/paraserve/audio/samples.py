@@ -11,6 +11,8 @@ MOST_CHANNELS = 32
 # Lossy codecs and loose mixes overshoot 1 a little; int16 values are far beyond.
 _LOUDEST = 16
 _MIX_BLOCKS_A_SECOND = 20
+# Each change of format costs a new resampler. This many are free, and one more for each second.
+_FREE_CHANGES = 16
 
 
 class Converter:
@@ -34,12 +36,26 @@ class Converter:
         self._block = sample_rate // _MIX_BLOCKS_A_SECOND if channels > self.tracks else 1
         self._opening = sample_rate if floats else 0
         self._floats, self._scale = floats, 1.0
+        self._changes_left: float = _FREE_CHANGES
         self._resampler = None
         if sample_rate != SAMPLE_RATE:
             self._resampler = soxr.ResampleStream(sample_rate, SAMPLE_RATE, self.tracks)
 
+    def follow(self, before: "Converter | None") -> None:
+        """For audio that changes its format on the way."""
+        if not before:
+            return
+        if before.tracks != self.tracks:
+            raise InvalidRequestError(
+                "The number of channels changes on the way, so they can only be mixed."
+            )
+        self._changes_left = before._changes_left - 1
+        if self._changes_left < 0:
+            raise InvalidRequestError("The audio changes its format more than once a second.")
+
     def convert(self, frames: Floats, *, last: bool = False) -> Floats:
         """`frames` is [samples, channels]. More audio may follow even the `last`."""
+        self._changes_left += len(frames) * self._ratio / SAMPLE_RATE
         frames = np.concatenate([self._held, frames]) if len(self._held) else frames
         ready = len(frames) - len(frames) % self._block if len(frames) >= self._opening else 0
         frames, self._held = np.split(frames, [len(frames) if last else ready])
@@ -85,14 +101,6 @@ def _mix(frames: Floats, block: int) -> Floats:
     mixed: Floats = total / channels
     mixed[cancelled] = blocks[(energies > loudest / 2).argmax(axis=0)[cancelled], cancelled]
     return mixed.reshape(-1, 1)[:count]
-
-
-def check_tracks(before: Converter | None, after: Converter) -> None:
-    """For audio that changes its format on the way."""
-    if before and before.tracks != after.tracks:
-        raise InvalidRequestError(
-            "The number of channels changes on the way, so they can only be mixed."
-        )
 
 
 def check_duration(seconds: float, most_hours: float) -> None:

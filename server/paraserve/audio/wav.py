@@ -62,8 +62,9 @@ class WavReader:
         self.in_header = True
         self.missing_bytes: int | None = 0
         """The samples still to come by the header; None if it gives no length."""
-        self._pending = b""
-        self._needed = MAGIC_BYTES
+        self._pending = bytearray()
+        self._needed = self._next_chunk = MAGIC_BYTES
+        self._description = b""
         self._skipping = self._padding = self._left_in_file = 0
 
     def push(self, packet: bytes) -> Iterator[Layout | StaleLength | bytes]:
@@ -88,20 +89,24 @@ class WavReader:
                 yield StaleLength()
 
     def _take(self, count: int) -> bytes:
-        taken, self._pending = self._pending[:count], self._pending[count:]
+        taken = bytes(memoryview(self._pending)[:count])
+        del self._pending[:count]
         self._left_in_file -= len(taken)
         return taken
 
     def _read_header(self) -> Layout | None:
         """libsndfile reads the format, but cannot say whether the whole header has arrived."""
-        data, chunk, description = self._pending, MAGIC_BYTES, b""
+        data, chunk = self._pending, self._next_chunk
         while len(data) >= chunk + 8:
             name, size = data[chunk : chunk + 4], _size(data, chunk)
             if name == b"fmt ":
-                description = data[chunk + 8 : chunk + 8 + min(size, _DESCRIPTION_BYTES)]
+                self._description = bytes(
+                    data[chunk + 8 : chunk + 8 + min(size, _DESCRIPTION_BYTES)]
+                )
             elif name == b"data":
-                if not (layout := _read_layout(description)):
-                    raise NotPcmError(data)
+                if not (layout := _read_layout(self._description)):
+                    raise NotPcmError(bytes(data))
+                self._next_chunk, self._description = MAGIC_BYTES, b""
                 self._left_in_file = 8 + _size(data, 0)
                 self._take(chunk + 8)
                 self.missing_bytes = size if size in _STATED_LENGTHS else None
@@ -111,17 +116,18 @@ class WavReader:
                     MAGIC_BYTES + size % 2,
                 )
                 return layout
-            chunk += 8 + size + size % 2
+            # The last chunk may not be whole yet, so it is read again.
+            self._next_chunk, chunk = chunk, chunk + 8 + size + size % 2
         self._needed = chunk + 8
         if self._needed > _LONGEST_HEADER_BYTES:
-            raise NotPcmError(data)
+            raise NotPcmError(bytes(data))
         return None
 
     def _read_trailer(self) -> bool:
         """Passes over what follows the samples. False if that is more of them."""
         # Not every writer pads an odd length.
         skip = self._padding * (self._pending[0] == 0)
-        data = self._pending[skip:]
+        data = bytes(self._pending[skip : skip + MAGIC_BYTES])
         size = _size(data, 0)
         if is_wav(data):
             self.in_header, self._skipping = True, skip
@@ -137,7 +143,7 @@ class WavReader:
         return True
 
 
-def _size(data: bytes, chunk: int) -> int:
+def _size(data: bytes | bytearray, chunk: int) -> int:
     return int.from_bytes(data[chunk + 4 : chunk + 8], "little")
 
 

@@ -1,6 +1,8 @@
 """`paraserve serve`"""
 
 import asyncio
+import logging
+import os
 import signal
 import sys
 from contextlib import AbstractAsyncContextManager
@@ -28,6 +30,8 @@ from paraserve.settings import (
 
 if TYPE_CHECKING:
     from paraserve.api.ports import Running
+
+log = logging.getLogger(__name__)
 
 _SERVER, _LIMITS = ServerOptions(), Limits()
 # One worker can feed the models on this many cores, or this fraction of what a large GPU takes.
@@ -104,8 +108,15 @@ def serve(
     max_upload_mb: Annotated[
         int, _limit("max-upload-mb", "One upload's size.")
     ] = _LIMITS.upload_mb,
+    max_spool_mb: Annotated[
+        int | None,
+        _limit("max-spool-mb", "All uploads on disk.", show_default="half of the free space"),
+    ] = None,
+    max_memory_mb: Annotated[
+        int, _limit("max-memory-mb", "Messages, decoding and hotwords in memory.", min=8)
+    ] = _LIMITS.memory_mb,
     max_idle_seconds: Annotated[
-        float, _limit("max-idle-seconds", "How long a client may send or read nothing.")
+        float, _limit("max-idle-seconds", "How long a client may send no audio, or read nothing.")
     ] = _LIMITS.idle_seconds,
     tls_cert: Annotated[
         Path | None, _secret_file("tls-cert", "Turns TLS on, on both ports.")
@@ -128,6 +139,7 @@ def serve(
     from paraserve.models.store.catalogue import CATALOGUE, DEFAULT_SERVED
 
     logs.start_for_server(log_format)
+    _refuse_empty_settings(host)
     engines = [
         EngineOptions(
             device=DeviceChoice.parse(name),
@@ -159,6 +171,8 @@ def serve(
             queued_seconds=max_queued_seconds,
             audio_hours=max_audio_hours,
             upload_mb=max_upload_mb,
+            spool_mb=max_spool_mb,
+            memory_mb=max_memory_mb,
             idle_seconds=max_idle_seconds,
         ),
         security=Security(
@@ -173,15 +187,23 @@ def serve(
     if workers == len(engines) == 1:
         from paraserve.serving.server import running_server
 
-        process.run_loop(_until_stopped(running_server(models, engines[0], options), options))
+        server = running_server(models, engines[0], options)
     elif sys.platform == "linux":
         from paraserve.serving.supervisor import running_cluster
 
-        process.run_loop(
-            _until_stopped(running_cluster(models, engines, options, workers), options)
-        )
+        server = running_cluster(models, engines, options, workers)
     else:
         raise SetupError("Several workers or GPUs need Linux, which balances a shared port.")
+    process.run_loop(_until_stopped(server, options, api_keys_file))
+
+
+def _refuse_empty_settings(host: str) -> None:
+    """An empty variable would count as unset, and an empty host as every address."""
+    for name in ("API_KEYS_FILE", "TLS_CERT", "TLS_KEY", "TLS_CLIENT_CA", "ALLOW_ORIGIN"):
+        if not os.environ.get(f"PARASERVE_{name}", "unset").strip():
+            raise SetupError(f"PARASERVE_{name} is set but empty; give it a value, or unset it.")
+    if not host.strip():
+        raise SetupError("--host is empty; for every address, say 0.0.0.0.")
 
 
 def _default_workers(engines: list[EngineOptions]) -> int:
@@ -196,13 +218,17 @@ def _default_workers(engines: list[EngineOptions]) -> int:
 
 
 async def _until_stopped(
-    server: AbstractAsyncContextManager["Running"], options: ServerOptions
+    server: AbstractAsyncContextManager["Running"], options: ServerOptions, keys_file: Path | None
 ) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     stop_signals = (signal.SIGINT, signal.SIGTERM)
     # There is nothing to finish while models load, or when asked twice: the signal ends it at once.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    reload = asyncio.Event()
+    if keys_file and sys.platform != "win32":
+        loop.add_signal_handler(signal.SIGHUP, reload.set)
     async with server as running:
+        reloading = keys_file and asyncio.create_task(_reload_keys(reload, keys_file, running))
         for number in stop_signals:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
         process.settle()
@@ -210,5 +236,19 @@ async def _until_stopped(
         await process.first_of(stop, running.lost)
         for number in stop_signals:
             signal.signal(number, signal.SIG_DFL)
+        if reloading:
+            reloading.cancel()
+        log.info("Stopping: open calls have %g s to finish.", options.drain_seconds)
+    log.info("Stopped.")
     if running.lost.is_set():
         raise UnavailableError("The GPU failed; start the server again.")
+
+
+async def _reload_keys(asked: asyncio.Event, path: Path, running: "Running") -> None:
+    while await asked.wait():
+        asked.clear()
+        try:
+            running.replace_keys(keys := read_keys(path))
+            log.info("Reloaded the API keys: %d.", len(keys))
+        except SetupError as error:
+            log.error("The API keys stay as they were. %s", error)

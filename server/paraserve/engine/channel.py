@@ -1,4 +1,4 @@
-"""Messages between a worker and its engine, over a socket in a folder that only they can open.
+"""Messages between a worker and its engine, over a socket pair that only they hold.
 
 Each write holds all the messages that were waiting. Large arrays travel beside the pickle, so
 neither end copies samples while it holds the GIL.

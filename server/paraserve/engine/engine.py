@@ -14,7 +14,7 @@ from paraserve.engine.scheduler import Scheduler
 from paraserve.engine.self_check import SelfCheck
 from paraserve.engine.warm_up import SideBySide, shrink_to_fit
 from paraserve.errors import OverloadedError, SetupError
-from paraserve.messages.jobs import BatchReport, Chunk, Job, Outcome, Priority
+from paraserve.messages.jobs import BatchReport, Chunk, Job, Outcome, Priority, Reply
 from paraserve.models.loading import load_models
 from paraserve.runtime.device import Device, choose_device
 from paraserve.runtime.session import share_gpu_arena
@@ -73,25 +73,36 @@ class Engine:
         ]
         self._rest()
 
-    def submit(self, job: Job, reply: Callable[[Outcome], None]) -> None:
+    def submit(self, job: Job, reply: Reply) -> None:
         work, runner = job.work, self._runners[job.model]
         try:
             item: Item = (
                 (work, runner.slots.start_chunk(work.stream)) if isinstance(work, Chunk) else work
             )
         except OverloadedError as error:
-            reply(error)
+            reply(error, 0)
             return
 
-        def done(outcome: Outcome | None) -> None:
+        def done(outcome: Outcome | None, seconds: float) -> None:
             if isinstance(work, Chunk):
                 runner.slots.finish_chunk(work.stream)
             if outcome is not None:
-                reply(outcome)
+                reply(outcome, seconds)
 
         frames, now = runner.frames(item), time.monotonic()
         self._scheduler.submit(
-            Task(job.id, runner, job.priority, frames, item, done, now, job.urgent)
+            Task(
+                job.id,
+                runner,
+                job.priority,
+                frames,
+                item,
+                done,
+                now,
+                job.urgent,
+                job.caller,
+                job.request,
+            )
         )
 
     def cancel(self, job_id: int) -> None:
@@ -103,6 +114,9 @@ class Engine:
 
     def depths(self) -> Counter[tuple[str, Priority]]:
         return self._scheduler.depths()
+
+    def stalled_seconds(self) -> float:
+        return self._scheduler.stalled_seconds()
 
     def close(self) -> None:
         self._scheduler.close()

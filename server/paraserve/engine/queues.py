@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 from paraserve.engine.runner import ModelRunner
+from paraserve.engine.shares import Place, Shares
 from paraserve.messages.jobs import Outcome, Priority
 
 # Streams count as open for this long after their last work arrived.
@@ -24,13 +24,14 @@ class Task:
     priority: Priority
     frames: int
     item: Any
-    done: Callable[[Outcome | None], None]
-    """Called once, with None if the task was cancelled while it waited."""
+    done: Callable[[Outcome | None, float], None]
+    """Called once: with its batch's seconds, or with None if it was cancelled while it waited."""
     arrived: float
     urgent: bool = False
+    caller: int = 0
+    request: int = 0
 
 
-_URGENT = attrgetter("urgent")
 _Key = tuple[Priority, ModelRunner, int]
 
 
@@ -39,6 +40,8 @@ class Queues:
         self._threads = threads
         self._queues: dict[_Key, dict[int, Task]] = {}
         self._keys: dict[int, _Key] = {}
+        self._shares = Shares()
+        self._places: dict[int, Place] = {}
         self._live_until = -math.inf
         self._files_due = -math.inf
         self._running_files = 0
@@ -56,16 +59,15 @@ class Queues:
         bucket = task.runner.padded_frames(task.frames) if task.runner.bucketed else 0
         key = self._keys[task.id] = task.priority, task.runner, bucket
         self._queues.setdefault(key, {})[task.id] = task
-        if task.priority is not Priority.FILE:
+        if task.priority is Priority.FILE:
+            # A request's quick steps, such as punctuation, do not wait for its next pieces.
+            request, work = (task.request, task.runner), task.runner.work(task.frames)
+            self._places[task.id] = self._shares.place(task.caller, request, work)
+        else:
             self._live_until = task.arrived + _LIVE_SECONDS
 
-    def remove(self, task_id: int) -> Task | None:
-        if (key := self._keys.pop(task_id, None)) is None:
-            return None
-        task = self._queues[key].pop(task_id)
-        if not self._queues[key]:
-            del self._queues[key]
-        return task
+    def cancel(self, task_id: int) -> Task | None:
+        return self._remove(task_id, cancelled=True) if task_id in self._keys else None
 
     def take(self, now: float) -> list[Task]:
         """The next batch, to be reported to `finished`; empty if nothing should start."""
@@ -75,7 +77,9 @@ class Queues:
         keys = [key for key in self._queues if key[0] < Priority.FILE or long_work_fits]
         if not keys:
             return []
-        key = min(keys, key=lambda key: self._urgency(key, now))
+        starving = self._places and not self._running_files and now >= self._files_due
+        first = Priority.FILE if starving else min(key[0] for key in keys)
+        key = min((key for key in keys if key[0] is first), key=self._urgency)
         priority, runner, _ = key
         max_frames = runner.max_frames
         if priority >= Priority.FILE:
@@ -84,14 +88,16 @@ class Queues:
 
         batch: list[Task] = []
         longest = 0
-        for task in sorted(self._queues[key].values(), key=_URGENT, reverse=True):
+        for task in sorted(self._queues[key].values(), key=self._order):
             longest = max(longest, task.frames)
             too_many_frames = runner.padded_frames(longest) * (len(batch) + 1) > max_frames
             if batch and (len(batch) == runner.max_items or too_many_frames):
                 break
             batch.append(task)
+        if priority is Priority.FILE:
+            self._shares.advance(sum(runner.work(task.frames) for task in batch))
         for task in batch:
-            self.remove(task.id)
+            self._remove(task.id)
         return batch
 
     def is_quiet(self, now: float) -> bool:
@@ -104,7 +110,24 @@ class Queues:
         if batch[0].priority is Priority.FILE:
             self._files_due = now + _REST_AFTER_FILES * (now - started)
 
-    def _urgency(self, key: _Key, now: float) -> tuple[int, float]:
-        arrived = next(iter(self._queues[key].values())).arrived
-        starving = key[0] is Priority.FILE and not self._running_files and now >= self._files_due
-        return -1 if starving else key[0], arrived
+    def _remove(self, task_id: int, *, cancelled: bool = False) -> Task:
+        key = self._keys.pop(task_id)
+        task = self._queues[key].pop(task_id)
+        if not self._queues[key]:
+            del self._queues[key]
+        if place := self._places.pop(task_id, None):
+            place.leave(cancelled=cancelled)
+            if not self._places:
+                self._shares.clear()
+        return task
+
+    def _urgency(self, key: _Key) -> float:
+        """Among the queues of one priority, the least goes first."""
+        tasks = self._queues[key].values()
+        return (
+            min(map(self._order, tasks)) if key[0] is Priority.FILE else next(iter(tasks)).arrived
+        )
+
+    def _order(self, task: Task) -> float:
+        """Within a queue."""
+        return place.distance if (place := self._places.get(task.id)) else not task.urgent

@@ -1,18 +1,17 @@
 """`EnginePort` across a process boundary: both ends."""
 
 import asyncio
+import socket
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from paraserve.engine.channel import Channel
 from paraserve.errors import UnavailableError
 from paraserve.messages.description import ModelDescription
-from paraserve.messages.jobs import Chunk, EnginePort, Job, Outcome
+from paraserve.messages.jobs import Chunk, EnginePort, Job, Outcome, Reply
 
-_RETRY_SECONDS = 0.05
 _LOST = "The engine stopped and is being replaced; retry shortly."
 
 
@@ -23,22 +22,19 @@ class RemoteEngine:
         self.descriptions: Sequence[ModelDescription] = []
         self._on_loss = on_loss
         self._channel = Channel(self._receive, self._lose)
-        self._replies: dict[int, Callable[[Outcome], None]] = {}
+        self._replies: dict[int, Reply] = {}
         self._greeted = asyncio.Event()
         self._lost = False
 
-    async def connect(self, path: str) -> None:
-        """Waits until the engine at `path` has loaded its models."""
-        while True:
-            with suppress(OSError):
-                await asyncio.get_running_loop().create_unix_connection(lambda: self._channel, path)
-                break
-            await asyncio.sleep(_RETRY_SECONDS)
+    async def connect(self, connection: socket.socket) -> None:
+        """Waits until the engine at the other end has loaded its models."""
+        loop = asyncio.get_running_loop()
+        await loop.create_unix_connection(lambda: self._channel, sock=connection)
         await self._greeted.wait()
         if self._lost:
             raise UnavailableError(_LOST)
 
-    def submit(self, job: Job, reply: Callable[[Outcome], None]) -> None:
+    def submit(self, job: Job, reply: Reply) -> None:
         self._replies[job.id] = reply
         self._channel.send(("submit", job))
         if self._lost:
@@ -51,14 +47,14 @@ class RemoteEngine:
     def end_stream(self, stream: int) -> None:
         self._channel.send(("end_stream", stream))
 
-    def _deliver(self, job_id: int, outcome: Outcome) -> None:
+    def _deliver(self, job_id: int, outcome: Outcome, seconds: float = 0) -> None:
         if reply := self._replies.pop(job_id, None):
-            reply(outcome)
+            reply(outcome, seconds)
 
     def _receive(self, messages: list[Any]) -> None:
         if self._greeted.is_set():
-            for job_id, outcome in messages:
-                self._deliver(job_id, outcome)
+            for message in messages:
+                self._deliver(*message)
         else:
             (self.descriptions,) = messages
             self._greeted.set()
@@ -77,15 +73,15 @@ class EngineHost:
     def __init__(self, engine: EnginePort) -> None:
         self.engine = engine
         self._loop = asyncio.get_running_loop()
-        self._replies: deque[tuple[_Worker, int, Outcome]] = deque()
+        self._replies: deque[tuple[_Worker, int, Outcome, float]] = deque()
         self._woken = False
 
     def accept(self) -> Channel:
         return _Worker(self).channel
 
-    def reply(self, worker: "_Worker", job_id: int, outcome: Outcome) -> None:
+    def reply(self, worker: "_Worker", job_id: int, outcome: Outcome, seconds: float) -> None:
         """From any thread."""
-        self._replies.append((worker, job_id, outcome))
+        self._replies.append((worker, job_id, outcome, seconds))
         if not self._woken:
             self._woken = True
             self._loop.call_soon_threadsafe(self._deliver)
@@ -93,9 +89,9 @@ class EngineHost:
     def _deliver(self) -> None:
         self._woken = False
         while self._replies:
-            worker, job_id, outcome = self._replies.popleft()
+            worker, job_id, outcome, seconds = self._replies.popleft()
             worker.jobs.discard(job_id)
-            worker.channel.send((job_id, outcome))
+            worker.channel.send((job_id, outcome, seconds))
 
 
 class _Worker:

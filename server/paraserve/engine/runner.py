@@ -26,6 +26,8 @@ _CUDA_UTTERANCES, _CUDA_CHUNKS = 128, 512
 _CPU_UTTERANCES, _CPU_CHUNKS = 1, 8
 _MAX_FRAMES = 12_288
 _MOST_THREADS_FOR_ONE = 8
+# A frame for the speech detector or a word to punctuate costs about as much as this much speech.
+_SMALL_MODEL_SECONDS = 0.002
 # A stream may start its next sentence while its last chunk still runs.
 _SPARE_SLOTS = 256
 
@@ -106,6 +108,12 @@ class ModelRunner:
         if isinstance(item, Sound):
             return len(item.gains)
         return len(item.words) if isinstance(item, Sentence) else WINDOW_FRAMES
+
+    def work(self, frames: int) -> float:
+        """Roughly what an item costs, in seconds of audio for a speech model."""
+        if not self.description.transcribes:
+            return frames * _SMALL_MODEL_SECONDS
+        return frames * self.description.frame_rate.frame_seconds
 
     def padded_frames(self, longest: int) -> int:
         if self.description.streaming:

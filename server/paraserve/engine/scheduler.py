@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 _RECHECK_SECONDS = 0.5
 _IDLE_SECONDS = 3
+_LONGEST_BATCH_SECONDS = 120
 
 
 class Scheduler:
@@ -29,7 +30,8 @@ class Scheduler:
         """Every thread runs `warm_up` before this returns. `rest` is called when work ceases."""
         self._queues = Queues(threads)
         self._report, self._rest = report, rest
-        self._running = 0
+        self._running: dict[int, float] = {}
+        """When each busy thread took its batch."""
         self._rest_due = math.inf
         self._changed = threading.Condition()
         self._closed = False
@@ -45,23 +47,29 @@ class Scheduler:
                 self._queues.add(task)
                 self._changed.notify()
                 return
-        task.done(OverloadedError("The server has no time for optional work."))
+        task.done(OverloadedError("The server has no time for optional work."), 0)
 
     def cancel(self, task_id: int) -> None:
         with self._changed:
-            task = self._queues.remove(task_id)
+            task = self._queues.cancel(task_id)
         if task:
-            task.done(None)
+            task.done(None, 0)
 
     def depths(self) -> Counter[tuple[str, Priority]]:
         with self._changed:
             return self._queues.depths()
 
+    def stalled_seconds(self) -> float:
+        """For how long a batch has been running beyond any that is healthy."""
+        with self._changed:
+            now = time.monotonic()
+            return max(0, now - min(self._running.values(), default=now) - _LONGEST_BATCH_SECONDS)
+
     def close(self) -> None:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        for thread in self._threads:
+        for thread in self._threads if not self.stalled_seconds() else ():
             thread.join()
 
     def _work(self, warm_up: Callable[[], None], warmed: threading.Barrier) -> None:
@@ -72,22 +80,27 @@ class Scheduler:
             batch, alone = taken
             started = time.monotonic()
             outcomes = _run(batch, alone)
-            self._finished(batch, started)
+            seconds = self._finished(batch, started)
+            _guarded(self._describe, batch, started, seconds)
             for task, outcome in zip(batch, outcomes, strict=True):
-                task.done(outcome)
+                _guarded(task.done, outcome, seconds)
 
-    def _finished(self, batch: list[Task], started: float) -> None:
+    def _finished(self, batch: list[Task], started: float) -> float:
         now = time.monotonic()
         with self._changed:
             self._queues.finished(batch, started, now)
-            self._running, self._rest_due = self._running - 1, now + _IDLE_SECONDS
+            del self._running[threading.get_ident()]
+            self._rest_due = now + _IDLE_SECONDS
             if self._queues:
                 self._changed.notify()
+        return now - started
+
+    def _describe(self, batch: list[Task], started: float, seconds: float) -> None:
         runner, frames = batch[0].runner, [task.frames for task in batch]
         waits = [started - task.arrived for task in batch]
         padded = runner.padded_frames(max(frames)) * len(batch)
         fill = min(1, max(len(batch) / runner.max_items, padded / runner.max_frames))
-        self._report(BatchReport(runner.name, waits, now - started, sum(frames), padded, fill))
+        self._report(BatchReport(runner.name, waits, seconds, sum(frames), padded, fill))
 
     def _next_batch(self) -> tuple[list[Task], bool] | None:
         while True:
@@ -95,7 +108,7 @@ class Scheduler:
                 if self._closed:
                     return None
                 if batch := self._queues.take(now := time.monotonic()):
-                    self._running += 1
+                    self._running[threading.get_ident()] = now
                     return batch, self._queues.is_quiet(now)
                 if self._running or now < self._rest_due:
                     # Files held back for streams may start once the streams have gone.
@@ -103,14 +116,22 @@ class Scheduler:
                     self._changed.wait(_RECHECK_SECONDS if watching else None)
                     continue
                 self._rest_due = math.inf
-            self._rest()
+            _guarded(self._rest)
+
+
+def _guarded(step: Callable[..., None], *arguments: object) -> None:
+    try:
+        step(*arguments)
+    except Exception:  # A thread must outlive any fault, or its other waiters would hang.
+        log.exception("The engine failed after a batch.")
 
 
 def _run(batch: list[Task], alone: bool) -> Sequence[Outcome]:
     """A failed batch is retried item by item, so that one item cannot fail its neighbours."""
     try:
-        return batch[0].runner.run([task.item for task in batch], alone)
-    except Exception as error:  # A thread must outlive any fault.
+        results = batch[0].runner.run([task.item for task in batch], alone)
+        return [result for _, result in zip(batch, results, strict=True)]
+    except Exception as error:
         log.exception("A batch of %d failed on %s.", len(batch), batch[0].runner.name)
         if len(batch) > 1 and not isinstance(error, StateLostError):
             return [_run([task], alone)[0] for task in batch]

@@ -27,6 +27,8 @@ class ModelDescription:
     """The most of a long recording that it is given at once; at most 30."""
     takes_several_turns: bool = True
     """Whether one piece may go on across a long pause, after which the speaker may be another."""
+    live_context_seconds: int = 0
+    """How much of a stream's earlier speech it is given again, ahead of a short sentence."""
     writes_text: bool = False
     """Whether it can write numbers and punctuation itself."""
     always_punctuated: bool = False

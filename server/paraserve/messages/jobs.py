@@ -78,6 +78,9 @@ class Job:
     priority: Priority
     urgent: bool = False
     """Goes ahead of its model's other jobs of that priority: a final waits for it."""
+    caller: int = 0
+    request: int = 0
+    """Callers share the device equally, and a caller's requests share its part."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +156,8 @@ class SpeechProbabilities:
 
 
 Outcome = Tokens | SpeechProbabilities | ParaserveError
+Reply = Callable[[Outcome, float], None]
+"""Also takes the seconds that the job's batch ran for."""
 
 
 class EnginePort(Protocol):
@@ -161,7 +166,7 @@ class EnginePort(Protocol):
     @property
     def descriptions(self) -> Sequence[ModelDescription]: ...
 
-    def submit(self, job: Job, reply: Callable[[Outcome], None]) -> None:
+    def submit(self, job: Job, reply: Reply) -> None:
         """`reply` is called once, from any thread, unless the job is cancelled first."""
 
     def cancel(self, job_id: int) -> None: ...

@@ -132,7 +132,10 @@ def _prepare(
             return cache.Verdict(str(mismatch), family.name)
 
     key = cache.entry_key(
-        [*folder.weights, *folder.side_files, *probes], device.identity, fastest, RUNTIME_VERSION
+        [*folder.weights, *folder.side_files, *probes],
+        device.identity,
+        fastest,
+        runtime_version=RUNTIME_VERSION,
     )
     entry = options.cache_dir / "graphs" / key
     return entry, cache.fetch(entry, fill)

@@ -1,77 +1,30 @@
-"""Bounds the work in progress. Admitted work is never refused later, so this bounds every queue."""
+"""The server's limits. Work that has begun is never refused later, so these bound every queue."""
 
 import math
-from collections.abc import Iterator, MutableSequence, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+import shutil
+import tempfile
+from collections.abc import Sequence
 
 from paraserve.errors import OverloadedError
 from paraserve.messages.arrays import SAMPLE_RATE
 from paraserve.messages.description import ModelDescription
+from paraserve.recognition.budgets import Budget, SharedCounters
 from paraserve.settings import MOST_STREAMS, Limits
 
-BUDGETS = 5
-_MESSAGE_BYTES = 2 << 30
 _QUEUE_WORK_SECONDS, _MOST_QUEUED_SECONDS = 60, 4 * 3600
 # Beyond this share of a device, live latency climbs steeply.
 _LIVE_SHARE = 0.6
-# The streams that one process can read, with time to spare.
-_STREAMS_A_WORKER = 150
+# The streams that one process can read with time to spare, and how far past that it may be pushed.
+_STREAMS_A_WORKER, _MOST_IMBALANCE = 150, 1.5
 # An offline model that gives a stream's interims decodes its audio about this many more times.
 _REPEATS = 3
+_SENTENCE_SECONDS = 6
 _WHOLE = 10**9
-
-
-@dataclass(frozen=True)
-class SharedCounters:
-    """The counts behind the limits, shared by all workers. Each writes only at its own place."""
-
-    counts: MutableSequence[int] = field(default_factory=lambda: [0] * BUDGETS)
-    place: int = 0
-    workers: int = 1
-    engines: int = 1
-
-    def clear(self) -> None:
-        for budget in range(BUDGETS):
-            self.counts[budget * self.workers + self.place] = 0
-
-
-class Budget:
-    """For use on one event loop."""
-
-    def __init__(self, counters: SharedCounters, index: int, limit: int, refusal: str) -> None:
-        self.limit = limit
-        self._refusal = refusal
-        self._counts = counters.counts
-        self._all = slice(index * counters.workers, (index + 1) * counters.workers)
-        self._own = index * counters.workers + counters.place
-
-    @property
-    def fill(self) -> float:
-        return sum(self._counts[self._all]) / self.limit
-
-    def own(self) -> int:
-        return self._counts[self._own]
-
-    def own_share(self) -> float:
-        return self.own() / self.limit
-
-    def add(self, amount: int) -> None:
-        self._counts[self._own] += amount
-
-    def check(self, amount: int) -> None:
-        """An idle server takes anything."""
-        if (used := sum(self._counts[self._all])) and used + amount > self.limit:
-            raise OverloadedError(self._refusal)
-
-    @contextmanager
-    def admit(self, amount: int = 1) -> Iterator[None]:
-        self.check(amount)
-        self.add(amount)
-        try:
-            yield
-        finally:
-            self.add(-amount)
+# For calls that have not yet said what they want.
+_SPARE_CALLS = 256
+_MEMORY_SHARES = {"messages": 1 / 2, "decoding": 3 / 8, "hotwords": 1 / 8}
+# At worst, a stream holds its longest sentence three times.
+_BYTES_A_STREAM = 6 << 20
 
 
 class Admission:
@@ -79,54 +32,68 @@ class Admission:
         self, limits: Limits, descriptions: Sequence[ModelDescription], counters: SharedCounters
     ) -> None:
         self.limits, self._counters = limits, counters
+        self.budgets: dict[str, Budget] = {}
         self._vad_cost = sum(each.cost for each in descriptions if each.detects_speech)
-        streams, queued = limits.streams or MOST_STREAMS, limits.queued_seconds
-        if not queued:
-            cost = (
-                min(
-                    descriptions,
-                    key=lambda description: (not description.transcribes, description.streaming),
-                ).cost
-                / counters.engines
+        streams = limits.streams or MOST_STREAMS
+        queued = limits.queued_seconds or self._a_minutes_work(descriptions)
+        spool_mb = limits.spool_mb or max(1, shutil.disk_usage(tempfile.gettempdir()).free >> 21)
+        calls, new = limits.requests + streams + _SPARE_CALLS, self._new_budget
+        self.calls = new("calls", calls, f"{calls} open calls", "--max-requests")
+        self.requests = new(
+            "requests", limits.requests, f"{limits.requests} requests", "--max-requests"
+        )
+        self.streams = new("streams", streams, f"{streams} streams", "--max-streams")
+        self.live = new("live", _WHOLE, "streams that it can keep up with", "--max-streams")
+        self.queue = new(
+            "queue", queued * SAMPLE_RATE, f"{queued} s of queued audio", "--max-queued-seconds"
+        )
+        self.spool = new(
+            "spool", spool_mb << 20, f"{spool_mb} MB of uploads on disk", "--max-spool-mb"
+        )
+        self.messages, self.decoding, self.hotwords = (
+            new(name, int(mb * 2**20), f"{mb:g} MB of memory for {name}", "--max-memory-mb")
+            for name, share in _MEMORY_SHARES.items()
+            for mb in [limits.memory_mb * share]
+        )
+
+    def check_own_streams(self) -> None:
+        """A connection stays with one worker, which cannot carry the whole server's streams."""
+        even = max(_STREAMS_A_WORKER, (self.limits.streams or 0) / self._counters.workers)
+        if self._counters.workers > 1 and self.streams.own() >= (
+            most := int(even * _MOST_IMBALANCE)
+        ):
+            raise OverloadedError(
+                f"This connection's worker is at its limit of {most} streams; spread them over"
+                " more connections."
             )
-            queued = math.ceil(min(_MOST_QUEUED_SECONDS, _QUEUE_WORK_SECONDS / max(cost, 1e-9)))
-        budgets = {
-            "requests": (limits.requests, f"of {limits.requests} requests", "--max-requests"),
-            "streams": (streams, f"of {streams} streams", "--max-streams"),
-            "live": (_WHOLE, "of streams that it can keep up with", "--max-streams"),
-            "queue": (
-                queued * SAMPLE_RATE,
-                f"of {queued} s of queued audio",
-                "--max-queued-seconds",
-            ),
-            "messages": (_MESSAGE_BYTES, "of 2 GiB of messages in memory", ""),
-        }
-        self.budgets = {}
-        for index, (name, (limit, what, option)) in enumerate(budgets.items()):
-            advice = f"retry later, or set {option}" if option else "retry later"
-            refusal = f"The server is at its limit {what}; {advice}."
-            self.budgets[name] = Budget(counters, index, limit, refusal)
-        self.requests, self.streams, self._live, self.queue, self.messages = self.budgets.values()
 
-    @contextmanager
-    def admit_stream(
-        self, finals: ModelDescription, interims: ModelDescription | None
-    ) -> Iterator[None]:
-        share = 0 if self.limits.streams else self._share(finals, interims)
-        with self.streams.admit(), self._live.admit(int(share * _WHOLE)):
-            yield
-
-    def most_streams(self, finals: ModelDescription, interims: ModelDescription | None) -> int:
-        if self.limits.streams or not finals.cost:
-            return self.streams.limit
-        return max(1, min(self.streams.limit, int(1 / self._share(finals, interims))))
-
-    def _share(self, finals: ModelDescription, interims: ModelDescription | None) -> float:
-        """How much of the server one such stream needs while its speaker talks."""
-        cost = self._vad_cost + finals.cost
+    def stream_share(self, finals: ModelDescription, interims: ModelDescription | None) -> int:
+        """How much of the `live` budget one such stream needs while its speaker talks."""
+        cost = self._vad_cost + finals.cost * (1 + finals.live_context_seconds / _SENTENCE_SECONDS)
         if interims and interims is not finals:
             cost += interims.cost
         elif interims and not finals.streaming:
             cost += _REPEATS * finals.cost
-        host = 1 / (_STREAMS_A_WORKER * self._counters.workers) if cost else 0
-        return max(cost / self._counters.engines / _LIVE_SHARE, host)
+        if self.limits.streams or not cost:
+            return 0
+        host = 1 / (_STREAMS_A_WORKER * self._counters.workers)
+        return int(_WHOLE * max(cost / self._counters.engines / _LIVE_SHARE, host))
+
+    def most_streams(self, finals: ModelDescription, interims: ModelDescription | None) -> int:
+        return max(1, min(self.streams.limit, _WHOLE // (self.stream_share(finals, interims) or 1)))
+
+    def most_bytes(self) -> int:
+        """What this worker's calls may have in memory, with room for messages on their way."""
+        counted = self.messages.own() + self.decoding.own() + self.hotwords.own()
+        audio = 4 * self.queue.own() + _BYTES_A_STREAM * self.streams.own()
+        return counted + audio + self.messages.limit // self._counters.workers
+
+    def _new_budget(self, name: str, limit: int, what: str, option: str) -> Budget:
+        refusal = f"The server is at its limit of {what}; retry later, or set {option}."
+        self.budgets[name] = Budget(self._counters, len(self.budgets), limit, refusal)
+        return self.budgets[name]
+
+    def _a_minutes_work(self, descriptions: Sequence[ModelDescription]) -> int:
+        default = min(descriptions, key=lambda each: (not each.transcribes, each.streaming))
+        cost = max(default.cost / self._counters.engines, 1e-9)
+        return math.ceil(min(_MOST_QUEUED_SECONDS, _QUEUE_WORK_SECONDS / cost))

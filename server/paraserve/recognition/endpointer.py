@@ -32,14 +32,19 @@ class Endpoint:
     forced: bool
     """Whether it was cut for length, so that the next sentence continues its speech."""
 
+    before: Floats
+    """The stream's latest speech, if a pause lies between that and this."""
+
     @property
     def end(self) -> int:
         return self.start + len(self.samples)
 
 
 class Endpointer:
-    def __init__(self, options: LiveOptions, vad_step: int) -> None:
-        """The VAD judges frames at multiples of `vad_step` samples."""
+    def __init__(self, options: LiveOptions, vad_step: int, context: int) -> None:
+        """The VAD judges at multiples of `vad_step` samples. `context` of speech are remembered."""
+        # Whoever asks for short pauses wants speed, and they leave no clear border between words.
+        self._context = context * (options.end_silence_ms >= LiveOptions.end_silence_ms)
         self._pause = options.end_silence_ms * SAMPLE_RATE // 1000
         self._longest = options.max_sentence_ms * SAMPLE_RATE // 1000
         self._kept_pause = max(self._pause - _GUARD, self._pause // 2)
@@ -51,6 +56,7 @@ class Endpointer:
         self.start = 0
         """Where the next sentence starts at the earliest."""
         self.in_sentence = False
+        self._before: Floats = np.empty(0, np.float32)
 
     @property
     def position(self) -> int:
@@ -90,7 +96,7 @@ class Endpointer:
             if not self.in_sentence:
                 self.start = max(self.start, self._judged - _LEAD_IN)
             elif self._judged - self._speech_end >= self._pause:
-                ended.append(self._take(self._pause_end, self._judged))
+                ended.append(self._take(self._pause_end, self._judged, paused=True))
             elif self._judged - self.start >= self._longest:
                 ended.append(self._take(self._quietest_point(), self._judged, forced=True))
         del self._speech[: max(0, self._frame_index(self.start))]
@@ -113,14 +119,20 @@ class Endpointer:
     def _frame_index(self, position: int) -> int:
         return len(self._speech) + (position - self._judged) // FRAME_SAMPLES
 
-    def _take(self, end: int, seen: int, *, forced: bool = False) -> Endpoint:
+    def _take(self, end: int, seen: int, *, forced: bool = False, paused: bool = False) -> Endpoint:
         with_lookahead = self._tape.read(self.start, max(end, min(seen, self._pause_end)))
         samples = with_lookahead[: end - self.start]
         speech = np.zeros(-(-len(samples) // FRAME_SAMPLES), np.float32)
         judged = self._speech[self._frame_index(self.start) :][: len(speech)]
         speech[: len(judged)] = judged
         decided_at = min(self._known_at(seen), self.position)
-        endpoint = Endpoint(self.start, samples, speech, decided_at, with_lookahead, forced)
+        endpoint = Endpoint(
+            self.start, samples, speech, decided_at, with_lookahead, forced, self._before
+        )
+        if paused and self._context:
+            self._before = np.concatenate([self._before, samples])[-self._context :]
+        elif self.in_sentence:
+            self._before = self._before[:0]
         self.start, self.in_sentence = end, forced
         return endpoint
 

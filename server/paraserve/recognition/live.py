@@ -5,13 +5,23 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
 
 from paraserve.audio.packets import PacketDecoder
-from paraserve.errors import IdleError, InvalidRequestError, UnavailableError
+from paraserve.errors import (
+    IdleError,
+    InvalidRequestError,
+    OverloadedError,
+    TooLargeError,
+    UnavailableError,
+)
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.metrics import Metrics
 from paraserve.recognition.outbox import Outbox
+from paraserve.recognition.pace import Pace
+from paraserve.recognition.pools import Pool
 from paraserve.recognition.track import STEP, Track
 from paraserve.recognition.transcriber import Transcriber
 from paraserve.types import Finalise, LiveOptions, Update
+
+_BREAKS = InvalidRequestError, TooLargeError, OverloadedError, IdleError, UnavailableError
 
 
 class LiveStream:
@@ -22,15 +32,17 @@ class LiveStream:
         metrics: Metrics,
         admit_track: Callable[[], None],
     ) -> None:
+        """`admit_track` is called for each track after the first."""
         self._transcriber, route = transcriber, transcriber.route
         self._options = options
         self._count_seconds = metrics.audio_seconds.labels(route.finals.description.name).inc
         self._admit_track = admit_track
         config = route.config
-        self._outbox = Outbox(metrics)
+        self._account, self._pace = transcriber.account, Pace()
+        self._outbox = Outbox(metrics, self._pace)
         self._decoder = PacketDecoder(
             config.raw,
-            transcriber.executor,
+            self._account.off_loop,
             self._outbox.warnings,
             separate=config.separate_channels,
         )
@@ -53,7 +65,7 @@ class LiveStream:
         try:
             try:
                 await self._take_packets(packets)
-            except (InvalidRequestError, IdleError, UnavailableError) as error:
+            except _BREAKS as error:
                 # What was said before the stream broke off still gets its final.
                 self._outbox.fail(error)
                 await self._take_in(self._decoder.flush())
@@ -64,16 +76,18 @@ class LiveStream:
             self._outbox.end()
 
     async def _take_packets(self, packets: AsyncIterable[bytes | Finalise]) -> None:
+        asked_at = time.monotonic()
         async for packet in packets:
+            self._pace.waited += time.monotonic() - asked_at
+            self._account.sent_audio |= bool(packet)
             if isinstance(packet, Finalise):
-                self._outbox.received_at = time.monotonic()
                 await self._take_in(self._decoder.flush())
                 await self._finalise(always_answer=True)
             elif not self._decoder.hold(packet, self._room):
-                self._outbox.received_at = time.monotonic()
                 async for block in self._decoder.decode(packet):
                     await self._take_in(block)
-        self._outbox.received_at = time.monotonic()
+            asked_at = time.monotonic()
+        self._pace.waited += time.monotonic() - asked_at
         async for block in self._decoder.finish():
             await self._take_in(block)
 
@@ -83,8 +97,12 @@ class LiveStream:
 
     async def _take_in(self, block: Floats) -> None:
         while len(self._tracks) < block.shape[1]:
+            self._admit_track()
             self._add_track()
         self._count_seconds(block.size / SAMPLE_RATE)
+        self._account.audio_seconds += len(block) / SAMPLE_RATE
+        self._pace.advance(len(block) / SAMPLE_RATE)
+        self._account.pool = Pool.LIVE if self._pace.is_live else Pool.LONG
         while len(block):
             size = min(len(block), self._room)
             for index, track in enumerate(self._tracks):
@@ -93,7 +111,6 @@ class LiveStream:
                 await asyncio.sleep(0)  # A long packet must not keep other streams waiting.
 
     def _add_track(self) -> None:
-        self._admit_track()
         channel = len(self._tracks) + 1 if self._transcriber.route.config.separate_channels else 0
         self._tracks.append(Track(channel, self._transcriber, self._options, self._outbox))
 

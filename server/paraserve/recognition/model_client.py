@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-import itertools
-import os
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -19,22 +18,35 @@ from paraserve.messages.description import ModelDescription
 from paraserve.messages.jobs import EnginePort, Job, Outcome, Priority, Tokens, Utterance, Work
 from paraserve.messages.phrases import Phrases
 from paraserve.messages.windows import Windows
+from paraserve.recognition.account import Account, ids
+from paraserve.recognition.pools import Pool
 from paraserve.text.hotwords import Booster
 from paraserve.text.words import Speller, Spelling
 from paraserve.types import Config, Hotword
 
-# Unique among the processes that share an engine.
-_ids = itertools.count(os.getpid() << 40)
 # Recordings must not use up the state pool that admitted streams rely on.
 _SLOTS_FOR_RECORDINGS = 16
 
 
-class ModelClient:
+class ServedModel:
+    """What all calls to one model share."""
+
     def __init__(self, engine: EnginePort, description: ModelDescription) -> None:
-        self.description = description
-        self._engine = engine
-        self._borrowed_slots = asyncio.Semaphore(_SLOTS_FOR_RECORDINGS)
-        self._speller = Speller(description.vocabulary)
+        self.engine, self.description = engine, description
+        self.borrowed_slots = asyncio.Semaphore(_SLOTS_FOR_RECORDINGS)
+        self.speller = Speller(description.vocabulary)
+
+    @cached_property
+    def booster(self) -> Booster:
+        return Booster(self.description.vocabulary, self.description.ctc_blank)
+
+
+class ModelClient:
+    """For one call."""
+
+    def __init__(self, served: ServedModel, account: Account) -> None:
+        self.description = served.description
+        self._served, self._engine, self._account = served, served.engine, account
 
     async def run(self, work: Work, priority: Priority, *, urgent: bool = False) -> Tokens:
         tokens: Tokens = await self.submit(work, priority, urgent=urgent)
@@ -44,26 +56,33 @@ class ModelClient:
 
     async def submit(self, work: Work, priority: Priority, *, urgent: bool = False) -> Any:
         loop, thread = asyncio.get_running_loop(), threading.get_ident()
-        result: asyncio.Future[Outcome] = loop.create_future()
+        result: asyncio.Future[tuple[Outcome, float]] = loop.create_future()
 
-        def deliver(outcome: Outcome) -> None:
+        def deliver(outcome: Outcome, seconds: float) -> None:
             if not result.done():
-                result.set_result(outcome)
+                result.set_result((outcome, seconds))
 
-        def reply(outcome: Outcome) -> None:
+        def reply(outcome: Outcome, seconds: float) -> None:
             if threading.get_ident() == thread:
-                deliver(outcome)
+                deliver(outcome, seconds)
             else:
                 with contextlib.suppress(RuntimeError):  # The caller's loop may have closed.
-                    loop.call_soon_threadsafe(deliver, outcome)
+                    loop.call_soon_threadsafe(deliver, outcome, seconds)
 
-        job = Job(next(_ids), self.description.name, work, priority, urgent)
+        account, started = self._account, time.monotonic()
+        if account.pool is not Pool.LIVE:
+            priority = max(priority, Priority.FILE)
+        job = Job(
+            next(ids), self.description.name, work, priority, urgent, account.caller, account.id
+        )
         self._engine.submit(job, reply)
         try:
-            outcome = await result
+            outcome, seconds = await result
         except asyncio.CancelledError:
             self._engine.cancel(job.id)
             raise
+        account.model_seconds += seconds
+        account.queue_seconds += time.monotonic() - started - seconds
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
@@ -84,22 +103,22 @@ class ModelClient:
             )
             tokens = await self.run(work, priority)
             return replace(self.collapse(tokens), frames=tokens) if frames else tokens
-        async with self._borrowed_slots:
+        async with self._served.borrowed_slots:
             with self.stream() as windows:
                 windows.push(samples)
                 return Tokens.join([await self.run(chunk, priority) for chunk in windows.flush()])
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[Windows]:
-        stream = next(_ids)
+        stream = next(ids)
         try:
             yield Windows(stream, self.description.frame_rate)
         finally:
             self._engine.end_stream(stream)
 
-    @cached_property
+    @property
     def booster(self) -> Booster:
-        return Booster(self.description.vocabulary, self.description.ctc_blank)
+        return self._served.booster
 
     def phrases(self, hotwords: tuple[Hotword, ...]) -> Phrases:
         return self.booster.prepare(hotwords)
@@ -115,6 +134,6 @@ class ModelClient:
 
     def spell(self, tokens: Tokens) -> list[Spelling]:
         # A streaming model cannot see the end, so an end token from it closes nothing.
-        return self._speller.words(
+        return self._served.speller.words(
             tokens.ids[:, 0].tolist(), stop_at_end=not self.description.streaming
         )

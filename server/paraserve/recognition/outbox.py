@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from paraserve.audio.warnings import Warnings
 from paraserve.metrics import Metrics
+from paraserve.recognition.pace import Pace
 from paraserve.types import Segment, Update
 
 # Beyond this, the stream stops reading: a fast sender or a slow reader has to wait.
@@ -16,12 +17,10 @@ _MOST_FINALS_WAITING = 4
 
 
 class Outbox:
-    def __init__(self, metrics: Metrics) -> None:
-        self.received_at = time.monotonic()
-        """When the newest packet was read, from which a result's lag counts."""
+    def __init__(self, metrics: Metrics, pace: Pace) -> None:
         self.warnings = Warnings()
         """From the audio's decoder. Each goes out with the first final that is decided after it."""
-        self._metrics = metrics
+        self._metrics, self._pace = metrics, pace
         self._finals: deque[tuple[int, asyncio.Future[Update | None], float, float]] = deque()
         self._interims: dict[int, tuple[Update, float]] = {}
         self._news = asyncio.Event()
@@ -30,7 +29,7 @@ class Outbox:
         self._error: BaseException | None = None
 
     def show(self, interim: Update) -> None:
-        self._interims[interim.segment.channel] = interim, self.received_at
+        self._interims[interim.segment.channel] = interim, self._pace.due_at
         self._news.set()
 
     async def add_final(
@@ -38,7 +37,7 @@ class Outbox:
     ) -> None:
         """`final` gives None if the sentence turns out to hold no words."""
         future = asyncio.ensure_future(final)
-        self._finals.append((channel, future, processed_seconds, self.received_at))
+        self._finals.append((channel, future, processed_seconds, self._pace.due_at))
         self._interims.pop(channel, None)
         self._news.set()
         await self._room.acquire()
@@ -59,12 +58,12 @@ class Outbox:
         showing: dict[int, Segment] = {}
         while True:
             if self._finals:
-                channel, future, processed_seconds, received_at = self._finals[0]
+                channel, future, processed_seconds, due_at = self._finals[0]
                 final, shown = await future, showing.pop(channel, None)
                 self._finals.popleft()
                 self._room.release()
                 if final:
-                    self._metrics.final_lag.observe(time.monotonic() - received_at)
+                    self._metrics.final_lag.observe(time.monotonic() - due_at)
                     earlier = self.warnings.take(processed_seconds)
                     yield replace(final, warnings=(*earlier, *final.warnings))
                 elif shown:
@@ -78,8 +77,8 @@ class Outbox:
                     raise self._error
                 return
             elif self._interims:
-                interim, received_at = self._interims.pop(next(iter(self._interims)))
-                self._metrics.interim_lag.observe(time.monotonic() - received_at)
+                interim, due_at = self._interims.pop(next(iter(self._interims)))
+                self._metrics.interim_lag.observe(time.monotonic() - due_at)
                 showing[interim.segment.channel] = interim.segment
                 yield interim
             else:

@@ -100,7 +100,9 @@ class Packer:
     def _without_long_gaps(self, piece: Piece, last: bool) -> Piece:
         keep = np.ones(len(piece), np.bool_)
         for length, start, end in _gaps(piece):
-            if length > self._longest_gap:
+            # Sound may be speech that the VAD lost, so only enough of it for a warning is left out.
+            audible = 2 * piece.sound[start:end].sum() > length
+            if length > (_SHORT_CLIP_GAP_FRAMES if audible else self._longest_gap):
                 tail, lead = (
                     _TAIL_FRAMES * (start > 0),
                     _LEAD_FRAMES * (end < len(piece) or not last),

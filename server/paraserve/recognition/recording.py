@@ -16,8 +16,10 @@ from paraserve.audio.samples import check_duration
 from paraserve.audio.warnings import Warnings
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import LONGEST_SAMPLES, Priority
-from paraserve.recognition.admission import Budget
+from paraserve.recognition.account import Holding
+from paraserve.recognition.admission import Admission
 from paraserve.recognition.pieces import Packer, Piece
+from paraserve.recognition.pools import Pool
 from paraserve.recognition.transcriber import Transcriber
 from paraserve.recognition.vad import BLOCK_SAMPLES, CONTEXT_SAMPLES, find_speech
 from paraserve.text.words import channel_text, join
@@ -26,20 +28,22 @@ from paraserve.types import AudioWarning, Segment, Transcript
 _MOST_PIECES_AHEAD = 64
 # Read and judged at a time. It is more than a short clip, so the first read tells which this is.
 _SPAN_SAMPLES = 2 * BLOCK_SAMPLES
+# A span is held as it was read, by track, and as pieces. No later span is larger than the first.
+_COPIES = 4
+_BYTES_A_WORD = 400
 
 _Result = tuple[list[Segment], list[AudioWarning]]
 
 
 class Recording:
-    def __init__(
-        self, file: IO[bytes], transcriber: Transcriber, most_hours: float, queue: Budget
-    ) -> None:
-        """`queue` counts the samples that wait for the model, of all recordings."""
+    def __init__(self, file: IO[bytes], transcriber: Transcriber, admission: Admission) -> None:
         self.decode_seconds = 0.0
         self._transcriber, self._route = transcriber, transcriber.route
+        self._account, self._queue = transcriber.account, admission.queue
+        self._decoding = admission.decoding
+        self._memory = Holding(self._account, admission.decoding)
         self._separate = self._route.config.separate_channels
-        self._most_hours = most_hours
-        self._queue = queue
+        self._most_hours = most_hours = admission.limits.audio_hours
         self._warnings = Warnings()
         self._blocks = decode_file(
             file,
@@ -49,7 +53,7 @@ class Recording:
             most_hours=most_hours,
         )
         self._unread: list[Floats] = []
-        self._samples = 0
+        self._samples = self._result_bytes = 0
         self._tracks = 1
         self._begun = False
 
@@ -62,23 +66,28 @@ class Recording:
                 pending.append(asyncio.create_task(self._recognize(track, piece)))
                 self._count_while_queued(pending[-1], len(piece.samples))
                 # A long recording leaves half of the queue for new ones.
-                while len(pending) > (0 if self._queue.fill > 0.5 else ahead):
+                while len(pending) > (0 if 2 * self._queue.used > self._queue.limit else ahead):
                     results.append(await pending.popleft())
             while pending:
                 results.append(await pending.popleft())
         finally:
             for task in pending:
                 task.cancel()
+            self._memory.close()
         for each in (each for _, warnings in results for each in warnings):
             self._warnings.add(each.kind, each.start_seconds, each.end_seconds)
-        return self._transcript([each for segments, _ in results for each in segments])
+        segments = [each for segments, _ in results for each in segments]
+        return await self._account.by_size(self._result_bytes, self._transcript, segments)
 
     def _count_while_queued(self, task: asyncio.Future[Any], samples: int) -> None:
-        self._queue.add(samples)
-        task.add_done_callback(lambda _: self._queue.add(-samples))
+        self._account.add(self._queue, samples)
+        task.add_done_callback(lambda _: self._account.add(self._queue, -samples))
 
     async def _recognize(self, track: int, piece: Piece) -> _Result:
         segments, warnings = await self._transcriber.transcribe(piece, Priority.FILE)
+        size = sum(_BYTES_A_WORD * (1 + len(each.words)) for each in segments)
+        self._result_bytes += size
+        self._memory.resize(self._memory.amount + size, may_refuse=False)
         return [replace(each, channel=(track + 1) * self._separate) for each in segments], warnings
 
     def _transcript(self, segments: list[Segment]) -> Transcript:
@@ -96,7 +105,14 @@ class Recording:
         position, last = 0, False
         while not last:
             context = min(position, CONTEXT_SAMPLES)
-            tracks, last = await self._transcriber.off_loop(self._read, context)
+            tracks, last = await self._account.off_loop(self._read, context)
+            if not position:
+                self._memory.resize(_COPIES * sum(samples.nbytes for samples, _ in tracks))
+            if not last:
+                self._account.pool = Pool.LONG
+            self._account.audio_seconds += (
+                sum(len(each) - context for each, _ in tracks[:1]) / SAMPLE_RATE
+            )
             packers = packers or [self._new_packer() for _ in tracks]
             for track, (samples, sound) in enumerate(tracks):
                 speech = await self._find_speech(samples, sound, context)
@@ -114,13 +130,13 @@ class Recording:
     async def _find_speech(self, samples: Floats, sound: Flags, context: int) -> Floats:
         """Only a recording's first work can be refused, so one that has begun is never lost."""
         if not self._begun and sound.any():
-            self._queue.check(len(samples))
+            self._account.check(self._queue, len(samples))
             self._begun = True
-        self._queue.add(len(samples))
+        self._account.add(self._queue, len(samples))
         try:
             return await find_speech(self._route, samples, sound, context)
         finally:
-            self._queue.add(-len(samples))
+            self._account.add(self._queue, -len(samples))
 
     def _new_packer(self) -> Packer:
         model, short_clip = self._route.finals.description, self._samples <= LONGEST_SAMPLES
@@ -128,6 +144,8 @@ class Recording:
 
     def _read(self, context: int) -> tuple[list[tuple[Floats, Flags]], bool]:
         """Each track's next span, led by `context` earlier samples, and whether it is the last."""
+        if not context:
+            self._account.check(self._decoding)  # The server may have filled while this waited.
         started, wanted = time.monotonic(), context + _SPAN_SAMPLES
         held = sum(map(len, self._unread))
         while held <= wanted and (block := next(self._blocks, None)) is not None:

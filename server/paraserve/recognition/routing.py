@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from paraserve.errors import InvalidRequestError, SetupError, UnknownModelError
+from paraserve.errors import InvalidRequestError, SetupError, UnknownModelError, check_size, quoted
 from paraserve.messages.description import ModelDescription
 from paraserve.recognition.model_client import ModelClient
 from paraserve.text import numbers
-from paraserve.types import Config, ModelInfo
+from paraserve.types import MOST_HOTWORDS, MOST_LANGUAGES, Config, ModelInfo
 
-_SHOWN_CHARACTERS = 100
+_LONGEST_TAG = 64
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,9 @@ def describe(loaded: Sequence[ModelClient]) -> list[ModelInfo]:
 
 def route(config: Config, loaded: Sequence[ModelClient]) -> Route:
     models = [each for each in loaded if each.description.transcribes]
+    check_size("hotwords", len(config.hotwords), MOST_HOTWORDS)
+    check_size("languages", len(config.languages), MOST_LANGUAGES)
+    check_size("characters in a language", max(map(len, config.languages), default=0), _LONGEST_TAG)
     codes = (re.split("[-_]", tag.strip().lower())[0] for tag in config.languages)
     languages = tuple(dict.fromkeys(filter(None, codes)))
     finals = (
@@ -101,7 +104,7 @@ def _punctuator(
 def _named(name: str, languages: Sequence[str], models: Sequence[ModelClient]) -> ModelClient:
     model = next((each for each in models if each.description.name == name), None)
     if not model:
-        raise UnknownModelError(f"No model is named {name[:_SHOWN_CHARACTERS]!r}. {_offer(models)}")
+        raise UnknownModelError(f"No model is named {quoted(name)}. {_offer(models)}")
     if not _knows(model, languages):
         raise InvalidRequestError(f"{name} does not know {_list(languages)}. {_offer(models)}")
     return model
@@ -126,7 +129,7 @@ def _knows(model: ModelClient, languages: Sequence[str]) -> bool:
 
 
 def _list(languages: Sequence[str]) -> str:
-    return repr(" and ".join(languages)[:_SHOWN_CHARACTERS])
+    return quoted(" and ".join(languages))
 
 
 def _offer(models: Sequence[ModelClient]) -> str:

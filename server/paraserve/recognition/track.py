@@ -34,7 +34,8 @@ class Track:
         self._options = options
         self._outbox = outbox
         self._vad = LiveVad(self._route)
-        self._endpointer = Endpointer(options, self._vad.step_samples)
+        context = self._route.finals.description.live_context_seconds * SAMPLE_RATE
+        self._endpointer = Endpointer(options, self._vad.step_samples, context)
         self._interims: InterimDecoder | None = None
         self._sentence_start = 0
         self._last_cut_forced = False
@@ -109,10 +110,10 @@ class Track:
     ) -> Update | None:
         seconds, decided = ended.end / SAMPLE_RATE, ended.decided_at / SAMPLE_RATE
         segments, warnings = list[Segment](), list[AudioWarning]()
-        piece = await self._transcriber.off_loop(self._as_piece, ended)
+        piece = await self._transcriber.account.off_loop(self._as_piece, ended)
         if piece.speech.any() or (inherits and len(piece)):
             segments, warnings = await self._transcriber.transcribe(
-                piece, Priority.LIVE, tokens, whole=True
+                piece, Priority.LIVE, tokens, before=ended.before
             )
         if not (segments or warnings or always_answer):
             return None

@@ -1,10 +1,11 @@
 """A recording on its way in. Some containers keep their index at the end, so it all comes first."""
 
-import asyncio
 import contextlib
 import tempfile
 
 from paraserve.errors import OverloadedError, TooLargeError
+from paraserve.recognition.account import Account, Holding
+from paraserve.recognition.admission import Admission
 
 _BYTES_IN_MEMORY = 1 << 20
 
@@ -12,30 +13,48 @@ _BYTES_IN_MEMORY = 1 << 20
 class Upload:
     """Beyond a megabyte, it waits in a temporary file that has no name."""
 
-    def __init__(self, most_mb: int) -> None:
+    def __init__(self, account: Account, admission: Admission) -> None:
         self.file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
-        self._most_mb = most_mb
+        self._account, self._most_mb = account, admission.limits.upload_mb
+        self._memory = Holding(account, admission.messages)
+        self._disk = Holding(account, admission.spool)
+        self._spool = admission.spool
         self._size = 0
+
+    def expect(self, size: int) -> None:
+        """Refuses at once a size that could not be taken."""
+        self._check_size(size)
+        if size > _BYTES_IN_MEMORY:
+            self._account.check(self._spool, size)
 
     async def write(self, part: bytes) -> None:
         self._size += len(part)
-        if self._size > self._most_mb << 20:
-            raise TooLargeError(
-                f"The upload is over {self._most_mb} MB; compress it, or raise --max-upload-mb."
-            )
+        self._account.sent_audio |= bool(part)
+        self._check_size(self._size)
         if self._size <= _BYTES_IN_MEMORY:
+            self._memory.resize(self._size)
             self.file.write(part)
             return
+        self._memory.close()
+        self._disk.resize(self._size)
         try:
-            await asyncio.to_thread(self._store, part)
+            await self._account.by_size(self._size, self._store, part)
         except OSError as error:
             raise OverloadedError(
                 f"The server cannot store the upload: {error.strerror}."
             ) from error
 
     def close(self) -> None:
+        self._memory.close()
+        self._disk.close()
         with contextlib.suppress(OSError):  # A full disk has been reported already.
             self.file.close()
+
+    def _check_size(self, size: int) -> None:
+        if size > self._most_mb << 20:
+            raise TooLargeError(
+                f"The upload is over {self._most_mb} MB; compress it, or raise --max-upload-mb."
+            )
 
     def _store(self, part: bytes) -> None:
         self.file.write(part)

@@ -159,7 +159,8 @@ def prepack(graph: Path) -> None:
     try:
         ort.InferenceSession(graph, options, [_CPU_PROVIDER])
     except Exception as error:
-        raise SetupError(f"ONNX Runtime cannot prepare the graph: {error}") from error
+        # A full disk ends here too, and must not be remembered as a verdict on the model.
+        raise OSError(f"ONNX Runtime cannot prepare the graph: {error}") from error
     packed.replace(graph)
     graph.with_name(f"{graph.name}.weights").unlink(missing_ok=True)
 

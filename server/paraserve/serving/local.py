@@ -6,13 +6,14 @@ from contextlib import closing, contextmanager
 
 from paraserve.engine.engine import Engine
 from paraserve.metrics import Metrics
-from paraserve.recognition.admission import SharedCounters
+from paraserve.recognition.budgets import SharedCounters
 from paraserve.recognition.recognizer import Recognizer
+from paraserve.recognition.service import Service
 from paraserve.runtime.device import gpu_bytes_used
 from paraserve.settings import EngineOptions, Limits
 
 # A command's own files compete with no one, so none is refused.
-_UNLIMITED = Limits(queued_seconds=10**9, audio_hours=math.inf)
+_UNLIMITED = Limits(queued_seconds=10**9, audio_hours=math.inf, memory_mb=10**9)
 
 
 @contextmanager
@@ -27,16 +28,11 @@ def open_engine(
 
 
 @contextmanager
-def open_recognizer(
-    models: Sequence[str],
-    options: EngineOptions,
-    metrics: Metrics | None = None,
-    limits: Limits = _UNLIMITED,
-    on_loss: Callable[[], None] = lambda: None,
-) -> Iterator[Recognizer]:
-    metrics = metrics or Metrics()
+def open_recognizer(models: Sequence[str], options: EngineOptions) -> Iterator[Recognizer]:
+    """For a command."""
+    metrics = Metrics()
     with (
-        open_engine(models, options, metrics, on_loss) as engine,
-        closing(Recognizer(engine, limits, SharedCounters(), metrics)) as recognizer,
+        open_engine(models, options, metrics, lambda: None) as engine,
+        closing(Service(engine, _UNLIMITED, SharedCounters(), metrics)) as service,
     ):
-        yield recognizer
+        yield service.recognizer()

@@ -10,97 +10,115 @@ from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from paraserve import process
+from paraserve.api.health import Health
 from paraserve.engine.remote import EngineHost, RemoteEngine
-from paraserve.errors import ParaserveError
+from paraserve.errors import ParaserveError, UnavailableError
 from paraserve.messages.jobs import EnginePort
 from paraserve.metrics import Metrics
-from paraserve.recognition.admission import SharedCounters
+from paraserve.recognition.budgets import SharedCounters
 from paraserve.serving import logs
+from paraserve.serving.rendezvous import Rendezvous, readable
 from paraserve.settings import EngineOptions, LogFormat, ServerOptions
-
-if TYPE_CHECKING:
-    from paraserve.recognition.recognizer import Recognizer
 
 # Threads that move messages should not wait the default 5 ms for their turn.
 _SWITCH_SECONDS = 0.001
+_BEAT_SECONDS = 0.25
 
 
-Ready = Callable[[str], None]
-"""Takes a line on the limits, if the role knows them."""
+@dataclass(frozen=True)
+class Link:
+    """A child's ways to its supervisor."""
+
+    status: Connection
+    """Sends a string when ready, or the error that stops it from starting. Receives new keys."""
+    scrapes: Connection
+    beats: ctypes.c_long
+
+    async def keep_beating(self, limits: str, is_stalled: Callable[[], object]) -> None:
+        """Reports that the child is ready, and then that it still works."""
+        process.settle()
+        self.status.send(limits)
+        while True:
+            self.beats.value += not is_stalled()
+            await asyncio.sleep(_BEAT_SECONDS)
 
 
 @dataclass(frozen=True)
 class EngineRole:
     models: Sequence[str]
     options: EngineOptions
-    path: str
+    workers: Rendezvous
 
-    def run(self, metrics: Metrics, ready: Ready) -> None:
+    def run(self, metrics: Metrics, link: Link) -> None:
         from paraserve.serving.local import open_engine
+
+        async def serve() -> None:
+            beating = link.keep_beating("", engine.stalled_seconds)
+            await asyncio.gather(self._accept(engine), beating)
 
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # It must outlast the workers' last calls.
         with open_engine(self.models, self.options, metrics, partial(os._exit, 1)) as engine:
-            process.run_loop(self._serve(engine, ready))
+            process.run_loop(serve())
 
-    async def _serve(self, engine: EnginePort, ready: Ready) -> None:
-        Path(self.path).unlink(missing_ok=True)  # noqa: ASYNC240
-        loop = asyncio.get_running_loop()
-        async with await loop.create_unix_server(EngineHost(engine).accept, self.path):
-            ready("")
-            await loop.create_future()
+    async def _accept(self, engine: EnginePort) -> None:
+        host, loop = EngineHost(engine), asyncio.get_running_loop()
+        async for connection in self.workers.connections():
+            await loop.connect_accepted_socket(host.accept, connection)
 
 
 @dataclass(frozen=True)
 class WorkerRole:
     options: ServerOptions
-    engine_path: str
-    metrics_path: str
+    engine: Rendezvous
+    totals: Rendezvous
     counters: SharedCounters
-    all_started: ctypes.c_bool
+    health: ctypes.c_int
 
-    def run(self, metrics: Metrics, ready: Ready) -> None:
-        process.run_loop(self._serve(metrics, ready))
+    def run(self, metrics: Metrics, link: Link) -> None:
+        process.run_loop(self._serve(metrics, link))
 
-    async def _serve(self, metrics: Metrics, ready: Ready) -> None:
+    async def _serve(self, metrics: Metrics, link: Link) -> None:
         from paraserve.api.gate import Gate
         from paraserve.serving.server import open_apis
 
-        gate = Gate(self.options, metrics, lambda: self.all_started.value)
-        opener = partial(self._open_recognizer, metrics)
-        async with open_apis(gate, opener, self._scrape, shared_ports=True) as running:
+        async def take_new_keys() -> None:
+            while True:
+                await readable(link.status.fileno())
+                gate.replace_keys(link.status.recv())
+
+        gate = Gate(self.options, metrics, lambda: Health(self.health.value))
+        tasks = [asyncio.create_task(take_new_keys())]
+        async with open_apis(gate, self._open_engine, self._scrape, self.counters) as running:
             stop = asyncio.Event()
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-            ready(running.limits)
+            tasks.append(asyncio.create_task(link.keep_beating(running.limits, lambda: False)))
             await process.first_of(stop, running.lost)
 
     async def _scrape(self) -> bytes:
         """The supervisor has the totals of all processes."""
-        reader, writer = await asyncio.open_unix_connection(self.metrics_path)
+        try:
+            reader, writer = await asyncio.open_unix_connection(sock=self.totals.connect())
+        except BlockingIOError:
+            raise UnavailableError("Too many requests for metrics are waiting; retry.") from None
         with closing(writer):
             return await reader.read()
 
     @asynccontextmanager
-    async def _open_recognizer(
-        self, metrics: Metrics, on_engine_loss: Callable[[], None]
-    ) -> AsyncIterator["Recognizer"]:
-        from paraserve.recognition.recognizer import Recognizer
-
-        engine = RemoteEngine(on_engine_loss)
-        await engine.connect(self.engine_path)
-        with closing(Recognizer(engine, self.options.limits, self.counters, metrics)) as recognizer:
-            yield recognizer
+    async def _open_engine(self, on_loss: Callable[[], None]) -> AsyncIterator[EnginePort]:
+        engine = RemoteEngine(on_loss)
+        await engine.connect(self.engine.connect())
+        yield engine
 
 
 Role = EngineRole | WorkerRole
 
 
-def play(role: Role, log_format: LogFormat, status: Connection, scrapes: Connection) -> None:
-    """Sends a string on `status` when ready, or the error that stops it from starting."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The supervisor stops its children in order.
+def play(role: Role, log_format: LogFormat, link: Link) -> None:
+    process.die_with_parent()
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)  # The supervisor acts on these for all.
     process.tune_allocator()
     sys.setswitchinterval(_SWITCH_SECONDS)
     logs.start_for_server(log_format)
@@ -109,16 +127,12 @@ def play(role: Role, log_format: LogFormat, status: Connection, scrapes: Connect
     def answer_scrapes() -> None:
         with suppress(EOFError, OSError):
             while True:
-                scrapes.send((scrapes.recv(), list(metrics.registry.collect())))
+                link.scrapes.send((link.scrapes.recv(), list(metrics.registry.collect())))
         os._exit(1)  # The supervisor has gone.
-
-    def ready(limits: str) -> None:
-        process.settle()
-        status.send(limits)
 
     process.start_thread("metrics", answer_scrapes)
     try:
-        role.run(metrics, ready)
+        role.run(metrics, link)
     except ParaserveError as error:
-        status.send(error)
+        link.status.send(error)
         os._exit(1)

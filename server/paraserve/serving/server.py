@@ -7,6 +7,7 @@ from contextlib import (
     AsyncExitStack,
     ExitStack,
     asynccontextmanager,
+    closing,
     suppress,
 )
 from functools import partial
@@ -14,60 +15,76 @@ from functools import partial
 from prometheus_client import generate_latest
 
 from paraserve.api.gate import LAST_FINALS_SECONDS, Gate
-from paraserve.api.grpc_server import GrpcPort
+from paraserve.api.grpc_server import open_grpc
+from paraserve.api.health import Health
 from paraserve.api.http_server import Scrape, open_http
 from paraserve.api.ports import Running
+from paraserve.api.watchdog import watch
+from paraserve.messages.jobs import EnginePort
 from paraserve.metrics import Metrics
-from paraserve.recognition.recognizer import Recognizer
+from paraserve.process import usable_cores
+from paraserve.recognition.budgets import SharedCounters
+from paraserve.recognition.service import Service
 from paraserve.settings import EngineOptions, ServerOptions
 
-OpenRecognizer = Callable[[Callable[[], None]], AbstractAsyncContextManager[Recognizer]]
+OpenEngine = Callable[[Callable[[], None]], AbstractAsyncContextManager[EnginePort]]
 """Takes what to call, from any thread, if the engine is lost."""
+# The most that a model's longest batch takes beside its weights.
+_BYTES_A_THREAD = 512 << 20
 
 
 def running_server(
-    models: Sequence[str], engine: EngineOptions, options: ServerOptions
+    models: Sequence[str], settings: EngineOptions, options: ServerOptions
 ) -> AbstractAsyncContextManager[Running]:
     """A whole server in one process."""
-    from paraserve.serving.local import open_recognizer  # A worker never loads models.
+    from paraserve.serving.local import open_engine  # A worker never loads models.
 
     metrics = Metrics()
+    gate = Gate(options, metrics, lambda: Health.UNREADY)
 
     @asynccontextmanager
-    async def open_here(on_loss: Callable[[], None]) -> AsyncIterator[Recognizer]:
-        opening = open_recognizer(models, engine, metrics, options.limits, on_loss)
+    async def open_here(on_loss: Callable[[], None]) -> AsyncIterator[EnginePort]:
         with ExitStack() as stack:
-            yield await asyncio.to_thread(stack.enter_context, opening)
+            opening = open_engine(models, settings, metrics, on_loss)
+            engine = await asyncio.to_thread(lambda: stack.enter_context(opening))
+            gate.health = lambda: Health.after_stall(engine.stalled_seconds())
+            yield engine
 
     scrape = partial(asyncio.to_thread, generate_latest, metrics.registry)
-    return open_apis(Gate(options, metrics), open_here, scrape, shared_ports=False)
+    engine_bytes = _BYTES_A_THREAD * (settings.threads or usable_cores())
+    return open_apis(gate, open_here, scrape, SharedCounters(), engine_bytes)
 
 
 @asynccontextmanager
 async def open_apis(
-    gate: Gate, open_recognizer: OpenRecognizer, scrape: Scrape, *, shared_ports: bool
+    gate: Gate,
+    open_engine: OpenEngine,
+    scrape: Scrape,
+    counters: SharedCounters,
+    engine_bytes: int = 0,
 ) -> AsyncIterator[Running]:
     """The ports open first, so that a clash shows at once and probes get answers during loading."""
-    lost, loop = asyncio.Event(), asyncio.get_running_loop()
+    lost, loop, shared = asyncio.Event(), asyncio.get_running_loop(), counters.workers > 1
 
     def on_loss() -> None:
-        gate.ready = False
+        gate.open = False
         with suppress(RuntimeError):  # The loop may have closed.
             loop.call_soon_threadsafe(lost.set)
 
     async def drain() -> None:
+        """gRPC's clients are sent elsewhere at once."""
         patience = 0 if lost.is_set() else gate.options.drain_seconds
-        grace = patience + LAST_FINALS_SECONDS
-        await asyncio.gather(gate.drain(patience), grpc_port.stop(grace))
+        await asyncio.gather(gate.drain(patience), grpc_server.stop(patience + LAST_FINALS_SECONDS))
 
     async with AsyncExitStack() as stack:
         outlives_calls = await stack.enter_async_context(AsyncExitStack())
-        http = await stack.enter_async_context(open_http(gate, scrape, shared=shared_ports))
-        grpc_port = GrpcPort(gate, shared=shared_ports)
-        await grpc_port.start()
-        stack.callback(asyncio.create_task(gate.end_idle_calls()).cancel)
+        http = await stack.enter_async_context(open_http(gate, scrape, shared=shared))
+        grpc_server, grpc_address = open_grpc(gate, shared=shared)
+        await grpc_server.start()
         stack.push_async_callback(drain)
-        gate.recognizer = await outlives_calls.enter_async_context(open_recognizer(on_loss))
-        gate.ready = True
-        await grpc_port.announce()
-        yield Running(grpc_port.address, http, gate.recognizer.describe_limits(), lost)
+        engine = await outlives_calls.enter_async_context(open_engine(on_loss))
+        service = Service(engine, gate.options.limits, counters, gate.metrics)
+        gate.service, gate.open = outlives_calls.enter_context(closing(service)), True
+        watchdog = asyncio.create_task(watch(gate, service.admission, engine_bytes))
+        outlives_calls.callback(watchdog.cancel)
+        yield Running(grpc_address, http, service.describe_limits(), gate.replace_keys, lost)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from prometheus_client import Metric
 
 # A sum of these would mean nothing.
-_LARGEST = ("_start_time_seconds", "_max_fds", "_info")
+_LARGEST = ("_start_time_seconds", "_max_fds", "_info", "_limit")
 
 
 def add_up(snapshots: Iterable[Iterable[Metric]]) -> list[Metric]:

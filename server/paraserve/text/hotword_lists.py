@@ -1,13 +1,12 @@
 """Hotwords as people write them: a phrase, and after a colon or a tab, perhaps its weight."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from paraserve.errors import SetupError
+from paraserve.errors import SetupError, quoted
 from paraserve.types import Hotword
 
-_WEIGHTED = re.compile(r"(.*?)\s*[:：\t]\s*([^:：\t]*)")
+_BEFORE_A_WEIGHT = ":：\t"
 
 
 def read_hotwords(given: Sequence[str], file: Path | None) -> tuple[Hotword, ...]:
@@ -27,9 +26,9 @@ def parse_hotwords(lines: Sequence[str]) -> tuple[Hotword, ...]:
 
 
 def _parse(line: str) -> Hotword:
-    if not (match := _WEIGHTED.fullmatch(line)):
+    if (mark := max(map(line.rfind, _BEFORE_A_WEIGHT))) < 0:
         return Hotword(line)
     try:
-        return Hotword(match[1], float(match[2]))
+        return Hotword(line[:mark].rstrip(f" {_BEFORE_A_WEIGHT}"), float(line[mark + 1 :]))
     except ValueError:
-        raise SetupError(f"The weight in the hotword {line!r} is not a number.") from None
+        raise SetupError(f"The weight in the hotword {quoted(line)} is not a number.") from None

@@ -12,17 +12,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from paraserve.errors import InvalidRequestError
+from paraserve.errors import InvalidRequestError, quoted
 from paraserve.messages.arrays import Floats, Ints
 from paraserve.messages.phrases import Phrases, is_free
 from paraserve.text.words import CONTINUES, WORD_START, has_word_starts, is_spoken, is_unspaced
 from paraserve.types import Hotword
 
-MOST_PHRASES, LONGEST_PHRASE, HEAVIEST = 10_000, 100, 5
-# At weight 1, a phrase may be this much less likely than the model's own choice.
-_NATS_A_LETTER, _LETTERS_A_CHARACTER, _MOST_NATS = 1, 3, 12
-# Every prefix gets this much credit for the letters that may follow it.
-_HEAD_START_LETTERS = 5
+LONGEST_PHRASE, HEAVIEST = 100, 5
+_REMEMBERED_LISTS, _REMEMBERED_CHARACTERS = 16, 200_000
 _BEAM = 24
 _SEPARATORS = re.compile(r"[^\w']+|_")
 _SHOWN = 10
@@ -39,8 +36,13 @@ class Booster:
         self._pieces = pieces_of(vocabulary)
         self._known = frozenset(self._pieces)
         self._blank = ctc_blank
-        # Callers send the same list again and again.
-        self.prepare = lru_cache(16)(self._prepare)
+        self._longest = max(map(len, self._pieces))
+        self._remembered = lru_cache(_REMEMBERED_LISTS)(self._prepare)
+
+    def prepare(self, hotwords: tuple[Hotword, ...]) -> Phrases:
+        """Callers send the same list again and again, so all but the largest are remembered."""
+        small = sum(len(each.text) for each in hotwords) <= _REMEMBERED_CHARACTERS
+        return (self._remembered if small else self._prepare)(hotwords)
 
     def choose(self, ids: Ints, scores: Floats, phrases: Phrases) -> Ints:
         """Which candidate to take in each position."""
@@ -76,33 +78,28 @@ class Booster:
         return _pruned(reached, phrases)
 
     def _prepare(self, hotwords: tuple[Hotword, ...]) -> Phrases:
-        if len(hotwords) > MOST_PHRASES:
-            raise InvalidRequestError(f"A request may have up to {MOST_PHRASES} hotwords.")
-        bonuses: dict[str, float] = {}
-        allowances: dict[str, float] = {}
+        weights: dict[str, float] = {}
         unspellable = []
         for text, weight in sorted(hotwords, key=lambda hotword: hotword.weight):
             if not 0 < weight <= HEAVIEST:
                 raise InvalidRequestError(
-                    f"The hotword {text[:LONGEST_PHRASE]!r} has the weight {weight:g}; it must be"
-                    f" above 0 and at most {HEAVIEST}."
+                    f"A hotword's weight must be above 0 and at most {HEAVIEST}; {quoted(text)} has"
+                    f" the weight {weight:g}."
                 )
-            words = _words(text) if len(text) <= LONGEST_PHRASE else []
-            if not words or not all(map(self._can_spell, words)):
-                unspellable.append(repr(text[:LONGEST_PHRASE]))
-                continue
-            phrase, letters = f" {' '.join(words)} ", 0
-            for end, letter in enumerate(phrase, 1):
-                letters += _LETTERS_A_CHARACTER if is_unspaced(letter) else letter != " "
-                allowances[phrase[:end]] = weight * _nats(letters + _HEAD_START_LETTERS)
-            bonuses[phrase] = weight * _nats(letters)
+            # One character can stand for many letters.
+            plain = _plain(text[: LONGEST_PHRASE + 1])
+            words = _words(plain) if max(len(text), len(plain)) <= LONGEST_PHRASE else []
+            if words and all(map(self._can_spell, set(words))):
+                weights[f" {' '.join(words)} "] = weight
+            else:
+                unspellable.append(text)
         if unspellable:
             raise InvalidRequestError(
                 f"The model cannot spell {len(unspellable)} hotword(s):"
-                f" {', '.join(unspellable[:_SHOWN])}. Write each as it is spoken, in up to"
-                f" {LONGEST_PHRASE} characters, or leave it out."
+                f" {', '.join(map(quoted, unspellable[:_SHOWN]))}. Write each as it is spoken,"
+                f" in up to {LONGEST_PHRASE} characters, or leave it out."
             )
-        return Phrases(bonuses, allowances, max(allowances.values()))
+        return Phrases(weights, frozenset(filter(is_unspaced, set().union(*weights))))
 
     def _can_spell(self, word: str) -> bool:
         padded, known = f" {word} ", self._known
@@ -111,7 +108,7 @@ class Booster:
         # A token has a space on one side only, so the word may begin after its own.
         reachable = [0, 1]
         for end in range(2, len(padded) + 1):
-            if any(padded[start:end] in known for start in reachable):
+            if any(padded[start:end] in known for start in reversed(reachable[-self._longest :])):
                 reachable.append(end)
         return reachable[-1] == len(padded) or (
             self._has_word_starts and len(padded) - 1 in reachable
@@ -130,20 +127,19 @@ def _pruned(paths: _Paths, phrases: Phrases) -> _Paths:
     hopeful = [
         (key, path)
         for key, path in paths.items()
-        if key not in free and best - path[0] < phrases.allowances[key[0]]
+        if key not in free and best - path[0] < phrases.allowance(key[0])
     ]
     if len(hopeful) > _BEAM:
         hopeful = heapq.nlargest(_BEAM, hopeful, key=lambda each: each[1][0])
     return free | dict(hopeful)
 
 
-def _nats(letters: int) -> float:
-    return min(_MOST_NATS, _NATS_A_LETTER * letters)
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
 
 
-def _words(text: str) -> list[str]:
-    plain = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
-    spread = "".join(f" {each} " if is_unspaced(each) else each for each in plain)
+def _words(plain: str) -> list[str]:
+    spread = plain.translate({ord(each): f" {each} " for each in set(plain) if is_unspaced(each)})
     return _SEPARATORS.sub(" ", spread).split()
 
 
@@ -152,7 +148,7 @@ def _piece(token: str, has_starts: bool) -> str:
         # A path must not spell its way across the end of the speech, or an unknown word.
         return "\0 "
     text = token.removesuffix(CONTINUES)
-    if not (words := _words(text)):
+    if not (words := _words(_plain(text))):
         return " "
     opens = token.startswith(WORD_START) or is_unspaced(words[0][0])
     closes = is_unspaced(words[-1][-1]) or not (has_starts or token.endswith(CONTINUES))

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from paraserve.text.punctuation import ends_sentence
 from paraserve.text.words import is_unspaced
@@ -14,6 +15,8 @@ from paraserve.types import Segment, Word
 _LATIN_LINE, _CHINESE_LINE = 42, 32
 _LONGEST_SECONDS, _SHORTEST_SECONDS = 7, 1
 _PAUSE_SECONDS = 0.5
+# Longer runs are split near their middle, so that halving always makes headway.
+_FEW_PIECES = 32
 _CLAUSES = ",;:，、；："
 
 
@@ -39,7 +42,7 @@ def srt(segments: Sequence[Segment]) -> str:
     for number, cue in enumerate(_cues(segments), 1):
         # SubRip has no escapes, so what a player would take for a tag gets a look-alike.
         text = "\n".join(cue.lines).translate(str.maketrans("<>{}", "‹›｛｝"))
-        speaker = f"[{cue.channel}] " if cue.channel else ""
+        speaker = f"[{cue.channel:d}] " if cue.channel else ""
         blocks.append(f"{number}\n{_span(cue).replace('.', ',')}\n{speaker}{text}\n\n")
     return "".join(blocks)
 
@@ -48,7 +51,7 @@ def vtt(segments: Sequence[Segment]) -> str:
     blocks = ["WEBVTT\n\n"]
     for cue in _cues(segments):
         text = html.escape("\n".join(cue.lines), quote=False)
-        speaker = f"<v Channel {cue.channel}>" if cue.channel else ""
+        speaker = f"<v Channel {cue.channel:d}>" if cue.channel else ""
         blocks.append(f"{_span(cue)}\n{speaker}{text}\n\n")
     return "".join(blocks)
 
@@ -99,22 +102,24 @@ def _sentences(pieces: Iterator[_Piece]) -> Iterator[list[_Piece]]:
 def _fitted(pieces: list[_Piece], lines: int, width: int) -> list[list[_Piece]]:
     """Halves at the best break until each part fits in that many lines."""
     seconds = pieces[-1].word.end_seconds - pieces[0].word.start_seconds
+    heads = [*accumulate((e.columns for e in pieces), initial=-pieces[0].text.startswith(" "))]
     if lines == 1:
-        fits = _columns(pieces) <= width
+        fits = heads[-1] <= width
     else:
-        fits = seconds <= _LONGEST_SECONDS and len(_fitted(pieces, 1, width)) <= lines
+        may_fit = heads[-1] <= lines * (width + 1) or len(pieces) <= _FEW_PIECES
+        fits = may_fit and seconds <= _LONGEST_SECONDS and len(_fitted(pieces, 1, width)) <= lines
     if fits or len(pieces) == 1:
         return [pieces]
-    whole = _columns(pieces)
+    whole, margin = heads[-1], len(pieces) // 4 * (len(pieces) > _FEW_PIECES)
 
     def merit(at: int) -> tuple[bool, float]:
         """A clause's end, then a breath, and otherwise the middle."""
-        head = _columns(pieces[:at])
+        head = heads[at]
         clause = pieces[at - 1].text[-1] in _CLAUSES
         ease = 0.3 * clause + _gap(pieces[at - 1], pieces[at]) - abs(head / whole - 0.5)
         return max(head, whole - head) <= lines * width, ease
 
-    at = max(range(1, len(pieces)), key=merit)
+    at = max(range(1 + margin, len(pieces) - margin), key=merit)
     return _fitted(pieces[:at], lines, width) + _fitted(pieces[at:], lines, width)
 
 
@@ -124,10 +129,6 @@ def _gap(before: _Piece, after: _Piece) -> float:
 
 def _text(pieces: list[_Piece]) -> str:
     return "".join(piece.text for piece in pieces).strip()
-
-
-def _columns(pieces: list[_Piece]) -> int:
-    return sum(piece.columns for piece in pieces) - pieces[0].text.startswith(" ")
 
 
 def _span(cue: _Cue) -> str:

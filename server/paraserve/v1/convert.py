@@ -2,10 +2,22 @@
 
 from dataclasses import asdict, fields
 
-from paraserve.types import Config, Encoding, Hotword, LiveOptions, RawFormat
-from paraserve.types import AudioWarning
-from paraserve.errors import InvalidRequestError
-from paraserve.types import ModelInfo, Segment, Transcript, Update, Word
+from paraserve.errors import InvalidRequestError, check_size
+from paraserve.types import (
+    MOST_HOTWORDS,
+    MOST_LANGUAGES,
+    AudioWarning,
+    Config,
+    Encoding,
+    Hotword,
+    LiveOptions,
+    ModelInfo,
+    RawFormat,
+    Segment,
+    Transcript,
+    Update,
+    Word,
+)
 from paraserve.v1 import speech_pb2 as pb
 
 MAX_MESSAGE_BYTES = 64 << 20
@@ -32,6 +44,8 @@ def write_config(config: Config) -> pb.RecognitionConfig:
 
 
 def read_config(message: pb.RecognitionConfig) -> Config:
+    check_size("hotwords", len(message.hotwords), MOST_HOTWORDS)
+    check_size("languages", len(message.languages), MOST_LANGUAGES)
     raw = None
     if message.HasField("raw"):
         if message.raw.encoding not in _ENCODINGS:
@@ -78,7 +92,12 @@ def write_transcript(transcript: Transcript) -> pb.RecognizeResponse:
 def read_transcript(message: pb.RecognizeResponse) -> Transcript:
     segments = [_read_segment(segment) for segment in message.segments]
     return Transcript(
-        message.text, segments, message.audio_seconds, message.model, tuple(message.channel_texts), tuple(map(_read_warning, message.warnings))
+        message.text,
+        segments,
+        message.audio_seconds,
+        message.model,
+        tuple(message.channel_texts),
+        tuple(map(_read_warning, message.warnings)),
     )
 
 

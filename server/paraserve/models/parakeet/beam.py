@@ -73,6 +73,6 @@ class Beam:
         hopeful: dict[tuple[str, int], _Hypothesis] = {}
         for each in hypotheses:
             behind = free[0].score - each.score
-            if not is_free(each.spelled) and behind < self._phrases.allowances[each.spelled]:
+            if not is_free(each.spelled) and behind < self._phrases.allowance(each.spelled):
                 hopeful.setdefault((each.spelled, each.frame), each)
         return [*free, *hopeful.values()][: self.width]

@@ -106,6 +106,7 @@ class TdtSource(_Source):
             FRAME_RATE,
             transducer=True,
             piece_seconds=30,
+            live_context_seconds=8,
             languages=scripts.languages_in(self._vocabulary),
             writes_text=writes_text,
             always_punctuated=writes_text,

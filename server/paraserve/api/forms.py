@@ -1,0 +1,61 @@
+"""Reads a multipart form with one file."""
+
+from collections import defaultdict
+from typing import Any, cast
+
+from aiohttp import BodyPartReader, MultipartReader, StreamReader, web
+from aiohttp.http import HttpProcessingError
+
+from paraserve.api.call import Call
+from paraserve.api.http_calls import accept_body
+from paraserve.errors import InvalidRequestError, check_size, quoted
+from paraserve.recognition.upload import Upload
+
+_PART_BYTES, _MOST_FIELD_BYTES, _MOST_FIELDS, _MOST_LINES = 1 << 20, 2 << 20, 100, 1000
+
+
+async def read_form(request: web.Request, call: Call, upload: Upload) -> dict[str, list[str]]:
+    """The file goes to `upload`. The other fields may come before or after it."""
+    if request.content_type != "multipart/form-data":
+        raise InvalidRequestError("Send a multipart form, as in curl -F file=@talk.mp3.")
+    upload.expect((request.content_length or 0) - _MOST_FIELD_BYTES)
+    await accept_body(request)
+    fields: dict[str, list[str]] = defaultdict(list)
+    files = size = count = 0
+    try:
+        parts = MultipartReader(request.headers, cast(StreamReader, _FewLines(request.content)))
+        while part := await call.read(parts.next()):
+            check_size("fields in a form", count := count + 1, _MOST_FIELDS)
+            if not isinstance(part, BodyPartReader):
+                raise InvalidRequestError("The form cannot be read: it has nested parts.")
+            value = bytearray()
+            while not part.at_eof():
+                data = await call.read(part.read_chunk(_PART_BYTES))
+                if part.name == "file":
+                    await upload.write(data)
+                else:
+                    check_size("bytes of text fields", size := size + len(data), _MOST_FIELD_BYTES)
+                    call.hold(4 * size)  # As text, a byte may take four.
+                    value += data
+            files += part.name == "file"
+            fields[(part.name or "").removesuffix("[]")].append(value.decode("utf-8-sig"))
+    except (ValueError, AssertionError, HttpProcessingError) as error:  # All three are aiohttp's.
+        raise InvalidRequestError(f"The form cannot be read: {quoted(str(error))}") from None
+    if files != 1:
+        raise InvalidRequestError("The form needs one field named file.")
+    return fields
+
+
+class _FewLines:
+    """aiohttp would read any amount of text before the first part, and never pause."""
+
+    def __init__(self, content: StreamReader) -> None:
+        self._content, self._lines = content, 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._content, name)
+
+    async def readline(self, **settings: Any) -> bytes:
+        self._lines += 1
+        check_size("lines outside a form's fields", self._lines, _MOST_LINES)
+        return await self._content.readline(**settings)

@@ -1,0 +1,46 @@
+"""Bounds a message before it is parsed, which takes many times its size and holds the GIL."""
+
+import json
+from typing import Any
+
+from paraserve.errors import InvalidRequestError, check_size
+
+_AUDIO_TAG = 2 << 3 | 2
+"""In all our gRPC requests, the audio is field 2."""
+_MOST_FIELDS, _LONGEST_NUMBER_BYTES = 64, 10
+_VARINT, _BYTES, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+
+
+def settings_bytes(message: bytes) -> int:
+    """The size of a protobuf message without its audio."""
+    position = audio = 0
+    for _ in range(_MOST_FIELDS):
+        if position >= len(message):
+            break
+        tag, position = _varint(message, position)
+        if tag & 7 in {_VARINT, _BYTES}:
+            size, position = _varint(message, position)
+            size *= tag & 7 == _BYTES
+        else:
+            size = _FIXED_SIZES.get(tag & 7, len(message))
+        audio += min(size, len(message) - position) * (tag == _AUDIO_TAG)
+        position += size
+    return len(message) - audio
+
+
+def load_json(text: str | bytes, most_values: int) -> Any:
+    marks: Any = ",[{" if isinstance(text, str) else b",[{"
+    check_size("values in a JSON message", sum(map(text.count, marks)), most_values)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise InvalidRequestError("A message or a setting is not valid JSON.") from None
+
+
+def _varint(message: bytes, position: int) -> tuple[int, int]:
+    value = 0
+    for index, byte in enumerate(message[position : position + _LONGEST_NUMBER_BYTES]):
+        value |= (byte & 127) << 7 * index
+        if byte < 128:
+            return value, position + index + 1
+    return 0, len(message)

@@ -1,0 +1,283 @@
+"""No caller can take what another needs."""
+
+import asyncio
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from unittest import mock
+
+import grpc
+import numpy as np
+import pytest
+
+from paraserve import process
+from paraserve.api import watchdog
+from paraserve.client import Client, Config, Credentials, Hotword, RawFormat
+from paraserve.engine.engine import Engine
+from paraserve.engine.queues import Queues, Task
+from paraserve.errors import IdleError, OverloadedError
+from paraserve.messages.jobs import Priority
+from paraserve.models.paraformer.offline import OfflineParaformer
+from paraserve.recognition import pace
+from paraserve.recognition.admission import Admission
+from paraserve.recognition.budgets import COUNTS_A_WORKER, Budget, SharedCounters
+from paraserve.recognition.pools import Pool, Pools
+from paraserve.settings import Limits, Security
+from paraserve.v1 import speech_pb2 as pb
+from paraserve.v1.convert import write_config
+from paraserve.v1.speech_pb2_grpc import SpeechStub
+from support import (
+    CLIPS,
+    RATE,
+    TEXTS,
+    OpenStream,
+    clip,
+    encoded,
+    eventually,
+    finals,
+    held_model,
+    packets,
+    pcm,
+    serve,
+    silence,
+    with_pauses,
+)
+from test_scheduling import Runner
+
+FILE, SPEECH, RAW = CLIPS / "tuhao.flac", pcm(clip("tuhao")), Config(raw=RawFormat())
+
+
+class Device:
+    """Runs one task at a time, in the queues' order."""
+
+    def __init__(self):
+        self.queues, self._runner, self._ids = Queues(1), Runner(max_items=1), iter(range(10**6))
+
+    def add(self, request, frames, caller=0):
+        task = Task(
+            next(self._ids),
+            self._runner,
+            Priority.FILE,
+            frames,
+            0,
+            print,
+            0,
+            False,
+            caller,
+            request,
+        )
+        self.queues.add(task)
+        return task
+
+    def run(self):
+        self.queues.finished(batch := self.queues.take(0), 0, 0)
+        return batch[0]
+
+
+@pytest.mark.parametrize("pieces_done", range(0, 40, 3))
+def test_a_short_request_waits_for_at_most_one_more_piece(pieces_done):
+    device, rng = Device(), np.random.default_rng(pieces_done)
+    for request in [*range(8)] * 3:
+        device.add(request, rng.integers(100, 200))
+    for _ in range(pieces_done):
+        device.add(device.run().request, rng.integers(100, 200))
+    device.add("short", 5)
+    assert "short" in {device.run().request for _ in range(2)}
+
+
+def test_a_flood_of_short_requests_leaves_a_long_one_its_share():
+    device, work = Device(), {"long": 0, "short": 0}
+    for request in ("long", "long", 0, 1, 2):
+        device.add(request, 200 if request == "long" else 10)
+    for number in range(3, 1000):
+        kind = "long" if (task := device.run()).request == "long" else "short"
+        work[kind] += task.frames
+        device.add("long" if kind == "long" else number, task.frames)
+    assert 0.1 < work["long"] / sum(work.values()) < 0.5
+
+
+def test_callers_get_equal_parts_however_many_requests_they_send():
+    device = Device()
+    for request in range(300):
+        device.add(request, 10, caller=1)
+    for _ in range(20):
+        device.add("only", 10, caller=2)
+    assert [device.run().caller for _ in range(30)].count(2) >= 15
+
+
+def test_cancelled_work_costs_its_caller_nothing():
+    device = Device()
+    for request in range(5):
+        device.add(request, 10, caller=1)
+    for request in range(500):
+        device.queues.cancel(device.add(request, 10, caller=2).id)
+    device.add("kept", 10, caller=2)
+    assert device.run().request == "kept"
+
+
+def test_one_caller_may_fill_a_limit_and_then_yields_half_of_it():
+    counts = [0] * 2 * COUNTS_A_WORKER
+    here, there = (Budget(SharedCounters(counts, n, 2), 0, 100, "full") for n in (0, 1))
+
+    def take_all(budget, caller):
+        before = budget.used
+        with suppress(OverloadedError):
+            for _ in range(1000):
+                budget.check(caller, 1)
+                budget.add(caller, 1)
+        return budget.used - before
+
+    assert (take_all(here, 1), take_all(there, 2), take_all(there, 3)) == (100, 25, 0)
+    here.add(1, -30)
+    assert (take_all(there, 2), take_all(here, 1)) == (9, 0)
+
+
+def test_many_small_callers_cannot_pass_a_limit():
+    budget = Budget(SharedCounters(), 0, 100, "full")
+    for caller in range(10):
+        budget.add(caller, 10)
+    with pytest.raises(OverloadedError):
+        budget.check(11, 1)
+
+
+def test_a_worker_refuses_more_streams_than_it_can_read():
+    counters = SharedCounters([0] * 10 * COUNTS_A_WORKER, 0, 10)
+    admission = Admission(Limits(queued_seconds=1), [], counters)
+    admission.streams.add(0, 200)
+    admission.check_own_streams()
+    admission.streams.add(0, 200)
+    with pytest.raises(OverloadedError, match="more connections"):
+        admission.check_own_streams()
+
+
+def test_a_callers_long_work_holds_up_neither_live_work_nor_another_caller():
+    async def main():
+        with closing(Pools()) as pools:
+            go = threading.Event()
+            for _ in range(3):  # Hanging up must not free the threads that are still busy.
+                stuck = [asyncio.ensure_future(pools.run(Pool.LONG, 1, go.wait)) for _ in range(20)]
+                await asyncio.sleep(0.01)
+                for task in stuck:
+                    task.cancel()
+            others = (
+                pools.run(*each, int) for each in ((Pool.LIVE, 1), (Pool.SHORT, 1), (Pool.LONG, 2))
+            )
+            try:
+                return await asyncio.wait_for(asyncio.gather(*others), 30)
+            finally:
+                go.set()
+
+    assert asyncio.run(main()) == [0] * 3
+
+
+def test_a_stream_far_ahead_of_real_time_is_queued_as_a_recording(client):
+    with mock.patch.object(Engine, "submit", autospec=True, side_effect=Engine.submit) as submit:
+        finals(client, packets(pcm(with_pauses(["tuhao"] * 20)), 3200), interim_results=False)
+    priorities = [each.args[1].priority for each in submit.call_args_list]
+    assert (priorities[0], priorities[-1]) == (Priority.LIVE, Priority.FILE)
+
+
+def test_lag_counts_the_backlog_and_not_the_clients_pauses():
+    with mock.patch.object(pace.time, "monotonic", return_value=0) as clock:
+        stream = pace.Pace()
+        for clock.return_value in range(1, 11):
+            stream.advance(0.5)
+        assert stream.due_at == 5
+        clock.return_value = stream.waited = 60
+        stream.advance(0.5)
+        assert stream.due_at == 60
+
+
+@pytest.fixture(scope="module")
+def tight(options):
+    limits = Limits(streams=4, memory_mb=64, spool_mb=4, requests=50)
+    keys = Security(api_keys=["large", "small"])
+    with (
+        serve(
+            ["demo", "demo-streaming"], options, Credentials("large"), limits=limits, security=keys
+        ) as server,
+        Client(server.address, Credentials("small")) as server.other,
+    ):
+        server.key = "large"
+        yield server
+        eventually(lambda: server.metric("paraserve_saturation_ratio") == 0)
+
+
+def test_another_key_gets_in_when_one_holds_every_stream(tight):
+    assert tight.metric("paraserve_stream_limit", model="demo") == 4
+    with mock.patch.object(watchdog, "_GIVE_WAY_SECONDS", 60), ExitStack() as stack:
+        for _ in range(4):
+            stack.enter_context(OpenStream(tight.client, SPEECH))
+        with pytest.raises(OverloadedError, match="4 streams"):
+            finals(tight.client, [SPEECH])
+        assert finals(tight.other, [SPEECH])[0].segment.text == TEXTS["tuhao"]
+
+
+def test_an_idle_stream_gives_way_with_its_final_even_if_it_sends_empty_packets(tight):
+    with mock.patch.object(watchdog, "_GIVE_WAY_SECONDS", 0.3), ExitStack() as stack:
+        oldest, *others = (stack.enter_context(OpenStream(tight.client, SPEECH)) for _ in range(4))
+        for _ in range(10):
+            oldest.send(b"")
+            for stream in others:
+                stream.send(pcm(silence(0.001)))
+            time.sleep(0.1)
+        heard = []
+        with OpenStream(tight.client, SPEECH) as newcomer:
+            with pytest.raises(IdleError, match="gave way"):
+                heard.extend(each.segment.text for each in oldest.updates if each.is_final)
+            assert heard == newcomer.end() == [TEXTS["tuhao"]]
+
+
+@pytest.mark.parametrize(
+    ("limit", "audio", "config"),
+    [
+        (
+            "memory for decoding",
+            encoded(np.tile(clip("tuhao"), (8, 3)).T, format="FLAC"),
+            Config(),
+        ),
+        ("memory for hotwords", FILE, Config(hotwords=[Hotword("北京" * 10)] * 9000)),
+        ("uploads on disk", SPEECH + bytes(3 << 20), RAW),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_each_budget_refuses_by_name_and_is_given_back(tight, limit, audio, config):
+    config = Config(raw=config.raw, hotwords=config.hotwords, separate_channels=True)
+    with ThreadPoolExecutor() as pool, held_model(OfflineParaformer) as go:
+        first = pool.submit(tight.client.recognize, audio, config)
+        eventually(lambda: go.runs)
+        with pytest.raises(OverloadedError, match=limit):
+            tight.client.recognize(audio, config, timeout=30)
+        small = pool.submit(tight.other.recognize, FILE)
+        go.set()
+        assert (bool(first.result().text), small.result().text) == (True, TEXTS["tuhao"])
+
+
+def test_a_streams_large_packet_counts_as_a_message(tight):
+    speech = pcm(with_pauses(["tuhao"] * 70))
+    with ThreadPoolExecutor() as pool, held_model(OfflineParaformer) as go:
+        first = pool.submit(finals, tight.client, [speech], interim_results=False)
+        eventually(lambda: go.runs)
+        assert tight.metric("paraserve_saturation_ratio", limit="messages") > 0.5
+        with pytest.raises(OverloadedError, match="memory for messages"):
+            finals(tight.client, [speech])
+        go.set()
+        assert first.result()[0].segment.text == TEXTS["tuhao"]
+
+
+def test_when_memory_runs_short_the_caller_with_unfinished_messages_loses_them(tight):
+    done = threading.Event()
+
+    def stalled():
+        yield pb.RecognizeRequest(config=write_config(RAW), audio=bytes(RATE))
+        done.wait(60)
+
+    with grpc.insecure_channel(tight.address) as channel:
+        upload, key = SpeechStub(channel).UploadAndRecognize, [("authorization", "Bearer large")]
+        calls = [upload.future(stalled(), metadata=key) for _ in range(3)]
+        eventually(lambda: tight.metric("paraserve_active", kind="requests") == 3)
+        with mock.patch.object(process, "private_bytes", return_value=1 << 50):
+            assert all("unfinished messages" in call.details() for call in calls)
+            assert tight.other.recognize(FILE).text == TEXTS["tuhao"]
+        done.set()
