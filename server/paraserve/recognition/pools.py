@@ -35,8 +35,14 @@ class Pools:
         turn = self._turns[pool, caller]
         await turn.acquire()
         running = asyncio.get_running_loop().run_in_executor(self._executors[pool], work)
+
+        def end(_: object) -> None:
+            turn.release()
+            if not running.cancelled():
+                running.exception()  # Unread, it would be logged, with any caller's text in it.
+
         # A thread cannot be stopped, so a caller that hangs up keeps it until the work has ended.
-        running.add_done_callback(lambda _: turn.release())
+        running.add_done_callback(end)
         return await asyncio.shield(running)
 
     def close(self) -> None:
