@@ -3,6 +3,7 @@
 import asyncio
 import multiprocessing
 import os
+import re
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -92,11 +93,10 @@ def attack(hostile: Hostile, case: str, parent: Connection) -> None:
 
 
 def beside(
-    server: harness.Server, speech: Floats, case: str, scale: int, seconds: float
+    server: harness.Server, speech: Floats, hostile: Hostile, case: str, seconds: float
 ) -> tuple[Measured, dict]:
     context = multiprocessing.get_context("spawn")
     mine, theirs = context.Pipe()
-    hostile = Hostile(server.address, server.http, speech, scale)
     (child := context.Process(target=attack, args=(hostile, case, theirs), daemon=True)).start()
     theirs.close()
     mine.recv()
@@ -133,6 +133,8 @@ def main() -> None:
         : 120 * SAMPLE_RATE
     ]
     models = [f"--model={arguments.models / name}" for name in ("large", "large-streaming")]
+    tokens = (arguments.models / "large/tokens.txt").read_text("utf-8")
+    characters = re.findall("(?m)^([一-龥]) ", tokens)
     with tempfile.TemporaryDirectory() as folder:
         (keys := Path(folder, "keys")).write_text(f"ordinary\n{KEY}")
         with harness.serve(
@@ -147,7 +149,8 @@ def main() -> None:
             for case, scale in (
                 (case, scale) for case in arguments.only for scale in arguments.scales
             ):
-                measured, outcomes = beside(server, speech, case, scale, arguments.seconds)
+                hostile = Hostile(server.address, server.http, speech, characters, scale)
+                measured, outcomes = beside(server, speech, hostile, case, arguments.seconds)
                 print(f"{case} x{scale} got {outcomes}", *set(measured.errors))
                 for kind, bound in bounds.items():
                     targets.at_most(f"  {kind} p99, s", measured.p99(kind), round(bound, 3))

@@ -27,13 +27,18 @@ CONNECTIONS, PAUSE_SECONDS = 4, 0.5
 class Hostile:
     """`scale` multiplies the size of a case's input, or the number of its calls."""
 
-    def __init__(self, address: str, http: str, speech: Floats, scale: int) -> None:
+    def __init__(
+        self, address: str, http: str, speech: Floats, characters: list[str], scale: int
+    ) -> None:
+        """`characters` are Chinese ones that the model can spell."""
+        self._characters = characters
         self.outcomes: Counter[str] = Counter()
         self._address, self._http, self._speech, self._scale = address, http, speech, scale
         self._wav = corpora.wav(speech[:SAMPLE_RATE])
 
     async def run(self, case: str, started: Callable[[], None]) -> None:
         options, self._started = [("grpc.use_local_subchannel_pool", 1)], started
+        self._never = asyncio.Event()
         async with AsyncExitStack() as stack:
             channels = (
                 grpc.aio.insecure_channel(self._address, options) for _ in range(CONNECTIONS)
@@ -49,7 +54,7 @@ class Hostile:
         await self._repeat(1, self._post, "audio/transcriptions", body, FORM)
 
     async def largest_hotword_lists(self) -> None:
-        letters = np.random.default_rng(0).choice([*"北京的是不了人我在有"], (10_000, 100))
+        letters = np.random.default_rng(0).choice(self._characters, (10_000, 100))
         config = pb.RecognitionConfig(hotwords=[{"text": "".join(each)} for each in letters])
         request, numbers = pb.RecognizeRequest(config=config, audio=self._wav), itertools.count()
         common = request.SerializeToString()
@@ -57,7 +62,9 @@ class Hostile:
         def new_list() -> Awaitable[str]:
             """The lists differ in one letter, so that none is remembered."""
             old = config.hotwords[next(numbers) % 10_000].text.encode()
-            return self._call("Recognize", [common.replace(old, "人".encode() + old[3:], 1)])
+            return self._call(
+                "Recognize", [common.replace(old, self._characters[0].encode() + old[3:], 1)]
+            )
 
         await self._repeat(16 * self._scale, new_list)
 
@@ -108,7 +115,10 @@ class Hostile:
     async def stalled_uploads(self) -> None:
         first = pb.RecognizeRequest(config={"raw": RAW}, audio=bytes(900_000)).SerializeToString()
         await self._repeat(
-            100 * self._scale, lambda: self._call("UploadAndRecognize", [first] * 3, stall=True)
+            100 * self._scale,
+            lambda: self._call(
+                "UploadAndRecognize", [first, *[_field(2, bytes(900_000))] * 2], stall=True
+            ),
         )
 
     async def large_messages_with_no_key(self) -> None:
@@ -180,7 +190,7 @@ class Hostile:
             for message in messages:
                 yield message
             if stall:
-                await asyncio.Future()
+                await self._never.wait()
 
         start = next(self._channels).stream_stream(f"/paraserve.v1.Speech/{method}")
         call = start(send(), metadata=[("authorization", f"Bearer {key}")], **more)

@@ -84,7 +84,7 @@ def main() -> None:
         Booster(model.description.vocabulary, ctc_blank=None),
         [decode(model.model, clip) for clip in clips[:10]],
     )
-    phrases, seconds = booster.prepare(new_list()), sum(map(len, clips[:10])) / SAMPLE_RATE
+    phrases, seconds = booster.prepare(new_list())[0], sum(map(len, clips[:10])) / SAMPLE_RATE
     report(
         "Hotword search",
         lambda each: booster.choose(each.ids, each.scores, phrases),

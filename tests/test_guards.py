@@ -15,9 +15,10 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from paraserve.api import grpc_calls, http_connections
-from paraserve.client import AsyncClient, Config, Credentials, Hotword, ParaserveError, RawFormat
+from paraserve.client import AsyncClient, Config, Credentials, ParaserveError, RawFormat
 from paraserve.errors import InvalidRequestError
 from paraserve.models.paraformer.offline import OfflineParaformer
+from paraserve.recognition.recognizer import Recognizer
 from paraserve.settings import Security
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1.speech_pb2_grpc import SpeechStub
@@ -82,8 +83,11 @@ def test_too_many_fields_are_refused_before_they_are_converted(server):
 
 
 def test_a_long_message_keeps_its_status(client):
-    with pytest.raises(InvalidRequestError, match="cannot spell 10"):
-        client.recognize(FILE, Config(hotwords=[Hotword("𠀀" * 100)] * 10))
+    with (
+        mock.patch.object(Recognizer, "route", side_effect=InvalidRequestError("𠀀" * 5000)),
+        pytest.raises(InvalidRequestError, match="𠀀"),
+    ):
+        client.recognize(FILE)
 
 
 def test_a_refusal_reaches_a_client_that_is_still_writing(locked):
@@ -167,7 +171,7 @@ def test_health_needs_no_key_and_takes_only_small_requests(locked):
         (b"\r\n" * 100_000 + form(file=b""), {}, "lines outside"),
         (gzip.compress(form(file=b"")), {"Content-Encoding": "gzip"}, "Content-Encoding"),
         (form(file=b"", hotwords=b"a," * 100_000), {}, "10,000 hotwords"),
-        (form(file=b"", hotwords=b"a" + b"\t" * 100_000 + b"b:1"), {}, "cannot spell"),
+        (form(file=b"", hotwords=b"a" + b"\t" * 100_000 + b"b:1"), {}, "characters in a hotword"),
     ],
     ids=["preamble", "gzip", "count", "tabs"],
 )

@@ -35,7 +35,7 @@ def boosted(vocabulary, rows, *hotwords, ctc=False):
     names = [[*row.replace("_", "<blank>").split("|"), "<unk>"][:2] for row in rows.split()]
     ids = np.array([[vocabulary.index(name) for name in row] for row in names])
     booster = Booster(vocabulary, ctc_blank=0 if ctc else None)
-    phrases = booster.prepare(
+    phrases, _ = booster.prepare(
         tuple(Hotword(h) if isinstance(h, str) else Hotword(*h) for h in hotwords)
     )
     choices = booster.choose(ids, np.tile(np.float32([0, -2]), (len(ids), 1)), phrases)

@@ -120,8 +120,11 @@ def test_hotwords_steer_the_decoding_of_their_own_utterance_alone(load):
         Speller(loaded.description.vocabulary),
     )
     words = [*runner_up_words(loaded, samples)][:5]
-    batch = [Utterance(samples, phrases=booster.prepare((Hotword(w, 3),))) for w in words]
-    batch += [Utterance(samples), Utterance(samples, phrases=booster.prepare((Hotword("q" * 20),)))]
+    batch = [Utterance(samples, phrases=booster.prepare((Hotword(w, 3),))[0]) for w in words]
+    batch += [
+        Utterance(samples),
+        Utterance(samples, phrases=booster.prepare((Hotword("q" * 20),))[0]),
+    ]
     *boosted, plain, unrelated = together = loaded.model.run(batch)
     found = [
         word in [w.text.strip(".,") for w in speller.words(each.ids[:, 0], stop_at_end=False)]

@@ -33,7 +33,10 @@ from paraserve.types import (
     Hotword,
     LiveOptions,
     ModelInfo,
+    Packet,
+    Progress,
     RawFormat,
+    Reconfigure,
     Segment,
     Transcript,
     Update,
@@ -55,7 +58,9 @@ __all__ = [
     "LiveOptions",
     "ModelInfo",
     "ParaserveError",
+    "Progress",
     "RawFormat",
+    "Reconfigure",
     "Segment",
     "Transcript",
     "Update",
@@ -105,9 +110,22 @@ class Client:
                 self._stub.UploadAndRecognize(parts, timeout=timeout, metadata=self._metadata)
             )
 
+    def recognize_with_progress(
+        self, audio: Audio, config: Config = Config(), *, timeout: float | None = None
+    ) -> Generator[Progress]:
+        """Gives segments as they are ready. The last result has the transcript."""
+        segments: list[Segment] = []
+        with _opened(audio) as file, _translated(self._address) as source_errors:
+            parts = _watched(_parts(_first_part(file, config), file), source_errors)
+            call = self._stub.RecognizeWithProgress(parts, timeout=timeout, metadata=self._metadata)
+            try:
+                yield from (convert.read_progress(each, segments) for each in call)
+            finally:
+                call.cancel()
+
     def stream(
         self,
-        packets: Iterable[bytes | Finalise],
+        packets: Iterable[Packet],
         config: Config = Config(),
         options: LiveOptions = LiveOptions(),
     ) -> Generator[Update]:
@@ -115,7 +133,7 @@ class Client:
 
         def requests() -> Iterator[pb.StreamingRecognizeRequest]:
             yield _opening(config, options)
-            yield from map(_packet, packets)
+            yield from map(convert.write_packet, packets)
 
         with _translated(self._address) as source_errors:
             call = self._stub.StreamingRecognize(
@@ -170,16 +188,28 @@ class AsyncClient:
             async with _with_true_status(call):
                 return convert.read_transcript(await call)
 
+    async def recognize_with_progress(
+        self, audio: Audio, config: Config = Config(), *, timeout: float | None = None
+    ) -> AsyncGenerator[Progress]:
+        segments: list[Segment] = []
+        with _opened(audio) as file, _translated(self._address) as source_errors:
+            first = await asyncio.to_thread(_first_part, file, config)
+            parts = _watched_async(in_thread(_parts(first, file)), source_errors)
+            call = self._stub.RecognizeWithProgress(parts, timeout=timeout, metadata=self._metadata)
+            async with _with_true_status(call):
+                async for message in call:
+                    yield convert.read_progress(message, segments)
+
     async def stream(
         self,
-        packets: AsyncIterable[bytes | Finalise],
+        packets: AsyncIterable[Packet],
         config: Config = Config(),
         options: LiveOptions = LiveOptions(),
     ) -> AsyncGenerator[Update]:
         async def requests() -> AsyncIterator[pb.StreamingRecognizeRequest]:
             yield _opening(config, options)
             async for packet in packets:
-                yield _packet(packet)
+                yield convert.write_packet(packet)
 
         with _translated(self._address) as source_errors:
             call = self._stub.StreamingRecognize(
@@ -271,12 +301,6 @@ def _parts(first: pb.RecognizeRequest, file: IO[bytes]) -> Iterator[pb.Recognize
 
 def _opening(config: Config, options: LiveOptions) -> pb.StreamingRecognizeRequest:
     return pb.StreamingRecognizeRequest(config=convert.write_streaming_config(config, options))
-
-
-def _packet(packet: bytes | Finalise) -> pb.StreamingRecognizeRequest:
-    if isinstance(packet, Finalise):
-        return pb.StreamingRecognizeRequest(finalize=pb.StreamingRecognizeRequest.Finalize())
-    return pb.StreamingRecognizeRequest(audio=packet)
 
 
 @contextmanager

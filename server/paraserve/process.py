@@ -11,14 +11,14 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/cpu.max")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _KEPT_BYTES = 32 << 20
 _COLLECT_SECONDS = 10
 _PAGES = Path("/proc/self/statm")
@@ -58,6 +58,13 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
     return uvloop.run(main)
+
+
+def to_its_end(work: Awaitable[T]) -> asyncio.Future[T]:
+    """Cancelling the result leaves the work running. A failure is then dropped, not logged."""
+    running = asyncio.ensure_future(work)
+    running.add_done_callback(lambda _: running.cancelled() or running.exception())
+    return asyncio.shield(running)
 
 
 async def first_of(*events: asyncio.Event) -> None:
@@ -107,6 +114,12 @@ def tune_allocator() -> None:
         # Otherwise each request's buffers go back to the system, and fault in page by page.
         set_option(_M_TRIM_THRESHOLD, _KEPT_BYTES)
         set_option(_M_MMAP_THRESHOLD, _KEPT_BYTES)
+
+
+def share_one_heap() -> None:
+    """Each thread's own heap would keep tens of megabytes. Under the GIL, that gains nothing."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def settle() -> None:

@@ -64,11 +64,26 @@ class LiveOptions:
     end_silence_ms: int = 600
     """The pause that ends a sentence."""
     max_sentence_ms: int = 20_000
+    speech_events: bool = False
+    """Adds updates for when speech starts and ends."""
 
 
 @dataclass(frozen=True)
 class Finalise:
     """Placed among a live stream's packets, ends the sentence at that point of the audio."""
+
+
+@dataclass(frozen=True)
+class Reconfigure:
+    """Placed among a live stream's packets, changes these from that point. None keeps one."""
+
+    hotwords: Sequence[Hotword] | None = None
+    end_silence_ms: int | None = None
+    max_sentence_ms: int | None = None
+
+
+Packet = bytes | bytearray | memoryview | Finalise | Reconfigure
+"""Audio may also be any other bytes-like object, such as a numpy array."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +134,7 @@ class AudioWarning:
     """A stretch of the audio whose text may be missing."""
 
     kind: str
-    """`damaged`, `missing`, `cut-off`, `stale-length`, `not-speech` or `no-words`."""
+    """`damaged`, `missing`, `cut-off`, `stale-length`, `not-speech`, `no-words` or `hotword`."""
     message: str
     start_seconds: float
     end_seconds: float
@@ -145,6 +160,23 @@ class Update:
     processed_seconds: float
     warnings: Sequence[AudioWarning] = ()
     """Only on a final, for the audio since the one before."""
+    ended_by: str = ""
+    """On a final: `pause`, `length`, `request` or `end` of the audio."""
+    event: str = ""
+    """`speech-started` or `speech-ended`, at the segment's times. Such an update has no text."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a recording has got."""
+
+    segments: Sequence[Segment]
+    """Those that are new. Each channel's come in order."""
+    processed_seconds: float
+    fraction: float
+    """An estimate, from 0 to 1."""
+    transcript: Transcript | None = None
+    """Only in the last."""
 
 
 @dataclass(frozen=True)
@@ -162,3 +194,14 @@ class ModelInfo:
     punctuation: bool = False
     vad: str = ""
     """What decides which audio reaches it: `silero`, `level` or `off`."""
+
+
+def as_bytes(audio: Any) -> bytes:
+    return audio if isinstance(audio, bytes) else memoryview(audio).tobytes()
+
+
+def in_order(segments: list[Segment]) -> list[Segment]:
+    """As a transcript has them, from each channel's in its own order."""
+    if not any(each.channel for each in segments):
+        return segments
+    return sorted(segments, key=lambda each: (each.start_seconds, each.channel))

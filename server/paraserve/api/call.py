@@ -48,7 +48,8 @@ class Call:
         self.notes: dict[str, object] = {}
         """Further fields for the call's line in the log."""
         self.options = gate.options
-        self.authorization = headers.get("authorization", "")
+        self.key_digest = b""
+        self._authorization = headers.get("authorization", "")
         self.reading, self.writing = Wait(), Wait()
         self._gate, self._method, self._peer = gate, method, peer
         self._started = self._audio_at = time.monotonic()
@@ -58,7 +59,8 @@ class Call:
     def __enter__(self) -> Recognizer:
         gate = self._gate
         try:
-            key = gate.keys.check(self.authorization)
+            self.key = key = self._check_key(self._authorization)
+            self.key_digest = b"" if key is None else gate.keys.digests[key]
             if gate.closed:
                 raise UnavailableError("The server is stopping; retry.")
             if not (service := gate.service):
@@ -116,11 +118,15 @@ class Call:
         """Counts the memory of the message in hand, in place of the one before."""
         self._message.resize(size if size >= _COUNTED_BYTES else 0, may_refuse=may_refuse)
 
-    async def render(self, transcript: Transcript, write: Callable[[Transcript], T]) -> T:
-        """Puts a recording's result in an API's form, and notes it for the log."""
+    def note(self, transcript: Transcript | None) -> None:
+        """For the log and the metrics."""
         self._is_recording = True
-        if transcript.warnings:
+        if transcript and transcript.warnings:
             self.notes["warnings"] = sorted({each.kind for each in transcript.warnings})
+
+    async def render(self, transcript: Transcript, write: Callable[[Transcript], T]) -> T:
+        """Notes a recording's result, and puts it in an API's form."""
+        self.note(transcript)
         size = transcript.audio_seconds * max(1, len(transcript.channel_texts)) * _BYTES_A_SECOND
         return await self.account.by_size(round(size), write, transcript)
 
@@ -133,6 +139,9 @@ class Call:
         """Nothing more is read. What has been read still gets its results."""
         self._ending = self._ending or error
         self.reading.interrupt(self._ending)
+
+    def _check_key(self, authorization: str) -> int | None:
+        return self._gate.keys.check(authorization)
 
     def _note_usage(self) -> None:
         if self.account.model:

@@ -12,7 +12,7 @@ from paraserve.types import MOST_LANGUAGES, AudioWarning, Config, Hotword, Model
 
 _ANY_LANGUAGE = {"", "auto", "multi"}
 _LOGGED_CHARACTERS = 64
-_WARNINGS_IN_A_HEADER = 20
+WARNINGS_IN_A_HEADER, _HEADER_CHARACTERS = 20, 150
 # Riva's and FunASR's users write about this much for an ordinary boost.
 _USUAL_BOOST = 20
 
@@ -61,5 +61,5 @@ def warning_fields(warnings: Sequence[AudioWarning]) -> dict[str, object]:
 
 def warning_headers(warnings: Sequence[AudioWarning]) -> dict[str, str]:
     """For a result that has no place for them."""
-    messages = [each.message for each in warnings[:_WARNINGS_IN_A_HEADER]]
+    messages = [each.message[:_HEADER_CHARACTERS] for each in warnings[:WARNINGS_IN_A_HEADER]]
     return {"x-paraserve-warnings": json.dumps(messages)} if messages else {}

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from paraserve.api.call import Call
 from paraserve.api.health import Health
-from paraserve.api.keys import Keys
+from paraserve.api.keys import UNKNOWN_KEY, Keys
 from paraserve.errors import UnauthenticatedError, UnavailableError
 from paraserve.metrics import Metrics
 from paraserve.recognition.service import Service
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 LAST_FINALS_SECONDS = 8
 _POLL_SECONDS = 0.05
+# Recordings of one caller that are read at once.
+_READS = 2
 _STOPPING = "The server is stopping; reconnect. A live stream has had the finals for what was read."
 
 
@@ -33,6 +36,9 @@ class Gate:
         self.options, self.metrics = options, metrics
         self.keys = Keys(options.security.api_keys)
         self.calls: set[Call] = set()
+        self.read_turns: dict[int, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(_READS)
+        )
 
     @property
     def ready(self) -> bool:
@@ -40,11 +46,10 @@ class Gate:
 
     def replace_keys(self, keys: Sequence[str]) -> None:
         self.keys.replace(keys)
+        kept = set(self.keys.digests)
         for call in self.calls:
-            try:
-                self.keys.check(call.authorization)
-            except UnauthenticatedError as error:
-                call.end(error)
+            if call.key_digest not in kept:
+                call.end(UnauthenticatedError(UNKNOWN_KEY))
 
     async def drain(self, patience_seconds: float) -> None:
         """Lets calls finish. Streams that go on for longer get their finals, and are ended."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from functools import cache
 from typing import Any, TypeVar
 
 import grpc
@@ -12,6 +13,7 @@ from paraserve.api.call import REQUEST_ID, Call, ClientGoneError
 from paraserve.api.gate import Gate
 from paraserve.api.parsing import settings_bytes
 from paraserve.errors import IdleError, InvalidRequestError, ParaserveError, check_size
+from paraserve.process import to_its_end
 from paraserve.recognition.account import INLINE_BYTES
 from paraserve.recognition.recognizer import Recognizer
 
@@ -24,6 +26,8 @@ Handlers = Mapping[str, tuple[str, Handler]]
 # Room for the most hotwords, in four-byte characters.
 _SETTINGS_BYTES = 4_300_000
 _CONFIG_SECONDS = 10
+# A slow sender keeps its turn only this long.
+_TURN_SECONDS = 0.01
 # Clients refuse 8 kB of metadata, in which a character may take twelve bytes.
 _DETAILS_CHARACTERS = 600
 
@@ -39,7 +43,8 @@ class Rpc(Call):
 
     async def receive(self, kind: type[M]) -> M | None:
         """None once the client has sent everything."""
-        data: Any = await self.read(self._context.read())
+        # gRPC never frees the message of a read or write that was cancelled.
+        data: Any = await self.read(to_its_end(self._context.read()))
         if not isinstance(data, bytes):
             return None
         self.hold(2 * len(data))  # Once in the message, and once taken out of it.
@@ -50,6 +55,21 @@ class Rpc(Call):
         except DecodeError:
             raise InvalidRequestError(f"The message is no {kind.DESCRIPTOR.name}.") from None
 
+    async def receive_in_turn(
+        self, kind: type[M], check: Callable[[], None] = lambda: None
+    ) -> M | None:
+        """For recordings. A burst is read a few at a time, so `check` can refuse the rest."""
+        turns = self._gate.read_turns[self.account.caller]
+        await turns.acquire()
+        give_back = cache(turns.release)
+        timer = asyncio.get_running_loop().call_later(_TURN_SECONDS, give_back)
+        try:
+            check()
+            return await self.receive(kind)
+        finally:
+            timer.cancel()
+            give_back()
+
     async def receive_config(self, kind: type[M]) -> M:
         """A stream's first message, which has no audio to wait for."""
         try:
@@ -59,7 +79,7 @@ class Rpc(Call):
             raise IdleError(f"The stream sent no config within {_CONFIG_SECONDS} s.") from None
 
     async def send(self, message: Message) -> None:
-        await self.write(self._context.write(message.SerializeToString()))
+        await self.write(to_its_end(self._context.write(message.SerializeToString())))
 
     async def answer(self, message: Message) -> None:
         """The call's last message."""
@@ -92,6 +112,8 @@ def gated(gate: Gate, method: str, handler: Handler) -> Callable[[Any, Context],
                     await handler(rpc, recognizer)
                 except grpc.aio.InternalError as error:
                     raise ClientGoneError("The connection was lost.") from error
+        except ClientGoneError:
+            raise asyncio.CancelledError from None  # There is no one to send a status to.
         except ParaserveError as error:
             # An abort would keep the call's frames, and so its audio, in a reference cycle.
             context.set_code(grpc.StatusCode[error.status])

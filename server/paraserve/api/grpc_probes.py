@@ -12,6 +12,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from paraserve.api.gate import Gate
 from paraserve.api.grpc_calls import Context, add_service
+from paraserve.process import to_its_end
 
 _HEALTH = health_pb2.DESCRIPTOR.services_by_name["Health"]
 _REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
@@ -76,7 +77,7 @@ async def _read(context: Context, kind: Any, reads: asyncio.Semaphore) -> Any:
     """None at the end, and with a status set if the request is late, large or malformed."""
     with suppress(TimeoutError, DecodeError):
         async with asyncio.timeout(_REQUEST_SECONDS), reads:
-            data: Any = await context.read()
+            data: Any = await to_its_end(context.read())
         if not isinstance(data, bytes):
             return None
         if len(data) <= _REQUEST_BYTES:

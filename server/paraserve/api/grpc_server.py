@@ -13,6 +13,9 @@ from paraserve.v1 import convert
 _OPTIONS = (
     ("grpc.max_receive_message_length", convert.MAX_MESSAGE_BYTES),
     ("grpc.server_handshake_timeout_ms", SILENT_SECONDS * 1000),
+    # What a call may send before it is read. Left to grow, this reaches megabytes for each.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 192 << 10),
     # A client reconnects by itself for its next call.
     ("grpc.max_connection_idle_ms", 120_000),
     # Finds clients that vanished without closing, so that their streams are freed.

@@ -9,12 +9,19 @@ from aiohttp.typedefs import Handler
 from paraserve.api.call import Call
 from paraserve.api.gate import Gate
 from paraserve.api.origins import check_origin
-from paraserve.errors import InvalidRequestError, ParaserveError, UnauthenticatedError
+from paraserve.api.parsing import JSON_GROWTH
+from paraserve.errors import (
+    InvalidRequestError,
+    ParaserveError,
+    TooLargeError,
+    UnauthenticatedError,
+)
 from paraserve.recognition.recognizer import Recognizer
 from paraserve.settings import Security
 
 CALL_ID = web.RequestKey("call_id", str)
 _PART_BYTES = 1 << 20
+_KEY_PROTOCOL = "openai-insecure-api-key."
 _STATUSES = {
     "INVALID_ARGUMENT": 400,
     "FAILED_PRECONDITION": 400,
@@ -29,12 +36,18 @@ _STATUSES = {
 
 
 @contextmanager
-def http_call(gate: Gate, method: str, request: web.Request) -> Iterator[tuple[Call, Recognizer]]:
+def http_call(
+    gate: Gate, method: str, request: web.Request, kind: type[Call] = Call
+) -> Iterator[tuple[Call, Recognizer]]:
     headers = request.headers.copy()
-    # A browser cannot put a header on a WebSocket.
-    if "api_key" in request.query and "Upgrade" in headers:
-        headers["authorization"] = f"Bearer {request.query['api_key']}"
-    call = Call(gate, method, headers, request.remote or "")
+    if "Upgrade" in headers:  # A browser cannot put a header of its own on a WebSocket.
+        offers = map(str.strip, headers.get("Sec-WebSocket-Protocol", "").split(","))
+        keys = (
+            each.removeprefix(_KEY_PROTOCOL) for each in offers if each.startswith(_KEY_PROTOCOL)
+        )
+        if key := request.query.get("api_key") or next(keys, ""):
+            headers["authorization"] = f"Bearer {key}"
+    call = kind(gate, method, headers, request.remote or "")
     request[CALL_ID] = call.id
     with call as recognizer:
         check_certificate(request, gate.options.security)
@@ -52,15 +65,34 @@ async def accept_body(request: web.Request) -> None:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
 
+async def read_body(call: Call, request: web.Request, most_bytes: int) -> bytes:
+    """For JSON."""
+    too_large = TooLargeError(f"The body is over {most_bytes >> 10:,} KiB.")
+    if (request.content_length or 0) > most_bytes:
+        raise too_large
+    await accept_body(request)
+    body = bytearray()
+    while part := await call.read(request.content.readany()):
+        body += part
+        if len(body) > most_bytes:
+            raise too_large
+        call.hold(JSON_GROWTH * len(body))
+    return bytes(body)
+
+
+async def begin_answer(request: web.Request, response: web.StreamResponse) -> None:
+    if request.transport:
+        request.transport.set_write_buffer_limits(0)  # A write then ends when its bytes have left.
+    await response.prepare(request)
+
+
 async def answer(
     call: Call, request: web.Request, response: web.StreamResponse, body: bytes
 ) -> web.StreamResponse:
     """Sends it within the call, so that stopping waits for it and the log tells if it failed."""
     response.content_length, response.charset = len(body), "utf-8"
     call.hold(len(body), may_refuse=False)
-    if request.transport:
-        request.transport.set_write_buffer_limits(0)  # A write then ends when its bytes have left.
-    await response.prepare(request)
+    await begin_answer(request, response)
     for start in range(0, len(body), _PART_BYTES):
         await call.write(response.write(body[start : start + _PART_BYTES]))
     await call.write(response.write_eof())
@@ -75,13 +107,16 @@ def check_certificate(request: web.Request, security: Security) -> None:
 
 @web.middleware
 async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """In the form that OpenAI's clients read."""
     try:
         return await handler(request)
     except ParaserveError as error:
         if request.writer.output_size and request.transport:
             request.transport.abort()  # An answer has begun, and can only be cut short.
         status = _STATUSES.get(error.status, 500)
-        kind = "invalid_request_error" if status < 500 else "server_error"
-        body = {"message": str(error), "type": kind, "param": None, "code": error.status.lower()}
-        return web.json_response({"error": body}, status=status)
+        return web.json_response({"error": error_fields(error)}, status=status)
+
+
+def error_fields(error: ParaserveError) -> dict[str, str | None]:
+    """In the form that OpenAI's clients read."""
+    kind = "invalid_request_error" if _STATUSES.get(error.status, 500) < 500 else "server_error"
+    return {"message": str(error), "type": kind, "param": None, "code": error.status.lower()}

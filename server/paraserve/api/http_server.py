@@ -18,6 +18,7 @@ from paraserve.api.http_connections import Connections
 from paraserve.api.openai import OpenAiApi
 from paraserve.api.origins import check_origin, cors_headers
 from paraserve.api.ports import SILENT_SECONDS, address, cannot_listen
+from paraserve.api.realtime import create_client_secret, realtime_api
 from paraserve.api.tls import http_context
 
 Scrape = Callable[[], Awaitable[bytes]]
@@ -67,6 +68,8 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
             *(web.get(f"/{name}", partial(page.static_file, name)) for name in page.FILES),
             post("/v1/subtitles.{format:srt|vtt}", partial(page.make_subtitles, gate)),
             post("/v1/audio/transcriptions", openai.transcribe),
+            web.get("/v1/realtime", partial(realtime_api, gate)),
+            post("/v1/realtime/client_secrets", partial(create_client_secret, gate)),
             web.get("/v1/models", openai.models),
             web.options("/v1/{path:.*}", preflight),
             web.get("/metrics", metrics),

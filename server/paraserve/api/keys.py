@@ -6,26 +6,33 @@ from pathlib import Path
 
 from paraserve.errors import SetupError, UnauthenticatedError
 
+UNKNOWN_KEY = "The API key is not one of this server's."
+
 
 class Keys:
+    """A key is known by its digest. The time that it takes to look one up says nothing about it."""
+
     def __init__(self, keys: Sequence[str]) -> None:
         self.replace(keys)
 
     def replace(self, keys: Sequence[str]) -> None:
-        """From any thread."""
-        # The time that it takes to look up a digest says nothing about a key.
-        self._numbers = {_digest(key): number for number, key in enumerate(keys)}
+        self.digests = [*map(_digest, keys)]
+        self._numbers = {digest: number for number, digest in enumerate(self.digests)}
 
     def check(self, authorization: str) -> int | None:
-        """The key's number, or None if the server has no keys."""
+        """The key's place in the list, or None if the server has no keys."""
         if not self._numbers:
             return None
-        scheme, _, key = authorization.partition(" ")
-        if scheme.lower() != "bearer":
+        if (key := bearer(authorization)) is None:
             raise UnauthenticatedError('This server needs a key: send "authorization: Bearer KEY".')
-        if (number := self._numbers.get(_digest(key.strip()))) is None:
-            raise UnauthenticatedError("The API key is not one of this server's.")
+        if (number := self._numbers.get(_digest(key))) is None:
+            raise UnauthenticatedError(UNKNOWN_KEY)
         return number
+
+
+def bearer(authorization: str) -> str | None:
+    scheme, _, key = authorization.partition(" ")
+    return key.strip() if scheme.lower() == "bearer" else None
 
 
 def read_keys(path: Path) -> list[str]:

@@ -5,6 +5,8 @@ import math
 import re
 import zlib
 from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
@@ -13,13 +15,15 @@ from typing import Any
 from aiohttp import web
 
 from paraserve.api import compat
+from paraserve.api.call import Call
 from paraserve.api.forms import read_form
 from paraserve.api.gate import Gate
-from paraserve.api.http_calls import answer, http_call
-from paraserve.errors import InvalidRequestError, check_size
+from paraserve.api.http_calls import answer, begin_answer, error_fields, http_call
+from paraserve.errors import IdleError, InvalidRequestError, ParaserveError, check_size
 from paraserve.text import subtitles
 from paraserve.text.hotword_lists import parse_hotwords
-from paraserve.types import MOST_HOTWORDS, Hotword, Segment, Transcript
+from paraserve.text.words import join
+from paraserve.types import MOST_HOTWORDS, Hotword, Progress, Segment, Transcript
 
 _FORMATS = {
     "json": "application/json",
@@ -75,15 +79,17 @@ class OpenAiApi:
                     sum(map(len, lists["hotwords"])), _read_hotwords, lists["hotwords"]
                 ),
             )
+            if form["stream"].lower() == "true":
+                async with aclosing(recognizer.recognize_with_progress(upload, config)) as reports:
+                    return await _send_events(call, request, reports)
             transcript = await recognizer.recognize(upload, config)
             response = web.StreamResponse(headers=compat.warning_headers(transcript.warnings))
             # A model of many languages has no main one to assume.
             assumed = model.languages if 0 < len(model.languages) <= 2 else ["unknown"]
             language = (config.languages or assumed)[0]
             render = partial(_render, kind=kind, language=language, with_words=with_words)
-            events = form["stream"].lower() == "true"
-            response.content_type = "text/event-stream" if events else _FORMATS[kind]
-            body = await call.render(transcript, _events if events else render)
+            response.content_type = _FORMATS[kind]
+            body = await call.render(transcript, render)
             return await answer(call, request, response, body.encode())
 
 
@@ -139,13 +145,36 @@ def _segment(number: int, segment: Segment) -> dict[str, Any]:
     }
 
 
-def _events(transcript: Transcript) -> str:
-    events = (
-        {"type": "transcript.text.delta", "delta": transcript.text},
-        {
-            "type": "transcript.text.done",
-            "text": transcript.text,
-            **compat.warning_fields(transcript.warnings),
-        },
-    )
-    return "".join(f"data: {_dumps(event)}\n\n" for event in events)
+async def _send_events(
+    call: Call, request: web.Request, reports: AsyncIterator[Progress]
+) -> web.StreamResponse:
+    """`segments`, `progress` and `warnings` are our own additions."""
+    # The second header keeps nginx from holding events back.
+    headers = {"Content-Type": "text/event-stream; charset=utf-8", "X-Accel-Buffering": "no"}
+    response, before = web.StreamResponse(headers=headers), ""
+
+    async def send(kind: str, **fields: object) -> None:
+        if not response.prepared:  # Until then, an error can still have its HTTP status.
+            await begin_answer(request, response)
+        await call.write(response.write(f"data: {_dumps({'type': kind, **fields})}\n\n".encode()))
+
+    try:
+        async for progress in reports:
+            call.note(transcript := progress.transcript)
+            if transcript:
+                warnings = compat.warning_fields(transcript.warnings)
+                await send("transcript.text.done", text=transcript.text, **warnings)
+                continue
+            text = join([before, *(each.text for each in progress.segments)])
+            segments = [each.as_fields() for each in progress.segments]
+            delta, before = text[len(before) :], text[-1:]
+            await send(
+                "transcript.text.delta", delta=delta, segments=segments, progress=progress.fraction
+            )
+    except ParaserveError as error:
+        if response.prepared and not isinstance(error, IdleError):
+            await send("error", error=error_fields(error))
+        raise
+    await call.write(response.write_eof())
+    call.answered = True
+    return response

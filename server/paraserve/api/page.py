@@ -5,25 +5,26 @@ from importlib.resources import files
 from aiohttp import web
 
 from paraserve.api.gate import Gate
-from paraserve.api.http_calls import accept_body, answer, http_call
-from paraserve.api.parsing import load_json
-from paraserve.errors import InvalidRequestError, TooLargeError
+from paraserve.api.http_calls import answer, http_call, read_body
+from paraserve.api.parsing import JSON_GROWTH, load_json
+from paraserve.errors import InvalidRequestError
 from paraserve.text import subtitles
 from paraserve.types import Segment, Word
 
 FILES = {
     "index.html": "text/html",
-    "page.js": "text/javascript",
     "page.css": "text/css",
-    "microphone.js": "text/javascript",
+    **dict.fromkeys(
+        ("page.js", "server.js", "transcript.js", "player.js", "microphone.js"), "text/javascript"
+    ),
 }
 _POLICY = (
     "default-src 'self'; media-src blob:; img-src data:; base-uri 'none'; frame-ancestors 'none'"
 )
 # Half a minute of the fastest speech, several times over.
 _MOST_WORDS = 1000
-# A day of speech, and how much more memory it takes as objects than as JSON.
-_LARGEST_BODY_BYTES, _MOST_VALUES, _GROWTH = 32 << 20, 2_000_000, 12
+# A day of speech.
+_LARGEST_BODY_BYTES, _MOST_VALUES = 32 << 20, 2_000_000
 
 
 async def static_file(name: str, _: web.Request) -> web.Response:
@@ -35,23 +36,11 @@ async def static_file(name: str, _: web.Request) -> web.Response:
 async def make_subtitles(gate: Gate, request: web.Request) -> web.StreamResponse:
     """From segments that the page was sent, so that they say exactly what it shows."""
     with http_call(gate, "subtitles", request) as (call, _):
-        _check_size(request.content_length or 0)
-        await accept_body(request)
-        body = bytearray()
-        while part := await call.read(request.content.readany()):
-            body += part
-            _check_size(len(body))
-            call.hold(_GROWTH * len(body))
-        # Even a short body can hold many words.
-        size = _GROWTH * len(body)
-        text = await call.account.by_size(size, _render, bytes(body), request.match_info["format"])
+        body = await read_body(call, request, _LARGEST_BODY_BYTES)
+        size = JSON_GROWTH * len(body)
+        text = await call.account.by_size(size, _render, body, request.match_info["format"])
         response = web.StreamResponse(headers={"Content-Type": "text/plain"})
         return await answer(call, request, response, text.encode(errors="replace"))
-
-
-def _check_size(size: int) -> None:
-    if size > _LARGEST_BODY_BYTES:
-        raise TooLargeError("The segments are over 32 MiB.")
 
 
 def _render(body: bytes, kind: str) -> str:

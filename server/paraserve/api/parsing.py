@@ -5,6 +5,8 @@ from typing import Any
 
 from paraserve.errors import InvalidRequestError, check_size
 
+JSON_GROWTH = 12
+"""How much more memory it takes as objects than as text."""
 _AUDIO_TAG = 2 << 3 | 2
 """In all our gRPC requests, the audio is field 2."""
 _MOST_FIELDS, _LONGEST_NUMBER_BYTES = 64, 10

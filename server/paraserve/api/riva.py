@@ -13,6 +13,7 @@ from paraserve.recognition.recognizer import Recognizer
 from paraserve.text.words import is_unspaced
 from paraserve.types import (
     MOST_HOTWORDS,
+    AudioWarning,
     Config,
     Encoding,
     Finalise,
@@ -35,7 +36,8 @@ _REGIONS = {"zh": "zh-CN", "en": "en-US", "yue": "yue-CN", "ja": "ja-JP", "ko": 
 
 
 async def recognize(rpc: Rpc, recognizer: Recognizer) -> None:
-    request = await rpc.receive(pb.RecognizeRequest) or pb.RecognizeRequest()
+    request = await rpc.receive_in_turn(pb.RecognizeRequest, recognizer.check_room)
+    request = request or pb.RecognizeRequest()
     config = await _read_config(request.config, recognizer, rpc)
     transcript = await recognizer.recognize(request.audio, config)
     rpc.add_trailers(compat.warning_headers(transcript.warnings))  # Its messages have no place.
@@ -51,8 +53,11 @@ async def streaming_recognize(rpc: Rpc, recognizer: Recognizer) -> None:
     config = await _read_config(settings, recognizer, rpc)
     pause_ms = max(0, settings.endpointing_config.stop_history) or LiveOptions.end_silence_ms
     options = LiveOptions(first.streaming_config.interim_results, pause_ms)
+    warnings: list[AudioWarning] = []
     async with aclosing(recognizer.stream(_packets(rpc), config, options)) as updates:
         async for update in updates:
+            if update.warnings and len(warnings) < compat.WARNINGS_IN_A_HEADER:
+                rpc.add_trailers(compat.warning_headers(warnings := [*warnings, *update.warnings]))
             response = pb.StreamingRecognizeResponse(id=first.id)
             response.results.add(
                 alternatives=[_alternative(update.segment, settings)],

@@ -6,28 +6,32 @@ from contextlib import aclosing
 from paraserve.api.grpc_calls import Handlers, Rpc
 from paraserve.errors import InvalidRequestError
 from paraserve.recognition.recognizer import Recognizer
-from paraserve.types import Config, Finalise
+from paraserve.recognition.upload import Upload
+from paraserve.types import Config, Finalise, Packet
 from paraserve.v1 import convert
 from paraserve.v1 import speech_pb2 as pb
 
 
 async def recognize(rpc: Rpc, recognizer: Recognizer) -> None:
-    request = await rpc.receive(pb.RecognizeRequest) or pb.RecognizeRequest()
+    request = await rpc.receive_in_turn(pb.RecognizeRequest, recognizer.check_room)
+    request = request or pb.RecognizeRequest()
     transcript = await recognizer.recognize(request.audio, await _read_config(rpc, request.config))
     await rpc.answer(await rpc.render(transcript, convert.write_transcript))
 
 
 async def upload_and_recognize(rpc: Rpc, recognizer: Recognizer) -> None:
     with recognizer.upload() as upload:
-        request = await rpc.receive(pb.RecognizeRequest)
-        config = await _read_config(rpc, (request or pb.RecognizeRequest()).config)
-        recognizer.route(config)  # Refuse a bad config before the upload, not after.
-        while request:
-            await upload.write(request.audio)
-            if (request := await rpc.receive(pb.RecognizeRequest)) and request.HasField("config"):
-                raise InvalidRequestError("Only the first message may have a config.")
-        transcript = await recognizer.recognize(upload, config)
+        transcript = await recognizer.recognize(upload, await _receive(rpc, recognizer, upload))
     await rpc.answer(await rpc.render(transcript, convert.write_transcript))
+
+
+async def recognize_with_progress(rpc: Rpc, recognizer: Recognizer) -> None:
+    with recognizer.upload() as upload:
+        config = await _receive(rpc, recognizer, upload)
+        async with aclosing(recognizer.recognize_with_progress(upload, config)) as reports:
+            async for progress in reports:
+                await rpc.send(convert.write_progress(progress))
+                rpc.note(progress.transcript)
 
 
 async def streaming_recognize(rpc: Rpc, recognizer: Recognizer) -> None:
@@ -50,6 +54,7 @@ SERVICE = pb.DESCRIPTOR.services_by_name["Speech"]
 HANDLERS: Handlers = {
     "Recognize": ("Recognize", recognize),
     "UploadAndRecognize": ("UploadAndRecognize", upload_and_recognize),
+    "RecognizeWithProgress": ("RecognizeWithProgress", recognize_with_progress),
     "StreamingRecognize": ("StreamingRecognize", streaming_recognize),
     "ListModels": ("ListModels", list_models),
 }
@@ -59,9 +64,28 @@ async def _read_config(rpc: Rpc, message: pb.RecognitionConfig) -> Config:
     return await rpc.account.by_size(rpc.settings_bytes, convert.read_config, message)
 
 
-async def _packets(rpc: Rpc) -> AsyncIterator[bytes | Finalise]:
+async def _receive(rpc: Rpc, recognizer: Recognizer, upload: Upload) -> Config:
+    request = await rpc.receive_in_turn(pb.RecognizeRequest)
+    config = await _read_config(rpc, (request or pb.RecognizeRequest()).config)
+    recognizer.route(config)  # Refuse a bad config before the upload, not after.
+    while request:
+        audio, request = request.audio, None  # A stalled upload must not keep its last part.
+        await upload.write(audio)
+        del audio
+        if (request := await rpc.receive_in_turn(pb.RecognizeRequest)) and request.HasField(
+            "config"
+        ):
+            raise InvalidRequestError("Only the first message may have a config.")
+    return config
+
+
+async def _packets(rpc: Rpc) -> AsyncIterator[Packet]:
     while request := await rpc.receive(pb.StreamingRecognizeRequest):
         kind = request.WhichOneof("request")
         if kind == "config":
-            raise InvalidRequestError("A stream takes one config; open a new stream to change it.")
-        yield Finalise() if kind == "finalize" else request.audio
+            raise InvalidRequestError("A stream takes one config; send a Reconfigure to change it.")
+        if kind == "reconfigure":
+            size, read = rpc.settings_bytes, convert.read_reconfigure
+            yield await rpc.account.by_size(size, read, request.reconfigure)
+        else:
+            yield Finalise() if kind == "finalize" else request.audio

@@ -13,6 +13,8 @@ from paraserve.recognition.admission import Admission
 _SWEEP_SECONDS = 0.1
 _GIVE_WAY_SECONDS = 5
 _SLOW_MESSAGE_SECONDS = 0.3
+# Fewer messages than this cannot be what fills the memory.
+_ENOUGH_TO_BLAME = 3
 
 
 async def watch(gate: Gate, admission: Admission, engine_bytes: int) -> None:
@@ -63,7 +65,8 @@ def _drop_unfinished_messages(gate: Gate, now: float) -> None:
     for call in gate.calls:
         if call.reading.seconds(now) > _SLOW_MESSAGE_SECONDS:
             waiting[call.account.caller].append(call)
-    for call in max(waiting.values(), key=len, default=[]):
+    most = max(waiting.values(), key=len, default=[])
+    for call in most if len(most) >= _ENOUGH_TO_BLAME else ():
         message = (
             "The server is at its limit of memory for unfinished messages; retry later, or set"
             " --max-memory-mb."

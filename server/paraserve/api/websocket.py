@@ -14,7 +14,7 @@ from paraserve.errors import InvalidRequestError, ParaserveError, TooLargeError,
 from paraserve.types import MOST_HOTWORDS
 from paraserve.v1.convert import MAX_MESSAGE_BYTES
 
-_LONGEST_TEXT, _MOST_VALUES = 2 << 20, 3 * MOST_HOTWORDS
+_MOST_VALUES = 3 * MOST_HOTWORDS
 _LONGEST_REASON_BYTES = 123
 _CLOSE_CODES = {
     "INTERNAL": WSCloseCode.INTERNAL_ERROR,
@@ -24,11 +24,12 @@ _CLOSE_CODES = {
 
 
 class Socket:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, protocol: str = "binary", longest_text: int = 2 << 20) -> None:
         self.response = web.WebSocketResponse(
-            protocols=["binary"], max_msg_size=MAX_MESSAGE_BYTES, compress=False, timeout=2
+            protocols=[protocol], max_msg_size=MAX_MESSAGE_BYTES, compress=False, timeout=2
         )
-        self._call = call
+        self._call, self._longest_text = call, longest_text
+        self._sending = asyncio.Lock()
         self._inbox: asyncio.Queue[WSMessage | None] = asyncio.Queue(1)
 
     @asynccontextmanager
@@ -53,10 +54,10 @@ class Socket:
         if message.type is WSMsgType.BINARY:
             self._call.hold(2 * len(message.data))  # The next may be waiting too.
             return bytes(message.data)
-        if message.type is not WSMsgType.TEXT or len(message.data) > _LONGEST_TEXT:
+        if message.type is not WSMsgType.TEXT or len(message.data) > self._longest_text:
             raise TooLargeError(
-                f"A message is malformed, or over 64 MiB of audio or {_LONGEST_TEXT >> 20} MiB"
-                " of text."
+                f"A message is malformed, or over 64 MiB of audio or "
+                f"{self._longest_text >> 20} MiB of text."
             )
         self._call.hold(4 * (size := len(message.data)))
         if message.data.lstrip().startswith("{"):
@@ -66,7 +67,9 @@ class Socket:
         raise InvalidRequestError("A text message must be a JSON object; send audio as binary.")
 
     async def send(self, message: Mapping[str, Any]) -> None:
-        await self._call.write(self.response.send_str(json.dumps(message, ensure_ascii=False)))
+        text = json.dumps(message, ensure_ascii=False).encode(errors="replace")
+        async with self._sending:
+            await self._call.write(self.response.send_frame(text, WSMsgType.TEXT))
 
     async def fail(self, error: ParaserveError, explanation: Mapping[str, Any]) -> None:
         reason = (

@@ -36,6 +36,11 @@ class Warnings:
                 start_seconds = held.pop().start_seconds
             held.append(warning(kind, start_seconds, end_seconds))
 
+    def note(self, kind: str, message: str, seconds: float) -> None:
+        """For something other than the audio. It replaces an earlier one that was not yet taken."""
+        with self._lock:
+            self._by_kind[kind] = [AudioWarning(kind, message, seconds, seconds)]
+
     def take(self, before_seconds: float) -> list[AudioWarning]:
         """Removes those that end before then, and gives them in the order of the audio."""
         with self._lock:

@@ -9,9 +9,10 @@ from paraserve.settings import EngineOptions
 from paraserve.types import (
     Config,
     Credentials,
-    Finalise,
     LiveOptions,
     ModelInfo,
+    Packet,
+    Progress,
     Transcript,
     Update,
 )
@@ -22,8 +23,12 @@ class Backend(Protocol):
 
     async def recognize(self, audio: bytes | IO[bytes], config: Config) -> Transcript: ...
 
+    def recognize_with_progress(
+        self, audio: IO[bytes], config: Config
+    ) -> AsyncGenerator[Progress]: ...
+
     def stream(
-        self, packets: AsyncIterable[bytes | Finalise], config: Config, options: LiveOptions
+        self, packets: AsyncIterable[Packet], config: Config, options: LiveOptions
     ) -> AsyncGenerator[Update]: ...
 
 

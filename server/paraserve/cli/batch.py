@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
+from typing import IO
 
 from paraserve.cli import inputs
 from paraserve.cli.backend import Backend
@@ -15,7 +16,15 @@ from paraserve.errors import (
     UnknownModelError,
 )
 from paraserve.text.words import channel_text, join
-from paraserve.types import AudioWarning, Config, Encoding, LiveOptions, RawFormat, Segment
+from paraserve.types import (
+    AudioWarning,
+    Config,
+    Encoding,
+    LiveOptions,
+    RawFormat,
+    Segment,
+    Transcript,
+)
 
 # A full server is waited for, for about five minutes.
 _PAUSES_SECONDS = (0.5, 1, 2, 4, 8, *[15] * 19)
@@ -47,13 +56,26 @@ Work = Callable[[Outcome], Awaitable[None]]
 Shape = Callable[[AsyncIterator[bytes], RawFormat], AsyncIterator[bytes]]
 
 
-def as_recording(backend: Backend, config: Config) -> Work:
+def as_recording(
+    backend: Backend, config: Config, show: Callable[[str, float], None] | None = None
+) -> Work:
+    """`show` gets a recording's name, and the share of it that is done."""
+
+    async def recognize(name: str, file: IO[bytes]) -> Transcript:
+        if not show:
+            return await backend.recognize(file, config)
+        async with aclosing(backend.recognize_with_progress(file, config)) as reports:
+            async for progress in reports:
+                show(name, progress.fraction)
+        assert progress.transcript
+        return progress.transcript
+
     async def work(outcome: Outcome) -> None:
         with inputs.open_recording(outcome.name) as file:
             start = file.tell()
             for pause in (*_PAUSES_SECONDS, None):
                 try:
-                    transcript = await backend.recognize(file, config)
+                    transcript = await recognize(outcome.name, file)
                     break
                 except OverloadedError:
                     if pause is None:
@@ -106,7 +128,7 @@ def as_stream(
 
 
 async def in_order(
-    work: Work, names: Sequence[str], jobs: int, finished: Callable[[], None]
+    work: Work, names: Sequence[str], jobs: int, finished: Callable[[str], None]
 ) -> AsyncGenerator[Outcome]:
     room = asyncio.Semaphore(jobs)
 
@@ -120,7 +142,7 @@ async def in_order(
                 outcome.error = str(error)
             except OSError as error:
                 outcome.error = error.strerror or str(error)
-        finished()
+        finished(outcome.name)
         return outcome
 
     tasks = [asyncio.create_task(attempt(Outcome(name))) for name in names]

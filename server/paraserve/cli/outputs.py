@@ -12,19 +12,30 @@ from paraserve.errors import SetupError
 
 
 class Outputs:
-    def __init__(self, given: Sequence[str], form: TranscriptFormat, folder: Path | None) -> None:
+    def __init__(
+        self, given: Sequence[str], forms: Sequence[TranscriptFormat], folder: Path | None
+    ) -> None:
         self.failures = 0
-        self._form = form
+        self._form = forms[0]
         recordings = [each for name in given for each in saving.find_recordings(name).items()]
         self.names = [name for name, _ in recordings]
-        self._outputs = saving.output_paths(dict(recordings), folder, form.suffix) if folder else {}
+        self._outputs: dict[str, dict[TranscriptFormat, Path]] = {}
+        """Those that are not done yet."""
+        if len({form.suffix for form in forms}) < len(forms):
+            raise SetupError("text and dialogue would both be saved as .txt; choose one.")
         if folder:
-            self.names = [
-                name for name, path in self._outputs.items() if not saving.is_done(name, path)
-            ]
-            if done := len(self._outputs) - len(self.names):
+            for form in forms:
+                for name, path in saving.output_paths(
+                    dict(recordings), folder, form.suffix
+                ).items():
+                    if not saving.is_done(name, path):
+                        self._outputs.setdefault(name, {})[form] = path
+            self.names = [name for name in dict(recordings) if name in self._outputs]
+            if done := len(dict(recordings)) - len(self.names):
                 console.report(f"Skipping {done} already in {folder}.")
-        elif form.is_subtitles and len(self.names) > 1:
+        elif len(forms) > 1:
+            raise SetupError("Several formats need --output-dir.")
+        elif self._form.is_subtitles and len(self.names) > 1:
             raise SetupError("Subtitles for several recordings need --output-dir.")
 
     async def collect(
@@ -38,8 +49,8 @@ class Outputs:
             # At once, so that a long recording ahead of it cannot cost it in a crash.
             if self._outputs and not outcome.interrupted:
                 whole = all(each.kind != "cut-off" for each in outcome.warnings)
-                text = f"{render(outcome, self._form)}\n"
-                saved = saving.save(self._outputs[outcome.name], text, source, whole=whole)
+                for form, path in self._outputs[outcome.name].items():
+                    saved = saving.save(path, f"{render(outcome, form)}\n", source, whole=whole)
                 if not whole:
                     self.failures += 1
                     console.report(f"{outcome.name} is cut off, so its transcript is {saved}.")
@@ -50,7 +61,8 @@ class Outputs:
             async for outcome in outcomes:
                 with printer.paused():
                     for warning in outcome.warnings:
-                        console.report(f"{outcome.name}: {warning.message}")
+                        if warning.kind != "hotword":  # Those are reported once, at the start.
+                            console.report(f"{outcome.name}: {warning.message}")
                     if outcome.error:
                         self.failures += 1
                         console.report(f"{outcome.name}: {outcome.error}")

@@ -8,7 +8,7 @@ from typing import Self
 
 from rich.console import Console
 from rich.live import Live
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import Progress
 from rich.text import Text
 
 from paraserve.text.words import join
@@ -27,9 +27,11 @@ class Printer:
         self._live = live
         console = Console(stderr=True)
         self._progress = Progress(
-            *Progress.get_default_columns(), MofNCompleteColumn(), console=console
+            *Progress.get_default_columns(), "{task.fields[files]}", console=console
         )
-        self._task = self._progress.add_task("Transcribing", total=files)
+        self._task = self._progress.add_task("Transcribing", total=files, files=f"0/{files}")
+        self._files, self._done = files, 0
+        self._fractions: dict[str, float] = {}
         self._display = Live(
             "" if live else self._progress,
             console=console,
@@ -48,8 +50,14 @@ class Printer:
     def __exit__(self, *_: object) -> None:
         self._display.stop()
 
-    def advance(self) -> None:
-        self._progress.advance(self._task)
+    def show_progress(self, name: str, fraction: float) -> None:
+        self._fractions[name] = fraction
+        self._update()
+
+    def advance(self, name: str) -> None:
+        self._fractions.pop(name, None)
+        self._done += 1
+        self._update()
 
     def show_live(self, finals: Sequence[Segment], interim: str) -> None:
         text = Text(join([*(each.text for each in finals[-50:]), interim])[-_SHOWN_CHARACTERS:])
@@ -63,6 +71,10 @@ class Printer:
         self._display.stop()
         yield
         self.__enter__()
+
+    def _update(self) -> None:
+        completed = self._done + sum(self._fractions.values())
+        self._progress.update(self._task, completed=completed, files=f"{self._done}/{self._files}")
 
 
 def print_line(line: str) -> None:

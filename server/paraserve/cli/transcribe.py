@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from paraserve import process
-from paraserve.cli import batch
+from paraserve.cli import batch, console
 from paraserve.cli import shared_options as shared
 from paraserve.cli.backend import Backend, open_backend
 from paraserve.cli.interrupt import Interrupt
@@ -36,9 +36,14 @@ def transcribe(
     ],
     model: shared.Models = None,
     server: shared.Server = None,
-    output_format: Annotated[
-        TranscriptFormat, typer.Option("--format", help="text and json give one line a file.")
-    ] = TranscriptFormat.TEXT,
+    output_formats: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--format",
+            help=f"{', '.join(TranscriptFormat)}. With --output-dir, several such as srt,json.",
+            show_default="text",
+        ),
+    ] = None,
     output_dir: Annotated[
         Path | None,
         typer.Option(help="Save a file for each recording that is not done yet.", file_okay=False),
@@ -93,11 +98,12 @@ def transcribe(
     engine = shared.engine_options(device, precision, threads, hub, cache_dir, vad)
     credentials = Credentials(api_key, tls, server_ca, client_cert, client_key)
 
+    forms = _read_formats(output_formats)
     config = Config(
         raw=RawFormat(**raw_fields) if raw_fields else None,
         languages=shared.split(language),
         written_numbers=written_numbers,
-        separate_channels=separate_channels or output_format is TranscriptFormat.DIALOGUE,
+        separate_channels=separate_channels or TranscriptFormat.DIALOGUE in forms,
         punctuation=punctuation,
         hotwords=read_hotwords(hotword or [], hotwords_file),
     )
@@ -107,29 +113,40 @@ def transcribe(
 
         toys = models and set(models) <= {"demo", "demo-streaming"}
         engine = replace(engine, punctuation_model="demo-punct" if toys else DEFAULT_PUNCTUATION)
-    outputs = Outputs(files, output_format, output_dir)
+    outputs = Outputs(files, forms, output_dir)
 
     async def main() -> None:
         async with open_backend(server, models, engine, credentials) as (backend, name):
             offered = [each for each in await backend.models() if name in {"", each.name}]
-            timed = output_format is TranscriptFormat.JSON and all(m.word_times for m in offered)
-            asked = replace(config, model=name, word_times=timed or output_format.is_subtitles)
-            # Hotwords that cannot work would fail every file alike.
-            if asked.hotwords:
-                await backend.recognize(b"", asked)
+            timed = TranscriptFormat.JSON in forms and all(m.word_times for m in offered)
+            asked = replace(
+                config, model=name, word_times=timed or any(form.is_subtitles for form in forms)
+            )
+            # What is wrong with the hotwords is the same for every file.
+            for warning in (await backend.recognize(b"", asked)).warnings if asked.hotwords else ():
+                console.report(warning.message)
             with Printer(len(outputs.names), live=live) as printer:
                 if live:
                     options = LiveOptions(printer.on_terminal, **endpoints)
                     await _stream(backend, asked, options, outputs, printer, realtime=realtime)
                 else:
-                    await outputs.collect(
-                        batch.as_recording(backend, asked), outputs.names, jobs, printer
-                    )
+                    show = printer.show_progress if printer.on_terminal else None
+                    work = batch.as_recording(backend, asked, show)
+                    await outputs.collect(work, outputs.names, jobs, printer)
 
     if outputs.names:
         process.run_loop(main())
     if outputs.failures:
         raise typer.Exit(1)
+
+
+def _read_formats(given: list[str] | None) -> list[TranscriptFormat]:
+    try:
+        return [*map(TranscriptFormat, dict.fromkeys(shared.split(given or ["text"])))]
+    except ValueError:
+        raise typer.BadParameter(
+            f"choose from {', '.join(TranscriptFormat)}.", param_hint="--format"
+        ) from None
 
 
 def _given(**values: Any) -> dict[str, Any]:

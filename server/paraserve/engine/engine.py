@@ -22,6 +22,8 @@ from paraserve.settings import EngineOptions
 
 # One thread prepares its batch on the host while the others keep the GPU busy.
 _CUDA_THREADS = 3
+# Finding speech in a short clip, or punctuating, takes no more than this much speech would.
+_QUICK_SECONDS = 0.5
 
 
 class Engine:
@@ -60,6 +62,8 @@ class Engine:
             for runner in cold:
                 shrink_to_fit(runner)
             self._scheduler = Scheduler(threads := 1, report, self._rest)
+        # Otherwise a request would wait for a long piece at each of its steps.
+        self._quick = Scheduler(1, report)
         self.descriptions = [
             replace(
                 runner.description,
@@ -90,7 +94,10 @@ class Engine:
                 reply(outcome, seconds)
 
         frames, now = runner.frames(item), time.monotonic()
-        self._scheduler.submit(
+        quick = not runner.description.transcribes and runner.work(frames) <= _QUICK_SECONDS
+        if quick and job.priority is Priority.LIVE:
+            self._scheduler.expect_live_work(now)
+        (self._quick if quick else self._scheduler).submit(
             Task(
                 job.id,
                 runner,
@@ -107,19 +114,21 @@ class Engine:
 
     def cancel(self, job_id: int) -> None:
         self._scheduler.cancel(job_id)
+        self._quick.cancel(job_id)
 
     def end_stream(self, stream: int) -> None:
         for runner in self._runners.values():
             runner.slots.end(stream)
 
     def depths(self) -> Counter[tuple[str, Priority]]:
-        return self._scheduler.depths()
+        return self._scheduler.depths() + self._quick.depths()
 
     def stalled_seconds(self) -> float:
-        return self._scheduler.stalled_seconds()
+        return max(self._scheduler.stalled_seconds(), self._quick.stalled_seconds())
 
     def close(self) -> None:
         self._scheduler.close()
+        self._quick.close()
 
     def _rest(self) -> None:
         process.return_freed()

@@ -44,7 +44,7 @@ class Queues:
         self._places: dict[int, Place] = {}
         self._live_until = -math.inf
         self._files_due = -math.inf
-        self._running_files = 0
+        self._running = self._running_files = 0
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -64,7 +64,10 @@ class Queues:
             request, work = (task.request, task.runner), task.runner.work(task.frames)
             self._places[task.id] = self._shares.place(task.caller, request, work)
         else:
-            self._live_until = task.arrived + _LIVE_SECONDS
+            self.expect_live_work(task.arrived)
+
+    def expect_live_work(self, now: float) -> None:
+        self._live_until = now + _LIVE_SECONDS
 
     def cancel(self, task_id: int) -> Task | None:
         return self._remove(task_id, cancelled=True) if task_id in self._keys else None
@@ -72,8 +75,7 @@ class Queues:
     def take(self, now: float) -> list[Task]:
         """The next batch, to be reported to `finished`; empty if nothing should start."""
         live = now < self._live_until
-        # While streams are open, long work leaves one thread free for them.
-        long_work_fits = not live or self._running_files < max(1, self._threads - 1)
+        long_work_fits = self._long_work_fits(now)
         keys = [key for key in self._queues if key[0] < Priority.FILE or long_work_fits]
         if not keys:
             return []
@@ -81,7 +83,7 @@ class Queues:
         first = Priority.FILE if starving else min(key[0] for key in keys)
         key = min((key for key in keys if key[0] is first), key=self._urgency)
         priority, runner, _ = key
-        max_frames = runner.max_frames
+        max_frames, self._running = runner.max_frames, self._running + 1
         if priority >= Priority.FILE:
             self._running_files += 1
             max_frames //= _FILE_SHARE_WHILE_LIVE if live else 1
@@ -100,15 +102,25 @@ class Queues:
             self._remove(task.id)
         return batch
 
-    def is_quiet(self, now: float) -> bool:
-        """Whether the one batch just taken is all the work there is."""
-        return not self._keys and self._running_files == 1 and now >= self._live_until
+    def has_time(self, now: float) -> bool:
+        """Whether long work could start at once."""
+        return not self._keys and self._running < self._threads and self._long_work_fits(now)
+
+    def is_alone(self, batch: list[Task], now: float) -> bool:
+        """Whether the batch just taken may have every core. A file must leave some for streams."""
+        in_the_way = batch[0].priority is Priority.FILE and now < self._live_until
+        return not self._keys and self._running == 1 and not in_the_way
 
     def finished(self, batch: list[Task], started: float, now: float) -> None:
+        self._running -= 1
         if batch[0].priority >= Priority.FILE:
             self._running_files -= 1
         if batch[0].priority is Priority.FILE:
             self._files_due = now + _REST_AFTER_FILES * (now - started)
+
+    def _long_work_fits(self, now: float) -> bool:
+        """While streams are open, long work leaves one thread free for them."""
+        return now >= self._live_until or self._running_files < max(1, self._threads - 1)
 
     def _remove(self, task_id: int, *, cancelled: bool = False) -> Task:
         key = self._keys.pop(task_id)

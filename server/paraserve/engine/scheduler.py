@@ -43,11 +43,14 @@ class Scheduler:
 
     def submit(self, task: Task) -> None:
         with self._changed:
-            if task.priority is not Priority.SPARE or not self._queues:
+            if task.priority is not Priority.SPARE or self._queues.has_time(task.arrived):
                 self._queues.add(task)
                 self._changed.notify()
                 return
         task.done(OverloadedError("The server has no time for optional work."), 0)
+
+    def expect_live_work(self, now: float) -> None:
+        self._queues.expect_live_work(now)
 
     def cancel(self, task_id: int) -> None:
         with self._changed:
@@ -109,7 +112,7 @@ class Scheduler:
                     return None
                 if batch := self._queues.take(now := time.monotonic()):
                     self._running[threading.get_ident()] = now
-                    return batch, self._queues.is_quiet(now)
+                    return batch, self._queues.is_alone(batch, now)
                 if self._running or now < self._rest_due:
                     # Files held back for streams may start once the streams have gone.
                     watching = self._queues or self._rest_due < math.inf

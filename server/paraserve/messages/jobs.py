@@ -24,7 +24,7 @@ class Priority(IntEnum):
     """Work that a live stream's finals depend on."""
     FILE = 1
     SPARE = 2
-    """Interims from an offline model, which are refused whenever other work is waiting."""
+    """Guesses at finals, and an offline model's interims. Refused unless they can start at once."""
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,13 @@ class Phrases:
         self._in_order = sorted(weights)
         self._weights_in_order = np.array([weights[each] for each in self._in_order])
         self.reach = max(
-            weight * self._nats(phrase, _HEAD_START_LETTERS) for phrase, weight in weights.items()
+            (w * self._nats(phrase, _HEAD_START_LETTERS) for phrase, w in weights.items()),
+            default=0,
         )
         """The largest allowance."""
+
+    def __bool__(self) -> bool:
+        return bool(self._weights)
 
     def allowance(self, prefix: str) -> float:
         """How far behind the best path one that has spelled this may fall."""

@@ -1,5 +1,6 @@
 """What one call holds of the server, and what it has used."""
 
+import asyncio
 import itertools
 import os
 from collections import Counter
@@ -56,6 +57,10 @@ class Account:
             self.is_idle = is_idle
             for budget, amount in self.held.items():
                 budget.add_idle(amount if is_idle else -amount)
+
+    @property
+    def turn_to_start(self) -> asyncio.Semaphore:
+        return self._pools.starts[self.caller]
 
     def off_loop(self, function: Callable[..., T], *arguments: object) -> Awaitable[T]:
         return self._pools.run(self.pool, self.caller, partial(function, *arguments))

@@ -86,7 +86,7 @@ class Admission:
         """What this worker's calls may have in memory, with room for messages on their way."""
         counted = self.messages.own() + self.decoding.own() + self.hotwords.own()
         audio = 4 * self.queue.own() + _BYTES_A_STREAM * self.streams.own()
-        return counted + audio + self.messages.limit // self._counters.workers
+        return counted + audio + self.messages.limit // 2 // self._counters.workers
 
     def _new_budget(self, name: str, limit: int, what: str, option: str) -> Budget:
         refusal = f"The server is at its limit of {what}; retry later, or set {option}."

@@ -1,6 +1,7 @@
 """Cuts a live stream into sentences at pauses. Every cut depends on the samples alone."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,11 @@ _GUARD = SAMPLE_RATE // 5
 _SEARCH_SPAN, _SEARCH_MARGIN = 5 * SAMPLE_RATE, SAMPLE_RATE
 # Between sentences nothing is urgent: a streaming model's first window takes longer to fill.
 _IDLE_SAMPLES = SAMPLE_RATE * 3 // 10
+# An offline model gets only this much of the closing pause, so it can start before that is over.
+_TAIL, _RETRY_SAMPLES = 12 * FRAME_SAMPLES, 5 * FRAME_SAMPLES
+# An agent stops talking at an onset, so one takes surer speech than a sentence does.
+_SURE, _SURE_FRAMES = 0.8, 2
+_VAD_LAG = 5 * FRAME_SAMPLES
 
 
 @dataclass(frozen=True)
@@ -29,34 +35,63 @@ class Endpoint:
     decided_at: int
     with_lookahead: Floats
     """The samples, and after a cut for length, those that had already arrived beyond them."""
-    forced: bool
-    """Whether it was cut for length, so that the next sentence continues its speech."""
-
-    before: Floats
-    """The stream's latest speech, if a pause lies between that and this."""
+    ended_by: str
+    spoken: "Spoken"
+    speech_end: int | None
+    """None unless this ends speech whose onset was reported."""
 
     @property
     def end(self) -> int:
         return self.start + len(self.samples)
 
+    @property
+    def forced(self) -> bool:
+        """Whether the next sentence continues its speech."""
+        return self.ended_by == "length"
+
+
+@dataclass(frozen=True)
+class Spoken:
+    """What an offline model is given for a sentence."""
+
+    start: int
+    samples: Floats
+    before: Floats
+    """The stream's latest speech, if a pause lies between that and this."""
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.start, len(self.samples)
+
+
+class Onset(NamedTuple):
+    start: int
+    decided_at: int
+
 
 class Endpointer:
-    def __init__(self, options: LiveOptions, vad_step: int, context: int) -> None:
+    def __init__(self, options: LiveOptions, vad_step: int, context: int, *, guesses: bool) -> None:
         """The VAD judges at multiples of `vad_step` samples. `context` of speech are remembered."""
-        # Whoever asks for short pauses wants speed, and they leave no clear border between words.
-        self._context = context * (options.end_silence_ms >= LiveOptions.end_silence_ms)
-        self._pause = options.end_silence_ms * SAMPLE_RATE // 1000
-        self._longest = options.max_sentence_ms * SAMPLE_RATE // 1000
-        self._kept_pause = max(self._pause - _GUARD, self._pause // 2)
-        self._vad_step = vad_step
+        self._vad_step, self._most_context, self._guesses = vad_step, context, guesses
         self._tape = _Tape()
-        self._given = self._judged = self._speech_end = 0
+        self._given = self._judged = self._speech_end = self._speech_start = self._sure_frames = 0
         self._speech: list[float] = []
         """One for each of the last frames judged."""
         self.start = 0
         """Where the next sentence starts at the earliest."""
         self.in_sentence = False
+        self._announced = False
         self._before: Floats = np.empty(0, np.float32)
+        self.configure(options)
+
+    def configure(self, options: LiveOptions) -> None:
+        self._pause = options.end_silence_ms * SAMPLE_RATE // 1000
+        self._longest = options.max_sentence_ms * SAMPLE_RATE // 1000
+        self._kept_pause = max(self._pause - _GUARD, self._pause // 2)
+        self._tail = min(self._kept_pause, _TAIL)
+        self._finds_onsets = options.speech_events
+        # Whoever asks for short pauses wants speed, and they leave no clear border between words.
+        self._context = self._most_context * (options.end_silence_ms >= LiveOptions.end_silence_ms)
 
     @property
     def position(self) -> int:
@@ -65,9 +100,21 @@ class Endpointer:
     @property
     def due(self) -> int:
         """Until this position, `judge` can wait without holding up a sentence's start or end."""
+        if self._finds_onsets and not self._announced:
+            return self._known_at(self._judged + 1)
         if not self.in_sentence:
             return self._given + _IDLE_SAMPLES
-        return self._known_at(min(self._speech_end + self._pause, self.start + self._longest))
+        end = self._speech_end + self._pause
+        if self._guesses:
+            end = min(end, max(self._speech_end + self._tail, self._judged + _RETRY_SAMPLES))
+        return self._known_at(min(end, self.start + self._longest))
+
+    @property
+    def likely_sentence(self) -> Spoken | None:
+        """What the open sentence will be if the pause that has begun goes on."""
+        if self._guesses and self.in_sentence and self._judged >= self._speech_end + self._tail:
+            return self._spoken(self._speech_end + self._tail)
+        return None
 
     @property
     def earliest_cut(self) -> int:
@@ -85,27 +132,34 @@ class Endpointer:
         first, self._given = self._given, self.position - self.position % FRAME_SAMPLES
         return self._tape.read(first, self._given)
 
-    def judge(self, frames: Floats) -> list[Endpoint]:
-        """Takes the VAD's next frames, and gives the sentences that end in them."""
-        ended = []
+    def judge(self, frames: Floats) -> list[Onset | Endpoint]:
+        """Takes the VAD's next frames, and gives what starts and ends in them."""
+        found: list[Onset | Endpoint] = []
         for speech in frames.tolist():
             self._judged += FRAME_SAMPLES
             self._speech.append(speech)
             if speech and self._judged > self.start:
+                if not self.in_sentence:
+                    self._speech_start = max(self.start, self._judged - _VAD_LAG)
                 self._speech_end, self.in_sentence = self._judged, True
+            self._sure_frames = self._sure_frames + 1 if speech >= _SURE else 0
+            is_sure = self.in_sentence and self._sure_frames >= _SURE_FRAMES
+            if is_sure and self._finds_onsets and not self._announced:
+                self._announced = True
+                found.append(Onset(self._speech_start, self._decided_at(self._judged)))
             if not self.in_sentence:
                 self.start = max(self.start, self._judged - _LEAD_IN)
             elif self._judged - self._speech_end >= self._pause:
-                ended.append(self._take(self._pause_end, self._judged, paused=True))
+                found.append(self._take(self._pause_end, self._judged, "pause"))
             elif self._judged - self.start >= self._longest:
-                ended.append(self._take(self._quietest_point(), self._judged, forced=True))
+                found.append(self._take(self._quietest_point(), self._judged, "length"))
         del self._speech[: max(0, self._frame_index(self.start))]
         self._tape.forget_before(min(self.start, self._judged))
-        return ended
+        return found
 
-    def cut(self) -> Endpoint:
+    def cut(self, ended_by: str) -> Endpoint:
         """Ends the sentence here, once all is judged. It may hold no speech."""
-        return self._take(self.position, self.position)
+        return self._take(self.position, self.position, ended_by)
 
     @property
     def _pause_end(self) -> int:
@@ -119,21 +173,36 @@ class Endpointer:
     def _frame_index(self, position: int) -> int:
         return len(self._speech) + (position - self._judged) // FRAME_SAMPLES
 
-    def _take(self, end: int, seen: int, *, forced: bool = False, paused: bool = False) -> Endpoint:
+    def _decided_at(self, position: int) -> int:
+        return min(self._known_at(position), self.position)
+
+    def _spoken(self, end: int) -> Spoken:
+        return Spoken(self.start, self._tape.read(self.start, max(self.start, end)), self._before)
+
+    def _take(self, end: int, seen: int, ended_by: str) -> Endpoint:
+        paused, forced = ended_by == "pause", ended_by == "length"
         with_lookahead = self._tape.read(self.start, max(end, min(seen, self._pause_end)))
         samples = with_lookahead[: end - self.start]
         speech = np.zeros(-(-len(samples) // FRAME_SAMPLES), np.float32)
         judged = self._speech[self._frame_index(self.start) :][: len(speech)]
         speech[: len(judged)] = judged
-        decided_at = min(self._known_at(seen), self.position)
+        spoken = self._spoken(self._speech_end + self._tail if paused else end)
+        speech_end = self._speech_end if self._announced and not forced else None
         endpoint = Endpoint(
-            self.start, samples, speech, decided_at, with_lookahead, forced, self._before
+            self.start,
+            samples,
+            speech,
+            self._decided_at(seen),
+            with_lookahead,
+            ended_by,
+            spoken,
+            speech_end,
         )
         if paused and self._context:
             self._before = np.concatenate([self._before, samples])[-self._context :]
         elif self.in_sentence:
             self._before = self._before[:0]
-        self.start, self.in_sentence = end, forced
+        self.start, self.in_sentence, self._announced = end, forced, self._announced and forced
         return endpoint
 
     def _quietest_point(self) -> int:

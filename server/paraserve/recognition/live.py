@@ -2,7 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Callable
+from collections.abc import AsyncGenerator, AsyncIterable
+from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from paraserve.audio.packets import PacketDecoder
 from paraserve.errors import (
@@ -14,54 +16,64 @@ from paraserve.errors import (
 )
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.metrics import Metrics
+from paraserve.recognition.account import Holding
+from paraserve.recognition.admission import Admission
 from paraserve.recognition.outbox import Outbox
 from paraserve.recognition.pace import Pace
 from paraserve.recognition.pools import Pool
 from paraserve.recognition.track import STEP, Track
 from paraserve.recognition.transcriber import Transcriber
-from paraserve.types import Finalise, LiveOptions, Update
+from paraserve.types import Finalise, LiveOptions, Packet, Reconfigure, Update, as_bytes
 
 _BREAKS = InvalidRequestError, TooLargeError, OverloadedError, IdleError, UnavailableError
 
 
+_RANGES = {"end_silence_ms": (100, 10_000), "max_sentence_ms": (1_000, 30_000)}
+
+
+def check_options(options: LiveOptions) -> None:
+    for name, (lowest, highest) in _RANGES.items():
+        if not lowest <= getattr(options, name) <= highest:
+            raise InvalidRequestError(f"{name} must be {lowest} to {highest}.")
+
+
 class LiveStream:
     def __init__(
-        self,
-        transcriber: Transcriber,
-        options: LiveOptions,
-        metrics: Metrics,
-        admit_track: Callable[[], None],
+        self, transcriber: Transcriber, options: LiveOptions, admission: Admission, metrics: Metrics
     ) -> None:
-        """`admit_track` is called for each track after the first."""
         self._transcriber, route = transcriber, transcriber.route
-        self._options = options
+        self._options, self._admission = options, admission
         self._count_seconds = metrics.audio_seconds.labels(route.finals.description.name).inc
-        self._admit_track = admit_track
-        config = route.config
         self._account, self._pace = transcriber.account, Pace()
         self._outbox = Outbox(metrics, self._pace)
         self._decoder = PacketDecoder(
-            config.raw,
+            route.config.raw,
             self._account.off_loop,
             self._outbox.warnings,
-            separate=config.separate_channels,
+            separate=route.config.separate_channels,
         )
         self._tracks: list[Track] = []
-        self._add_track()
+        self._held = ExitStack()
+        self._hotwords = self._held.enter_context(
+            closing(Holding(self._account, admission.hotwords))
+        )
 
-    async def updates(self, packets: AsyncIterable[bytes | Finalise]) -> AsyncGenerator[Update]:
-        reader = asyncio.create_task(self._read(packets))
-        try:
-            async for update in self._outbox.updates():
-                yield update
-        finally:
-            reader.cancel()
-            self._outbox.abandon()
-            self._decoder.close()
-            for track in self._tracks:
-                track.close_interims()
+    async def updates(self, packets: AsyncIterable[Packet]) -> AsyncGenerator[Update]:
+        with self._held as held:
+            held.callback(self._decoder.close)
+            held.callback(self._outbox.abandon)
+            self._add_track()
+            self._account.pool = Pool.LIVE
+            if hotwords := self._transcriber.route.config.hotwords:
+                await self._reconfigure(Reconfigure(hotwords))
+            reader = asyncio.create_task(self._read(packets))
+            try:
+                async for update in self._outbox.updates():
+                    yield update
+            finally:
+                reader.cancel()
 
-    async def _read(self, packets: AsyncIterable[bytes | Finalise]) -> None:
+    async def _read(self, packets: AsyncIterable[Packet]) -> None:
         try:
             try:
                 await self._take_packets(packets)
@@ -69,39 +81,53 @@ class LiveStream:
                 # What was said before the stream broke off still gets its final.
                 self._outbox.fail(error)
                 await self._take_in(self._decoder.flush())
-            await self._finalise(always_answer=False)
+            await self._finalise("end")
         except Exception as error:
             self._outbox.fail(error)
         finally:
             self._outbox.end()
 
-    async def _take_packets(self, packets: AsyncIterable[bytes | Finalise]) -> None:
+    async def _take_packets(self, packets: AsyncIterable[Packet]) -> None:
         asked_at = time.monotonic()
         async for packet in packets:
             self._pace.waited += time.monotonic() - asked_at
-            self._account.sent_audio |= bool(packet)
             if isinstance(packet, Finalise):
                 await self._take_in(self._decoder.flush())
-                await self._finalise(always_answer=True)
-            elif not self._decoder.hold(packet, self._room):
-                async for block in self._decoder.decode(packet):
-                    await self._take_in(block)
+                await self._finalise("request")
+            elif isinstance(packet, Reconfigure):
+                await self._take_in(self._decoder.flush())
+                await self._reconfigure(packet)
+            elif audio := as_bytes(packet):
+                self._account.sent_audio = True
+                if not self._decoder.hold(audio, self._room):
+                    async for block in self._decoder.decode(audio):
+                        await self._take_in(block)
             asked_at = time.monotonic()
         self._pace.waited += time.monotonic() - asked_at
         async for block in self._decoder.finish():
             await self._take_in(block)
 
-    async def _finalise(self, *, always_answer: bool) -> None:
+    async def _finalise(self, ended_by: str) -> None:
         for track in self._tracks:
-            await track.finalise(always_answer=always_answer)
+            await track.finalise(ended_by)
+
+    async def _reconfigure(self, change: Reconfigure) -> None:
+        given = {name: value for name in _RANGES if (value := getattr(change, name)) is not None}
+        check_options(options := replace(self._options, **given))
+        if change.hotwords is not None:
+            self._transcriber = await self._transcriber.with_hotwords(
+                change.hotwords, self._hotwords, self._outbox.warnings, self._pace.seconds
+            )
+        self._options = options
+        for track in self._tracks:
+            await track.reconfigure(self._transcriber, options)
 
     async def _take_in(self, block: Floats) -> None:
         while len(self._tracks) < block.shape[1]:
-            self._admit_track()
             self._add_track()
         self._count_seconds(block.size / SAMPLE_RATE)
-        self._account.audio_seconds += len(block) / SAMPLE_RATE
-        self._pace.advance(len(block) / SAMPLE_RATE)
+        self._pace.advance(seconds := len(block) / SAMPLE_RATE)
+        self._account.audio_seconds += seconds
         self._account.pool = Pool.LIVE if self._pace.is_live else Pool.LONG
         while len(block):
             size = min(len(block), self._room)
@@ -111,8 +137,15 @@ class LiveStream:
                 await asyncio.sleep(0)  # A long packet must not keep other streams waiting.
 
     def _add_track(self) -> None:
-        channel = len(self._tracks) + 1 if self._transcriber.route.config.separate_channels else 0
-        self._tracks.append(Track(channel, self._transcriber, self._options, self._outbox))
+        admission, route = self._admission, self._transcriber.route
+        interims = route.interims.description if self._options.interim_results else None
+        share = admission.stream_share(route.finals.description, interims)
+        admission.check_own_streams()
+        self._held.enter_context(self._account.holding(admission.streams))
+        self._held.enter_context(self._account.holding(admission.live, share))
+        channel = len(self._tracks) + 1 if route.config.separate_channels else 0
+        track = Track(channel, self._transcriber, self._options, self._outbox)
+        self._tracks.append(self._held.enter_context(closing(track)))
 
     @property
     def _room(self) -> int:

@@ -22,7 +22,7 @@ from paraserve.recognition.account import Account, ids
 from paraserve.recognition.pools import Pool
 from paraserve.text.hotwords import Booster
 from paraserve.text.words import Speller, Spelling
-from paraserve.types import Config, Hotword
+from paraserve.types import Config
 
 # Recordings must not use up the state pool that admitted streams rely on.
 _SLOTS_FOR_RECORDINGS = 16
@@ -119,9 +119,6 @@ class ModelClient:
     @property
     def booster(self) -> Booster:
         return self._served.booster
-
-    def phrases(self, hotwords: tuple[Hotword, ...]) -> Phrases:
-        return self.booster.prepare(hotwords)
 
     def collapse(self, frames: Tokens) -> Tokens:
         """A CTC model's tokens. Any other model's frames are its tokens already."""

@@ -1,4 +1,4 @@
-"""A live stream's results on their way out: every final in order, and only the newest interim."""
+"""A live stream's results on their way out: finals and events in order, and the newest interim."""
 
 import asyncio
 import math
@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable
 from dataclasses import replace
+from typing import NamedTuple
 
 from paraserve.audio.warnings import Warnings
 from paraserve.metrics import Metrics
@@ -16,12 +17,19 @@ from paraserve.types import Segment, Update
 _MOST_FINALS_WAITING = 4
 
 
+class _Final(NamedTuple):
+    channel: int
+    result: asyncio.Future[Update | None]
+    processed_seconds: float
+    due_at: float
+
+
 class Outbox:
     def __init__(self, metrics: Metrics, pace: Pace) -> None:
         self.warnings = Warnings()
         """From the audio's decoder. Each goes out with the first final that is decided after it."""
         self._metrics, self._pace = metrics, pace
-        self._finals: deque[tuple[int, asyncio.Future[Update | None], float, float]] = deque()
+        self._in_order: deque[Update | _Final] = deque()
         self._interims: dict[int, tuple[Update, float]] = {}
         self._news = asyncio.Event()
         self._room = asyncio.Semaphore(_MOST_FINALS_WAITING)
@@ -32,12 +40,16 @@ class Outbox:
         self._interims[interim.segment.channel] = interim, self._pace.due_at
         self._news.set()
 
+    def announce(self, event: Update) -> None:
+        self._in_order.append(event)
+        self._news.set()
+
     async def add_final(
         self, channel: int, final: Awaitable[Update | None], processed_seconds: float
     ) -> None:
         """`final` gives None if the sentence turns out to hold no words."""
         future = asyncio.ensure_future(final)
-        self._finals.append((channel, future, processed_seconds, self._pace.due_at))
+        self._in_order.append(_Final(channel, future, processed_seconds, self._pace.due_at))
         self._interims.pop(channel, None)
         self._news.set()
         await self._room.acquire()
@@ -51,16 +63,20 @@ class Outbox:
         self._news.set()
 
     def abandon(self) -> None:
-        for _, future, *_ in self._finals:
-            future.cancel()
+        for each in self._in_order:
+            if isinstance(each, _Final):
+                each.result.cancel()
 
     async def updates(self) -> AsyncIterator[Update]:
         showing: dict[int, Segment] = {}
         while True:
-            if self._finals:
-                channel, future, processed_seconds, due_at = self._finals[0]
+            if isinstance(first := self._in_order[0] if self._in_order else None, Update):
+                self._in_order.popleft()
+                yield first
+            elif first:
+                channel, future, processed_seconds, due_at = first
                 final, shown = await future, showing.pop(channel, None)
-                self._finals.popleft()
+                self._in_order.popleft()
                 self._room.release()
                 if final:
                     self._metrics.final_lag.observe(time.monotonic() - due_at)
@@ -72,7 +88,7 @@ class Outbox:
             elif self._ended:
                 if rest := self.warnings.take(math.inf):
                     end = rest[-1].start_seconds
-                    yield Update(Segment("", end, end), True, end, tuple(rest))
+                    yield Update(Segment("", end, end), True, end, tuple(rest), "end")
                 if self._error:
                     raise self._error
                 return

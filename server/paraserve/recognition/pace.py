@@ -12,14 +12,14 @@ class Pace:
         """When the newest audio would have been read by a server that was not behind."""
         self.waited = 0.0
         """For the client, since then."""
-        self._seconds = 0.0
+        self.seconds = 0.0
 
     @property
     def is_live(self) -> bool:
         """False while the audio is so far ahead that no one can be speaking it."""
-        return self._seconds < time.monotonic() - self._started + _HEAD_START_SECONDS
+        return self.seconds < time.monotonic() - self._started + _HEAD_START_SECONDS
 
     def advance(self, seconds: float) -> None:
-        self._seconds += seconds
+        self.seconds += seconds
         self.due_at = min(time.monotonic(), self.due_at + max(seconds, self.waited))
         self.waited = 0

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
 from typing import TypeVar
 
-from paraserve.process import name_this_thread, usable_cores
+from paraserve.process import name_this_thread, to_its_end, usable_cores
 
 T = TypeVar("T")
 
@@ -30,20 +30,16 @@ class Pools:
         self._turns: dict[tuple[Pool, int], asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(each)
         )
+        self.starts: dict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(each))
+        """By caller, for large recordings. Begun all at once, a burst would swamp the worker."""
 
     async def run(self, pool: Pool, caller: int, work: Callable[[], T]) -> T:
         turn = self._turns[pool, caller]
         await turn.acquire()
         running = asyncio.get_running_loop().run_in_executor(self._executors[pool], work)
-
-        def end(_: object) -> None:
-            turn.release()
-            if not running.cancelled():
-                running.exception()  # Unread, it would be logged, with any caller's text in it.
-
         # A thread cannot be stopped, so a caller that hangs up keeps it until the work has ended.
-        running.add_done_callback(end)
-        return await asyncio.shield(running)
+        running.add_done_callback(lambda _: turn.release())
+        return await to_its_end(running)
 
     def close(self) -> None:
         for executor in self._executors.values():

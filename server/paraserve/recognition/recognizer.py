@@ -1,33 +1,44 @@
 """One call's way to the models: checks its requests, picks their models and admits them."""
 
+import asyncio
 import io
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Callable,
+    Iterator,
+    Sequence,
+)
 from contextlib import (
-    AsyncExitStack,
     ExitStack,
     aclosing,
-    asynccontextmanager,
     closing,
     contextmanager,
 )
 from typing import IO
 
-from paraserve.errors import InvalidRequestError
+from paraserve.audio.warnings import Warnings
 from paraserve.metrics import Metrics
-from paraserve.recognition.account import Account
+from paraserve.recognition.account import Account, Holding
 from paraserve.recognition.admission import Admission
-from paraserve.recognition.live import LiveStream
+from paraserve.recognition.live import LiveStream, check_options
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.pools import Pool
 from paraserve.recognition.recording import Recording
 from paraserve.recognition.routing import Route, describe, route
 from paraserve.recognition.transcriber import Transcriber
 from paraserve.recognition.upload import Upload
-from paraserve.types import Config, Finalise, LiveOptions, ModelInfo, Transcript, Update
+from paraserve.types import (
+    Config,
+    LiveOptions,
+    ModelInfo,
+    Packet,
+    Progress,
+    Transcript,
+    Update,
+)
 
-_LIVE_RANGES = {"end_silence_ms": (100, 10_000), "max_sentence_ms": (1_000, 30_000)}
-# A list is held as it was sent and as it is searched, at up to four bytes a character.
-_BYTES_A_HOTWORD, _BYTES_A_CHARACTER = 400, 12
+Source = bytes | IO[bytes] | Upload
 
 
 class Recognizer:
@@ -50,9 +61,11 @@ class Recognizer:
         with self._admit_request(), closing(Upload(self.account, self._admission)) as upload:
             yield upload
 
-    async def recognize(self, audio: bytes | IO[bytes] | Upload, config: Config) -> Transcript:
-        chosen, account = self.route(config), self.account
-        async with AsyncExitStack() as admitted:
+    async def recognize(
+        self, audio: Source, config: Config, report: Callable[[Progress], None] | None = None
+    ) -> Transcript:
+        transcriber, account = self._transcriber(config), self.account
+        with ExitStack() as admitted:
             file: IO[bytes]
             if isinstance(audio, Upload):
                 (file := audio.file).seek(0)
@@ -62,41 +75,49 @@ class Recognizer:
                 file = (
                     admitted.enter_context(io.BytesIO(audio)) if isinstance(audio, bytes) else audio
                 )
-            account.pool = Pool.SHORT
-            transcriber = await admitted.enter_async_context(self._open(chosen))
-            recording = Recording(file, transcriber, self._admission)
+            account.pool, warnings = Pool.SHORT, Warnings()
+            memory = admitted.enter_context(closing(Holding(account, self._admission.hotwords)))
+            transcriber = await transcriber.with_hotwords(config.hotwords, memory, warnings)
+            recording = Recording(file, transcriber, self._admission, warnings, report)
             transcript = await recording.transcribe()
         self._metrics.stage_seconds.labels("audio").observe(recording.decode_seconds)
         seconds = transcript.audio_seconds * max(1, len(transcript.channel_texts))
         self._metrics.audio_seconds.labels(transcript.model).inc(seconds)
         return transcript
 
+    async def recognize_with_progress(
+        self, audio: Source, config: Config
+    ) -> AsyncGenerator[Progress]:
+        """A slow reader does not hold up the work."""
+        reports: asyncio.Queue[Progress | None] = asyncio.Queue()
+        work = asyncio.create_task(self.recognize(audio, config, reports.put_nowait))
+        work.add_done_callback(lambda _: reports.put_nowait(None))
+        try:
+            while progress := await reports.get():
+                yield progress
+            transcript = work.result()
+            yield Progress((), transcript.audio_seconds, 1, transcript)
+        finally:
+            work.cancel()
+            await asyncio.gather(work, return_exceptions=True)
+
     async def stream(
-        self, packets: AsyncIterable[bytes | Finalise], config: Config, options: LiveOptions
+        self, packets: AsyncIterable[Packet], config: Config, options: LiveOptions
     ) -> AsyncGenerator[Update]:
-        for name, (lowest, highest) in _LIVE_RANGES.items():
-            if not lowest <= getattr(options, name) <= highest:
-                raise InvalidRequestError(f"{name} must be {lowest} to {highest}.")
-        chosen, account, admission = self.route(config), self.account, self._admission
-        interims = chosen.interims.description if options.interim_results else None
-        share = admission.stream_share(chosen.finals.description, interims)
-        with ExitStack() as admitted:
-
-            def admit_track() -> None:
-                admission.check_own_streams()
-                admitted.enter_context(account.holding(admission.streams))
-                admitted.enter_context(account.holding(admission.live, share))
-
-            admit_track()
-            account.pool = Pool.LIVE
-            async with self._open(chosen) as transcriber:
-                live = LiveStream(transcriber, options, self._metrics, admit_track)
-                async with aclosing(live.updates(packets)) as updates:
-                    async for update in updates:
-                        yield update
+        check_options(options)
+        live = LiveStream(self._transcriber(config), options, self._admission, self._metrics)
+        async with aclosing(live.updates(packets)) as updates:
+            async for update in updates:
+                yield update
 
     def route(self, config: Config) -> Route:
         return route(config, self._models)
+
+    def check_room(self) -> None:
+        """Refuses a recording that would be refused whatever its size."""
+        admission = self._admission
+        for budget in (admission.requests, admission.queue, admission.decoding, admission.messages):
+            self.account.check(budget)
 
     @contextmanager
     def _admit_request(self) -> Iterator[None]:
@@ -104,17 +125,7 @@ class Recognizer:
         with self.account.holding(self._admission.requests):
             yield
 
-    @asynccontextmanager
-    async def _open(self, chosen: Route) -> AsyncIterator[Transcriber]:
-        """Refuses hotwords that the model cannot spell."""
-        account, hotwords = self.account, tuple(chosen.config.hotwords)
-        account.model = chosen.finals.description.name
-        if not hotwords:
-            yield Transcriber(chosen, account)
-            return
-        characters = sum(len(each.text) for each in hotwords)
-        size = _BYTES_A_HOTWORD * len(hotwords) + _BYTES_A_CHARACTER * characters
-        with account.holding(self._admission.hotwords, size):
-            yield Transcriber(
-                chosen, account, await account.off_loop(chosen.finals.phrases, hotwords)
-            )
+    def _transcriber(self, config: Config) -> Transcriber:
+        chosen = self.route(config)
+        self.account.model = chosen.finals.description.name
+        return Transcriber(chosen, self.account)

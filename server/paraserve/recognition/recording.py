@@ -2,9 +2,11 @@
 
 import asyncio
 import math
+import os
 import time
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 from typing import IO, Any
 
@@ -23,20 +25,26 @@ from paraserve.recognition.pools import Pool
 from paraserve.recognition.transcriber import Transcriber
 from paraserve.recognition.vad import BLOCK_SAMPLES, CONTEXT_SAMPLES, find_speech
 from paraserve.text.words import channel_text, join
-from paraserve.types import AudioWarning, Segment, Transcript
+from paraserve.types import Progress, Segment, Transcript, in_order
 
 _MOST_PIECES_AHEAD = 64
 # Read and judged at a time. It is more than a short clip, so the first read tells which this is.
 _SPAN_SAMPLES = 2 * BLOCK_SAMPLES
 # A span is held as it was read, by track, and as pieces. No later span is larger than the first.
 _COPIES = 4
+_LARGE_BYTES = 1 << 20
 _BYTES_A_WORD = 400
-
-_Result = tuple[list[Segment], list[AudioWarning]]
 
 
 class Recording:
-    def __init__(self, file: IO[bytes], transcriber: Transcriber, admission: Admission) -> None:
+    def __init__(
+        self,
+        file: IO[bytes],
+        transcriber: Transcriber,
+        admission: Admission,
+        warnings: Warnings,
+        report: Callable[[Progress], None] | None,
+    ) -> None:
         self.decode_seconds = 0.0
         self._transcriber, self._route = transcriber, transcriber.route
         self._account, self._queue = transcriber.account, admission.queue
@@ -44,7 +52,9 @@ class Recording:
         self._memory = Holding(self._account, admission.decoding)
         self._separate = self._route.config.separate_channels
         self._most_hours = most_hours = admission.limits.audio_hours
-        self._warnings = Warnings()
+        self._warnings, self._report, self._file = warnings, report, file
+        self._start, self._end = file.tell(), file.seek(0, os.SEEK_END)
+        file.seek(self._start)
         self._blocks = decode_file(
             file,
             self._route.config.raw,
@@ -53,48 +63,65 @@ class Recording:
             most_hours=most_hours,
         )
         self._unread: list[Floats] = []
-        self._samples = self._result_bytes = 0
+        self._segments: list[Segment] = []
+        self._samples = self._result_bytes = self._position = self._unfinished = 0
+        self._share_read = self._fraction = 0.0
         self._tracks = 1
         self._begun = False
 
     async def transcribe(self) -> Transcript:
         ahead = min(self._route.finals.description.parallelism + 1, _MOST_PIECES_AHEAD)
-        pending: deque[asyncio.Task[_Result]] = deque()
-        results = []
+        pending: deque[asyncio.Task[None]] = deque()
         try:
             async for track, piece in self._pieces():
-                pending.append(asyncio.create_task(self._recognize(track, piece)))
+                before = pending[-1] if pending else None
+                pending.append(asyncio.create_task(self._recognize(track, piece, before)))
                 self._count_while_queued(pending[-1], len(piece.samples))
                 # A long recording leaves half of the queue for new ones.
                 while len(pending) > (0 if 2 * self._queue.used > self._queue.limit else ahead):
-                    results.append(await pending.popleft())
+                    await pending.popleft()
             while pending:
-                results.append(await pending.popleft())
+                await pending.popleft()
         finally:
             for task in pending:
                 task.cancel()
             self._memory.close()
-        for each in (each for _, warnings in results for each in warnings):
-            self._warnings.add(each.kind, each.start_seconds, each.end_seconds)
-        segments = [each for segments, _ in results for each in segments]
-        return await self._account.by_size(self._result_bytes, self._transcript, segments)
+        return await self._account.by_size(self._result_bytes, self._transcript)
 
     def _count_while_queued(self, task: asyncio.Future[Any], samples: int) -> None:
+        self._unfinished += 1
         self._account.add(self._queue, samples)
         task.add_done_callback(lambda _: self._account.add(self._queue, -samples))
 
-    async def _recognize(self, track: int, piece: Piece) -> _Result:
-        segments, warnings = await self._transcriber.transcribe(piece, Priority.FILE)
+    async def _recognize(self, track: int, piece: Piece, before: asyncio.Task[None] | None) -> None:
+        tokens = await self._transcriber.decode(piece.samples, Priority.FILE)
+        segments, warnings = await self._transcriber.transcribe(piece, tokens, Priority.FILE)
+        if before:
+            await asyncio.wait([before])  # Results go out in order.
+            if before.cancelled() or before.exception():
+                return
+        segments = [replace(each, channel=(track + 1) * self._separate) for each in segments]
+        self._segments += segments
+        self._unfinished -= 1
+        for each in warnings:
+            self._warnings.add(each.kind, each.start_seconds, each.end_seconds)
         size = sum(_BYTES_A_WORD * (1 + len(each.words)) for each in segments)
         self._result_bytes += size
         self._memory.resize(self._memory.amount + size, may_refuse=False)
-        return [replace(each, channel=(track + 1) * self._separate) for each in segments], warnings
+        self._advance(segments, int(piece.positions[-1]))
 
-    def _transcript(self, segments: list[Segment]) -> Transcript:
+    def _advance(self, segments: list[Segment], position: int) -> None:
+        """The audio's length may be unknown, so the share of the file that is read stands in."""
+        if self._report:
+            self._position = max(self._position, position)
+            done = self._share_read * self._position / max(self._samples, 1)
+            self._fraction = min(max(self._fraction, done), 1)
+            self._report(Progress(segments, self._position / SAMPLE_RATE, self._fraction))
+
+    def _transcript(self) -> Transcript:
         channels = range(1, self._tracks + 1) if self._separate else ()
-        texts = tuple(channel_text(segments, n) for n in channels)
-        if channels:
-            segments.sort(key=lambda segment: (segment.start_seconds, segment.channel))
+        texts = tuple(channel_text(self._segments, n) for n in channels)
+        segments = in_order(self._segments)
         text, seconds = join(segment.text for segment in segments), self._samples / SAMPLE_RATE
         model, warnings = self._route.finals.description.name, tuple(self._warnings.take(math.inf))
         return Transcript(text, segments, seconds, model, texts, warnings)
@@ -104,28 +131,47 @@ class Recording:
         packers: list[Packer] = []
         position, last = 0, False
         while not last:
-            context = min(position, CONTEXT_SAMPLES)
-            tracks, last = await self._account.off_loop(self._read, context)
-            if not position:
-                self._memory.resize(_COPIES * sum(samples.nbytes for samples, _ in tracks))
-            if not last:
-                self._account.pool = Pool.LONG
-            self._account.audio_seconds += (
-                sum(len(each) - context for each, _ in tracks[:1]) / SAMPLE_RATE
-            )
-            packers = packers or [self._new_packer() for _ in tracks]
-            for track, (samples, sound) in enumerate(tracks):
-                speech = await self._find_speech(samples, sound, context)
-                positions = position + np.arange(len(speech)) * FRAME_SAMPLES
-                more = Piece(
-                    samples[context:], speech, sound[context // FRAME_SAMPLES :], positions
-                )
-                for piece in packers[track].push(more, last=last):
+            large = not position and self._end - self._start > _LARGE_BYTES
+            async with self._turn_to_start() if large else nullcontext():
+                spans, last = await self._next_spans(position)
+            packers = packers or [self._new_packer() for _ in spans]
+            for track, span in enumerate(spans):
+                for piece in packers[track].push(span, last=last):
                     yield track, piece
+            if position and not self._unfinished:
+                self._advance([], position)  # A long silence is progress too.
             position += _SPAN_SAMPLES
         for packer in packers:
             for start, end in packer.other_sound():
                 self._warnings.add("not-speech", start, min(end, self._samples / SAMPLE_RATE))
+
+    @asynccontextmanager
+    async def _turn_to_start(self) -> AsyncIterator[None]:
+        """While it waits, it counts as the audio that it will likely queue first."""
+        with self._account.holding(self._queue, min(_SPAN_SAMPLES, (self._end - self._start) // 2)):
+            await (turn := self._account.turn_to_start).acquire()
+        self._begun = True
+        try:
+            yield
+        finally:
+            turn.release()
+
+    async def _next_spans(self, position: int) -> tuple[list[Piece], bool]:
+        """One for each track, with its speech found, and whether they are the last."""
+        context, spans = min(position, CONTEXT_SAMPLES), []
+        tracks, last = await self._account.off_loop(self._read, context)
+        if not position:
+            self._memory.resize(_COPIES * sum(samples.nbytes for samples, _ in tracks))
+        if not last:
+            self._account.pool = Pool.LONG
+        for samples, sound in tracks:
+            speech = await self._find_speech(samples, sound, context)
+            positions = position + np.arange(len(speech)) * FRAME_SAMPLES
+            spans.append(
+                Piece(samples[context:], speech, sound[context // FRAME_SAMPLES :], positions)
+            )
+        self._account.audio_seconds += len(spans[0].samples) / SAMPLE_RATE if spans else 0
+        return spans, last
 
     async def _find_speech(self, samples: Floats, sound: Flags, context: int) -> Floats:
         """Only a recording's first work can be refused, so one that has begun is never lost."""
@@ -153,6 +199,7 @@ class Recording:
             self._tracks = max(self._tracks, block.shape[1])
             check_duration(self._samples / SAMPLE_RATE, self._most_hours)
             self._unread += [block] if len(block) else []
+        self._share_read = (self._file.tell() - self._start) / max(self._end - self._start, 1)
         if not self._unread:
             return [], True
         audio = np.concatenate(self._unread) if len(self._unread) > 1 else self._unread[0]

@@ -8,7 +8,7 @@ from paraserve.errors import InvalidRequestError, SetupError, UnknownModelError,
 from paraserve.messages.description import ModelDescription
 from paraserve.recognition.model_client import ModelClient
 from paraserve.text import numbers
-from paraserve.types import MOST_HOTWORDS, MOST_LANGUAGES, Config, ModelInfo
+from paraserve.types import MOST_LANGUAGES, Config, ModelInfo
 
 _LONGEST_TAG = 64
 
@@ -48,7 +48,6 @@ def describe(loaded: Sequence[ModelClient]) -> list[ModelInfo]:
 
 def route(config: Config, loaded: Sequence[ModelClient]) -> Route:
     models = [each for each in loaded if each.description.transcribes]
-    check_size("hotwords", len(config.hotwords), MOST_HOTWORDS)
     check_size("languages", len(config.languages), MOST_LANGUAGES)
     check_size("characters in a language", max(map(len, config.languages), default=0), _LONGEST_TAG)
     codes = (re.split("[-_]", tag.strip().lower())[0] for tag in config.languages)

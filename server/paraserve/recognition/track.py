@@ -7,7 +7,8 @@ import numpy as np
 from paraserve.audio.level import FRAME_SAMPLES, find_sound
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import Priority, Tokens
-from paraserve.recognition.endpointer import Endpoint, Endpointer
+from paraserve.recognition.endpointer import Endpoint, Endpointer, Onset
+from paraserve.recognition.guess import Guess
 from paraserve.recognition.interims import (
     InterimDecoder,
     OfflineInterimDecoder,
@@ -16,13 +17,16 @@ from paraserve.recognition.interims import (
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.outbox import Outbox
 from paraserve.recognition.pieces import Piece
+from paraserve.recognition.pools import Pool
 from paraserve.recognition.transcriber import Transcriber
 from paraserve.recognition.vad import LiveVad
 from paraserve.text.words import sentence
 from paraserve.types import AudioWarning, LiveOptions, Segment, Update
 
 STEP = SAMPLE_RATE // 10
-"""The VAD is asked only at multiples of this, so packet sizes cannot matter."""
+"""Interims have the VAD asked only at multiples of this, so packet sizes cannot matter."""
+# Seconds that a model takes for a second of audio. A faster one gains nothing by starting early.
+_WORTH_A_GUESS = 0.005
 
 
 class Track:
@@ -34,9 +38,13 @@ class Track:
         self._options = options
         self._outbox = outbox
         self._vad = LiveVad(self._route)
-        context = self._route.finals.description.live_context_seconds * SAMPLE_RATE
-        self._endpointer = Endpointer(options, self._vad.step_samples, context)
+        model = self._route.finals.description
+        context = model.live_context_seconds * SAMPLE_RATE
+        slow = model.device == "cpu" and model.cost * model.parallelism >= _WORTH_A_GUESS
+        guesses = slow and not model.streaming
+        self._endpointer = Endpointer(options, self._vad.step_samples, context, guesses=guesses)
         self._interims: InterimDecoder | None = None
+        self._guess: Guess | None = None
         self._sentence_start = 0
         self._last_cut_forced = False
         self._plan()
@@ -54,71 +62,120 @@ class Track:
             return
         if endpointer.position == self._judgement_due:
             await self._judge()
+            self._keep_guessing()
         if endpointer.in_sentence and (interims := self._open_interims(endpointer.start)):
             await interims.advance(endpointer.settled(interims.position))
         self._plan()
 
-    async def finalise(self, *, always_answer: bool) -> None:
+    async def finalise(self, ended_by: str) -> None:
         await self._judge()
-        await self._close(self._endpointer.cut(), always_answer=always_answer)
+        await self._close(self._endpointer.cut(ended_by))
         self._plan()
 
-    def close_interims(self) -> None:
-        if self._interims:
-            self._interims.close()
-        self._interims = None
+    async def reconfigure(self, transcriber: Transcriber, options: LiveOptions) -> None:
+        await self._judge()
+        self._transcriber, self._options = transcriber, options
+        self._endpointer.configure(options)
+        self._drop_guess()
+        self._plan()
+
+    def close(self) -> None:
+        self._close_interims()
+        self._drop_guess()
 
     def _plan(self) -> None:
         endpointer = self._endpointer
-        self._due = self._judgement_due = self._step_from(endpointer.due)
+        self._due = self._judgement_due = self._step_from(endpointer.due, FRAME_SAMPLES)
         if endpointer.in_sentence and self._interims:
             wanted = self._interims.wanted
             # Interims get only audio that no endpoint can cut off, so look for one a step earlier.
             ahead = max(wanted, endpointer.earliest_cut + 1) - STEP
-            self._judgement_due = min(self._judgement_due, self._step_from(ahead))
-            wanted = wanted if wanted > endpointer.position else self._step_from(wanted)
+            self._judgement_due = min(self._judgement_due, self._step_from(ahead, STEP))
+            wanted = wanted if wanted > endpointer.position else self._step_from(wanted, STEP)
             self._due = min(self._judgement_due, wanted)
 
-    def _step_from(self, position: int) -> int:
-        """The first multiple of STEP from `position` on that is still to come."""
-        return -(-max(position, self._endpointer.position + 1) // STEP) * STEP
+    def _step_from(self, position: int, step: int) -> int:
+        """The first multiple of `step` from `position` on that is still to come."""
+        return -(-max(position, self._endpointer.position + 1) // step) * step
 
     async def _judge(self) -> None:
         endpointer = self._endpointer
-        speech = await self._vad.push(
-            endpointer.take_new_frames(), in_sentence=endpointer.in_sentence
-        )
-        for ended in endpointer.judge(speech):
-            await self._close(ended)
+        attentive = endpointer.in_sentence or self._options.speech_events
+        speech = await self._vad.push(endpointer.take_new_frames(), attentive=attentive)
+        for found in endpointer.judge(speech):
+            if isinstance(found, Onset):
+                self._announce("speech-started", *found)
+            else:
+                await self._close(found)
 
-    async def _close(self, ended: Endpoint, *, always_answer: bool = False) -> None:
-        tokens = None
+    def _announce(self, event: str, position: int, decided_at: int) -> None:
+        segment = Segment("", position / SAMPLE_RATE, position / SAMPLE_RATE, channel=self._channel)
+        self._outbox.announce(Update(segment, False, decided_at / SAMPLE_RATE, event=event))
+
+    def _keep_guessing(self) -> None:
+        """Decodes the sentence during the pause that may end it, if the engine has time."""
+        likely = self._endpointer.likely_sentence
+        if self._guess and not (likely and self._guess.holds_for(likely)):
+            self._drop_guess()
+        if likely and not self._guess and self._transcriber.account.pool is Pool.LIVE:
+            self._guess = Guess(self._transcriber, likely)
+
+    def _drop_guess(self) -> None:
+        if self._guess:
+            self._guess.cancel()
+        self._guess = None
+
+    def _close_interims(self) -> None:
+        if self._interims:
+            self._interims.close()
+        self._interims = None
+
+    async def _close(self, ended: Endpoint) -> None:
+        if ended.speech_end is not None:
+            self._announce("speech-ended", ended.speech_end, ended.decided_at)
+        first_pass: Tokens | Guess | None = None
         if self._route.finals.description.streaming:
             interims = self._open_interims(ended.start)
             assert isinstance(interims, StreamingInterimDecoder)
-            tokens = await interims.finish(ended)
+            first_pass = await interims.finish(ended)
         # A word spoken just before a forced cut may be decoded after it, in what is only silence.
-        inherits = tokens is not None and self._last_cut_forced
-        if tokens is None or not ended.forced:
-            self.close_interims()
+        inherits = first_pass is not None and self._last_cut_forced
+        if first_pass is None or not ended.forced:
+            self._close_interims()
+        if self._guess and self._guess.holds_for(ended.spoken):
+            first_pass, self._guess = self._guess, None
+        self._drop_guess()
         self._sentence_start, self._last_cut_forced = ended.end, ended.forced
-        final = self._final(ended, tokens, inherits=inherits, always_answer=always_answer)
+        final = self._final(self._transcriber, ended, first_pass, inherits=inherits)
         await self._outbox.add_final(self._channel, final, ended.decided_at / SAMPLE_RATE)
 
     async def _final(
-        self, ended: Endpoint, tokens: Tokens | None, *, inherits: bool, always_answer: bool
+        self,
+        transcriber: Transcriber,
+        ended: Endpoint,
+        first_pass: Tokens | Guess | None,
+        *,
+        inherits: bool,
     ) -> Update | None:
         seconds, decided = ended.end / SAMPLE_RATE, ended.decided_at / SAMPLE_RATE
         segments, warnings = list[Segment](), list[AudioWarning]()
-        piece = await self._transcriber.account.off_loop(self._as_piece, ended)
+        piece = await transcriber.account.off_loop(self._as_piece, ended)
         if piece.speech.any() or (inherits and len(piece)):
-            segments, warnings = await self._transcriber.transcribe(
-                piece, Priority.LIVE, tokens, before=ended.before
+            tokens = await first_pass.tokens() if isinstance(first_pass, Guess) else first_pass
+            spoken = ended.spoken
+            tokens = tokens or await transcriber.decode(
+                spoken.samples, Priority.LIVE, spoken.before
             )
-        if not (segments or warnings or always_answer):
+            segments, warnings = await transcriber.transcribe(
+                piece, tokens, Priority.LIVE, whole=True
+            )
+        awaited = ended.ended_by == "request" or ended.speech_end is not None
+        if not (segments or warnings or awaited):
             return None
-        segment = segments[0] if segments else Segment("", seconds, seconds)
-        return Update(replace(segment, channel=self._channel), True, decided, tuple(warnings))
+        segment = replace(
+            segments[0] if segments else Segment("", seconds, seconds), channel=self._channel
+        )
+        return Update(segment, True, decided, tuple(warnings), ended.ended_by)
 
     def _as_piece(self, ended: Endpoint) -> Piece:
         sound = find_sound(ended.samples)

@@ -1,26 +1,32 @@
 """Takes a piece to its segments: the model, hotwords, skipped speech, word times, readable text."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
+from paraserve.audio.warnings import Warnings
+from paraserve.errors import check_size
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import TIMES_A_TOKEN, Priority, Tokens
 from paraserve.messages.phrases import Phrases
-from paraserve.recognition.account import Account
+from paraserve.recognition.account import Account, Holding
 from paraserve.recognition.pieces import Piece
 from paraserve.recognition.postprocessor import Postprocessor
 from paraserve.recognition.routing import Route
 from paraserve.recognition.segments import Timeline, split_sentences
 from paraserve.recognition.skips import fill_skips, warn_of_skips
-from paraserve.types import AudioWarning, Segment
+from paraserve.types import MOST_HOTWORDS, AudioWarning, Hotword, Segment
 
 # A sentence this long is its own context.
 _WITH_CONTEXT_SAMPLES = 12 * SAMPLE_RATE
 # A model may place a word this much before its sound.
 _EARLY_SECONDS = 0.1
+# A list is held as it was sent and as it is searched, at up to four bytes a character.
+_BYTES_A_HOTWORD, _BYTES_A_CHARACTER = 400, 12
 
 
 @dataclass(frozen=True)
@@ -31,19 +37,37 @@ class Transcriber:
     account: Account
     phrases: Phrases | None = None
 
-    async def transcribe(
-        self,
-        piece: Piece,
-        priority: Priority,
-        tokens: Tokens | None = None,
-        before: Floats | None = None,
-    ) -> tuple[list[Segment], list[AudioWarning]]:
-        """`tokens` are the model's, if it has run already.
+    async def with_hotwords(
+        self, hotwords: Sequence[Hotword], memory: Holding, warnings: Warnings, seconds: float = 0
+    ) -> Self:
+        check_size("hotwords", len(hotwords), MOST_HOTWORDS)
+        characters = sum(len(text) for text, _ in hotwords)
+        memory.resize(_BYTES_A_HOTWORD * len(hotwords) + _BYTES_A_CHARACTER * characters)
+        if not hotwords:
+            return replace(self, phrases=None) if self.phrases else self
+        model = self.route.finals
+        phrases, warning = await self.account.off_loop(lambda: model.booster.prepare((*hotwords,)))
+        if warning:
+            warnings.note("hotword", warning, seconds)
+        return replace(self, phrases=phrases or None)
 
-        A live sentence gives the speech `before` it, if only none, and gets at most one segment.
-        """
-        model, route, whole = self.route.finals, self.route, before is not None
-        tokens = tokens or await self._decode(piece, priority, before)
+    async def decode(
+        self, samples: Floats, priority: Priority, before: Floats | None = None
+    ) -> Tokens:
+        """The model's first pass. `before` is earlier speech, as context."""
+        room = _WITH_CONTEXT_SAMPLES - len(samples)
+        if before is None or room <= 0 or not len(before := before[-room:]):
+            return await self._run(samples, priority)
+        tokens = await self._run(np.concatenate([before, samples]), priority)
+        return self._after(tokens, len(before) / SAMPLE_RATE)
+
+    async def transcribe(
+        self, piece: Piece, tokens: Tokens, priority: Priority, *, whole: bool = False
+    ) -> tuple[list[Segment], list[AudioWarning]]:
+        """Takes the first pass's tokens. `whole` gives at most one segment."""
+        model, route = self.route.finals, self.route
+        if model.description.transducer:
+            tokens = await fill_skips(piece, tokens, model, partial(self._run, priority=priority))
         if self.phrases and not model.description.transducer:
             tokens = await self.account.off_loop(self._boost, tokens, self.phrases)
         words = model.spell(tokens)
@@ -61,19 +85,10 @@ class Transcriber:
             timeline.segment(each, word_times=route.config.word_times) for each in parts
         ], warnings
 
-    async def _decode(self, piece: Piece, priority: Priority, before: Floats | None) -> Tokens:
+    async def _run(self, samples: Floats, priority: Priority) -> Tokens:
         model = self.route.finals
         config = replace(self.route.config, word_times=model.description.word_times)
-        decode = partial(model.decode, priority=priority, config=config, phrases=self.phrases)
-        room = _WITH_CONTEXT_SAMPLES - len(piece.samples)
-        if before is not None and room > 0 and len(before := before[-room:]):
-            tokens = await decode(np.concatenate([before, piece.samples]))
-            tokens = self._after(tokens, len(before) / SAMPLE_RATE)
-        else:
-            tokens = await decode(piece.samples)
-        if model.description.transducer:
-            return await fill_skips(piece, tokens, model, decode)
-        return tokens
+        return await model.decode(samples, priority, config, self.phrases)
 
     def _after(self, tokens: Tokens, seconds: float) -> Tokens:
         """The words from then on, with times from then."""

@@ -91,11 +91,11 @@ class LiveVad:
         self.step_samples = VAD_FRAME_SAMPLES if self._silero else FRAME_SAMPLES
         """Frames are judged when the audio reaches a multiple of this."""
 
-    async def push(self, samples: Floats, *, in_sentence: bool) -> Floats:
-        """Takes whole frames. Between sentences, steady sound is not worth asking Silero about."""
+    async def push(self, samples: Floats, *, attentive: bool) -> Floats:
+        """Takes whole frames. Unless `attentive`, steady sound is not worth asking Silero about."""
         stands_out, loud = self._level.push(samples)
         if self._silero:
-            return await self._silero.push(samples, skip=not (in_sentence or stands_out.any()))
+            return await self._silero.push(samples, skip=not (attentive or stands_out.any()))
         return (stands_out & loud | self._is_off).astype(np.float32)
 
 

@@ -120,6 +120,8 @@ def play(role: Role, log_format: LogFormat, link: Link) -> None:
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)  # The supervisor acts on these for all.
     process.tune_allocator()
+    if isinstance(role, WorkerRole):
+        process.share_one_heap()
     sys.setswitchinterval(_SWITCH_SECONDS)
     logs.start_for_server(log_format)
     metrics = Metrics()

@@ -12,9 +12,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from paraserve.errors import InvalidRequestError, quoted
+from paraserve.errors import InvalidRequestError, check_size, quoted
 from paraserve.messages.arrays import Floats, Ints
 from paraserve.messages.phrases import Phrases, is_free
+from paraserve.text.hotword_spellings import spoken_forms
 from paraserve.text.words import CONTINUES, WORD_START, has_word_starts, is_spoken, is_unspaced
 from paraserve.types import Hotword
 
@@ -22,7 +23,7 @@ LONGEST_PHRASE, HEAVIEST = 100, 5
 _REMEMBERED_LISTS, _REMEMBERED_CHARACTERS = 16, 200_000
 _BEAM = 24
 _SEPARATORS = re.compile(r"[^\w']+|_")
-_SHOWN = 10
+_SHOWN = 5
 
 _Trail = tuple[int, int, "_Trail"] | None
 """A position, the candidate taken there instead of the best, and the same for earlier positions."""
@@ -39,8 +40,9 @@ class Booster:
         self._longest = max(map(len, self._pieces))
         self._remembered = lru_cache(_REMEMBERED_LISTS)(self._prepare)
 
-    def prepare(self, hotwords: tuple[Hotword, ...]) -> Phrases:
-        """Callers send the same list again and again, so all but the largest are remembered."""
+    def prepare(self, hotwords: tuple[Hotword, ...]) -> tuple[Phrases, str]:
+        """Also gives a warning, if any had to be skipped."""
+        # Callers send the same list again and again, so all but the largest are remembered.
         small = sum(len(each.text) for each in hotwords) <= _REMEMBERED_CHARACTERS
         return (self._remembered if small else self._prepare)(hotwords)
 
@@ -77,29 +79,37 @@ class Booster:
                         reached[key] = score, (position, column, earlier) if column else earlier
         return _pruned(reached, phrases)
 
-    def _prepare(self, hotwords: tuple[Hotword, ...]) -> Phrases:
+    def _prepare(self, hotwords: tuple[Hotword, ...]) -> tuple[Phrases, str]:
         weights: dict[str, float] = {}
-        unspellable = []
+        skipped: list[str] = []
         for text, weight in sorted(hotwords, key=lambda hotword: hotword.weight):
             if not 0 < weight <= HEAVIEST:
                 raise InvalidRequestError(
                     f"A hotword's weight must be above 0 and at most {HEAVIEST}; {quoted(text)} has"
                     f" the weight {weight:g}."
                 )
-            # One character can stand for many letters.
-            plain = _plain(text[: LONGEST_PHRASE + 1])
-            words = _words(plain) if max(len(text), len(plain)) <= LONGEST_PHRASE else []
-            if words and all(map(self._can_spell, set(words))):
-                weights[f" {' '.join(words)} "] = weight
-            else:
-                unspellable.append(text)
-        if unspellable:
-            raise InvalidRequestError(
-                f"The model cannot spell {len(unspellable)} hotword(s):"
-                f" {', '.join(map(quoted, unspellable[:_SHOWN]))}. Write each as it is spoken,"
-                f" in up to {LONGEST_PHRASE} characters, or leave it out."
-            )
-        return Phrases(weights, frozenset(filter(is_unspaced, set().union(*weights))))
+            check_size("characters in a hotword", len(text), LONGEST_PHRASE)
+            spellings = self._spellings(_plain(text))
+            weights |= dict.fromkeys(spellings, weight)
+            skipped += [text] * (not spellings)
+        phrases = Phrases(weights, frozenset(filter(is_unspaced, set().union(*weights))))
+        if not skipped:
+            return phrases, ""
+        return phrases, (
+            f"The model cannot spell {len(skipped)} hotword(s), which were skipped:"
+            f" {', '.join(map(quoted, skipped[:_SHOWN]))}. Write each as it is spoken."
+        )
+
+    def _spellings(self, plain: str) -> list[str]:
+        def spelled(form: str) -> str:
+            words = _words(form)
+            return f" {' '.join(words)} " if words and all(map(self._can_spell, set(words))) else ""
+
+        if len(plain) > LONGEST_PHRASE:  # One character can stand for many letters.
+            return []
+        if as_written := spelled(plain):
+            return [as_written]
+        return [*filter(None, map(spelled, {*spoken_forms(plain)} - {plain}))]
 
     def _can_spell(self, word: str) -> bool:
         padded, known = f" {word} ", self._known

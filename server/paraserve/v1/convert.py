@@ -1,6 +1,7 @@
 """Converts between the gRPC messages and the plain types that the rest of the code uses."""
 
-from dataclasses import asdict, fields
+from collections.abc import Sequence
+from dataclasses import asdict, fields, replace
 
 from paraserve.errors import InvalidRequestError, check_size
 from paraserve.types import (
@@ -9,14 +10,20 @@ from paraserve.types import (
     AudioWarning,
     Config,
     Encoding,
+    Finalise,
     Hotword,
     LiveOptions,
     ModelInfo,
+    Packet,
+    Progress,
     RawFormat,
+    Reconfigure,
     Segment,
     Transcript,
     Update,
     Word,
+    as_bytes,
+    in_order,
 )
 from paraserve.v1 import speech_pb2 as pb
 
@@ -44,7 +51,6 @@ def write_config(config: Config) -> pb.RecognitionConfig:
 
 
 def read_config(message: pb.RecognitionConfig) -> Config:
-    check_size("hotwords", len(message.hotwords), MOST_HOTWORDS)
     check_size("languages", len(message.languages), MOST_LANGUAGES)
     raw = None
     if message.HasField("raw"):
@@ -62,11 +68,25 @@ def read_config(message: pb.RecognitionConfig) -> Config:
         written_numbers=message.written_numbers,
         separate_channels=message.separate_channels,
         punctuation=message.punctuation,
-        hotwords=tuple(
-            Hotword(each.text, each.weight or (0 if each.HasField("weight") else 1))
-            for each in message.hotwords
-        ),
+        hotwords=_read_hotwords(message.hotwords),
     )
+
+
+def write_packet(packet: Packet) -> pb.StreamingRecognizeRequest:
+    if isinstance(packet, Finalise):
+        return pb.StreamingRecognizeRequest(finalize={})
+    if not isinstance(packet, Reconfigure):
+        return pb.StreamingRecognizeRequest(audio=as_bytes(packet))
+    hotwords = packet.hotwords
+    listed = None if hotwords is None else {"list": [{"text": t, "weight": w} for t, w in hotwords]}
+    return pb.StreamingRecognizeRequest(reconfigure=vars(packet) | {"hotwords": listed})
+
+
+def read_reconfigure(message: pb.StreamingRecognizeRequest.Reconfigure) -> Reconfigure:
+    given = {field.name: value for field, value in message.ListFields()}
+    if "hotwords" in given:
+        given["hotwords"] = _read_hotwords(message.hotwords.list)
+    return Reconfigure(**given)
 
 
 def write_streaming_config(config: Config, options: LiveOptions) -> pb.StreamingConfig:
@@ -101,18 +121,46 @@ def read_transcript(message: pb.RecognizeResponse) -> Transcript:
     )
 
 
+def write_progress(progress: Progress) -> pb.Progress:
+    transcript = progress.transcript
+    return pb.Progress(
+        segments=map(_write_segment, progress.segments),
+        processed_seconds=progress.processed_seconds,
+        fraction=progress.fraction,
+        result=transcript and write_transcript(replace(transcript, segments=())),
+    )
+
+
+def read_progress(message: pb.Progress, earlier: list[Segment]) -> Progress:
+    """Adds its segments to the `earlier` ones, which the last message's transcript needs."""
+    earlier += (segments := [*map(_read_segment, message.segments)])
+    transcript = None
+    if message.HasField("result"):
+        transcript = replace(read_transcript(message.result), segments=in_order(earlier))
+    return Progress(segments, message.processed_seconds, message.fraction, transcript)
+
+
 def write_update(update: Update) -> pb.StreamingRecognizeResponse:
     return pb.StreamingRecognizeResponse(
         segment=_write_segment(update.segment),
         is_final=update.is_final,
         processed_seconds=update.processed_seconds,
         warnings=map(vars, update.warnings),
+        ended_by=update.ended_by,
+        event=update.event,
     )
 
 
 def read_update(message: pb.StreamingRecognizeResponse) -> Update:
     segment, warnings = _read_segment(message.segment), tuple(map(_read_warning, message.warnings))
-    return Update(segment, message.is_final, message.processed_seconds, warnings)
+    return Update(
+        segment,
+        message.is_final,
+        message.processed_seconds,
+        warnings,
+        message.ended_by,
+        message.event,
+    )
 
 
 def write_models(models: list[ModelInfo]) -> pb.ListModelsResponse:
@@ -125,6 +173,14 @@ def read_models(message: pb.ListModelsResponse) -> list[ModelInfo]:
         ModelInfo(languages=list(model.languages), **{name: getattr(model, name) for name in names})
         for model in message.models
     ]
+
+
+def _read_hotwords(messages: Sequence[pb.Hotword]) -> tuple[Hotword, ...]:
+    check_size("hotwords", len(messages), MOST_HOTWORDS)
+    return tuple(
+        Hotword(each.text, each.weight or (0 if each.HasField("weight") else 1))
+        for each in messages
+    )
 
 
 def _read_warning(message: pb.AudioWarning) -> AudioWarning:

@@ -81,6 +81,18 @@ class RecognizeResponse(_message.Message):
     warnings: _containers.RepeatedCompositeFieldContainer[AudioWarning]
     def __init__(self, text: _Optional[str] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., audio_seconds: _Optional[float] = ..., model: _Optional[str] = ..., channel_texts: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[_Union[AudioWarning, _Mapping]]] = ...) -> None: ...
 
+class Progress(_message.Message):
+    __slots__ = ("segments", "processed_seconds", "fraction", "result")
+    SEGMENTS_FIELD_NUMBER: _ClassVar[int]
+    PROCESSED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    FRACTION_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    segments: _containers.RepeatedCompositeFieldContainer[Segment]
+    processed_seconds: float
+    fraction: float
+    result: RecognizeResponse
+    def __init__(self, segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., processed_seconds: _Optional[float] = ..., fraction: _Optional[float] = ..., result: _Optional[_Union[RecognizeResponse, _Mapping]] = ...) -> None: ...
+
 class AudioWarning(_message.Message):
     __slots__ = ("kind", "message", "start_seconds", "end_seconds")
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -126,41 +138,63 @@ class Word(_message.Message):
     def __init__(self, text: _Optional[str] = ..., start_seconds: _Optional[float] = ..., end_seconds: _Optional[float] = ..., confidence: _Optional[float] = ...) -> None: ...
 
 class StreamingConfig(_message.Message):
-    __slots__ = ("config", "interim_results", "end_silence_ms", "max_sentence_ms")
+    __slots__ = ("config", "interim_results", "end_silence_ms", "max_sentence_ms", "speech_events")
     CONFIG_FIELD_NUMBER: _ClassVar[int]
     INTERIM_RESULTS_FIELD_NUMBER: _ClassVar[int]
     END_SILENCE_MS_FIELD_NUMBER: _ClassVar[int]
     MAX_SENTENCE_MS_FIELD_NUMBER: _ClassVar[int]
+    SPEECH_EVENTS_FIELD_NUMBER: _ClassVar[int]
     config: RecognitionConfig
     interim_results: bool
     end_silence_ms: int
     max_sentence_ms: int
-    def __init__(self, config: _Optional[_Union[RecognitionConfig, _Mapping]] = ..., interim_results: bool = ..., end_silence_ms: _Optional[int] = ..., max_sentence_ms: _Optional[int] = ...) -> None: ...
+    speech_events: bool
+    def __init__(self, config: _Optional[_Union[RecognitionConfig, _Mapping]] = ..., interim_results: bool = ..., end_silence_ms: _Optional[int] = ..., max_sentence_ms: _Optional[int] = ..., speech_events: bool = ...) -> None: ...
 
 class StreamingRecognizeRequest(_message.Message):
-    __slots__ = ("config", "audio", "finalize")
+    __slots__ = ("config", "audio", "finalize", "reconfigure")
     class Finalize(_message.Message):
         __slots__ = ()
         def __init__(self) -> None: ...
+    class Reconfigure(_message.Message):
+        __slots__ = ("hotwords", "end_silence_ms", "max_sentence_ms")
+        class Hotwords(_message.Message):
+            __slots__ = ("list",)
+            LIST_FIELD_NUMBER: _ClassVar[int]
+            list: _containers.RepeatedCompositeFieldContainer[Hotword]
+            def __init__(self, list: _Optional[_Iterable[_Union[Hotword, _Mapping]]] = ...) -> None: ...
+        HOTWORDS_FIELD_NUMBER: _ClassVar[int]
+        END_SILENCE_MS_FIELD_NUMBER: _ClassVar[int]
+        MAX_SENTENCE_MS_FIELD_NUMBER: _ClassVar[int]
+        hotwords: StreamingRecognizeRequest.Reconfigure.Hotwords
+        end_silence_ms: int
+        max_sentence_ms: int
+        def __init__(self, hotwords: _Optional[_Union[StreamingRecognizeRequest.Reconfigure.Hotwords, _Mapping]] = ..., end_silence_ms: _Optional[int] = ..., max_sentence_ms: _Optional[int] = ...) -> None: ...
     CONFIG_FIELD_NUMBER: _ClassVar[int]
     AUDIO_FIELD_NUMBER: _ClassVar[int]
     FINALIZE_FIELD_NUMBER: _ClassVar[int]
+    RECONFIGURE_FIELD_NUMBER: _ClassVar[int]
     config: StreamingConfig
     audio: bytes
     finalize: StreamingRecognizeRequest.Finalize
-    def __init__(self, config: _Optional[_Union[StreamingConfig, _Mapping]] = ..., audio: _Optional[bytes] = ..., finalize: _Optional[_Union[StreamingRecognizeRequest.Finalize, _Mapping]] = ...) -> None: ...
+    reconfigure: StreamingRecognizeRequest.Reconfigure
+    def __init__(self, config: _Optional[_Union[StreamingConfig, _Mapping]] = ..., audio: _Optional[bytes] = ..., finalize: _Optional[_Union[StreamingRecognizeRequest.Finalize, _Mapping]] = ..., reconfigure: _Optional[_Union[StreamingRecognizeRequest.Reconfigure, _Mapping]] = ...) -> None: ...
 
 class StreamingRecognizeResponse(_message.Message):
-    __slots__ = ("segment", "is_final", "processed_seconds", "warnings")
+    __slots__ = ("segment", "is_final", "processed_seconds", "warnings", "ended_by", "event")
     SEGMENT_FIELD_NUMBER: _ClassVar[int]
     IS_FINAL_FIELD_NUMBER: _ClassVar[int]
     PROCESSED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    ENDED_BY_FIELD_NUMBER: _ClassVar[int]
+    EVENT_FIELD_NUMBER: _ClassVar[int]
     segment: Segment
     is_final: bool
     processed_seconds: float
     warnings: _containers.RepeatedCompositeFieldContainer[AudioWarning]
-    def __init__(self, segment: _Optional[_Union[Segment, _Mapping]] = ..., is_final: bool = ..., processed_seconds: _Optional[float] = ..., warnings: _Optional[_Iterable[_Union[AudioWarning, _Mapping]]] = ...) -> None: ...
+    ended_by: str
+    event: str
+    def __init__(self, segment: _Optional[_Union[Segment, _Mapping]] = ..., is_final: bool = ..., processed_seconds: _Optional[float] = ..., warnings: _Optional[_Iterable[_Union[AudioWarning, _Mapping]]] = ..., ended_by: _Optional[str] = ..., event: _Optional[str] = ...) -> None: ...
 
 class ListModelsRequest(_message.Message):
     __slots__ = ()

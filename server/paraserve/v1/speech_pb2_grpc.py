@@ -36,7 +36,7 @@ class SpeechStub(object):
     OUT_OF_RANGE         the recording is too large or too long
     RESOURCE_EXHAUSTED   the server is full, or one message is over 64 MiB
     UNAUTHENTICATED      the metadata lacks a valid "authorization: Bearer KEY"
-    DEADLINE_EXCEEDED    your deadline passed, or the call stood idle for too long
+    DEADLINE_EXCEEDED    your deadline passed, or the call stood idle for too long or gave way
     UNAVAILABLE          the server is starting or stopping; retry
     INTERNAL             the model failed on this audio
 
@@ -58,6 +58,11 @@ class SpeechStub(object):
                 '/paraserve.v1.Speech/UploadAndRecognize',
                 request_serializer=paraserve_dot_v1_dot_speech__pb2.RecognizeRequest.SerializeToString,
                 response_deserializer=paraserve_dot_v1_dot_speech__pb2.RecognizeResponse.FromString,
+                _registered_method=True)
+        self.RecognizeWithProgress = channel.stream_stream(
+                '/paraserve.v1.Speech/RecognizeWithProgress',
+                request_serializer=paraserve_dot_v1_dot_speech__pb2.RecognizeRequest.SerializeToString,
+                response_deserializer=paraserve_dot_v1_dot_speech__pb2.Progress.FromString,
                 _registered_method=True)
         self.StreamingRecognize = channel.stream_stream(
                 '/paraserve.v1.Speech/StreamingRecognize',
@@ -82,7 +87,7 @@ class SpeechServicer(object):
     OUT_OF_RANGE         the recording is too large or too long
     RESOURCE_EXHAUSTED   the server is full, or one message is over 64 MiB
     UNAUTHENTICATED      the metadata lacks a valid "authorization: Bearer KEY"
-    DEADLINE_EXCEEDED    your deadline passed, or the call stood idle for too long
+    DEADLINE_EXCEEDED    your deadline passed, or the call stood idle for too long or gave way
     UNAVAILABLE          the server is starting or stopping; retry
     INTERNAL             the model failed on this audio
 
@@ -98,6 +103,13 @@ class SpeechServicer(object):
 
     def UploadAndRecognize(self, request_iterator, context):
         """Transcribes a recording of any size, sent in parts. The result equals Recognize's.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RecognizeWithProgress(self, request_iterator, context):
+        """The same, but it sends segments and progress as they are ready, once the upload has ended.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -129,6 +141,11 @@ def add_SpeechServicer_to_server(servicer, server):
                     request_deserializer=paraserve_dot_v1_dot_speech__pb2.RecognizeRequest.FromString,
                     response_serializer=paraserve_dot_v1_dot_speech__pb2.RecognizeResponse.SerializeToString,
             ),
+            'RecognizeWithProgress': grpc.stream_stream_rpc_method_handler(
+                    servicer.RecognizeWithProgress,
+                    request_deserializer=paraserve_dot_v1_dot_speech__pb2.RecognizeRequest.FromString,
+                    response_serializer=paraserve_dot_v1_dot_speech__pb2.Progress.SerializeToString,
+            ),
             'StreamingRecognize': grpc.stream_stream_rpc_method_handler(
                     servicer.StreamingRecognize,
                     request_deserializer=paraserve_dot_v1_dot_speech__pb2.StreamingRecognizeRequest.FromString,
@@ -158,7 +175,7 @@ class Speech(object):
     OUT_OF_RANGE         the recording is too large or too long
     RESOURCE_EXHAUSTED   the server is full, or one message is over 64 MiB
     UNAUTHENTICATED      the metadata lacks a valid "authorization: Bearer KEY"
-    DEADLINE_EXCEEDED    your deadline passed, or the call stood idle for too long
+    DEADLINE_EXCEEDED    your deadline passed, or the call stood idle for too long or gave way
     UNAVAILABLE          the server is starting or stopping; retry
     INTERNAL             the model failed on this audio
 
@@ -209,6 +226,33 @@ class Speech(object):
             '/paraserve.v1.Speech/UploadAndRecognize',
             paraserve_dot_v1_dot_speech__pb2.RecognizeRequest.SerializeToString,
             paraserve_dot_v1_dot_speech__pb2.RecognizeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecognizeWithProgress(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/paraserve.v1.Speech/RecognizeWithProgress',
+            paraserve_dot_v1_dot_speech__pb2.RecognizeRequest.SerializeToString,
+            paraserve_dot_v1_dot_speech__pb2.Progress.FromString,
             options,
             channel_credentials,
             insecure,
