@@ -68,6 +68,12 @@ $(BIN)/python:
 	.venv-riva/bin/pip install --quiet nvidia-riva-client==2.28.0
 	touch $@
 
+# It brings its own onnxruntime, which would overwrite ours.
+.venv-pipecat/.installed:
+	$(PYTHON) -m venv .venv-pipecat
+	.venv-pipecat/bin/pip install --quiet 'pipecat-ai[openai]==1.15.0'
+	touch $@
+
 # The last ONNX Runtime for CUDA 12, which the tests on a mock GPU also try.
 build/old-runtime/onnxruntime: | .venv/.dev
 	$(BIN)/pip install --quiet --no-deps --target build/old-runtime onnxruntime-gpu==1.26.0

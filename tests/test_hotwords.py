@@ -120,8 +120,7 @@ def test_the_search_runs_off_the_loop_and_only_when_asked(client):
 @pytest.mark.parametrize(
     ("hotwords", "message"),
     [
-        ([("北京",), ("饕餮",), ("R2-D2",)], "cannot spell 2 hotword.*“饕餮”, “R2-D2”"),
-        ([("?!",)], "cannot spell"),
+        ([("北" * 101,)], "100 characters in a hotword"),
         *(([("北京", weight)], "must be above 0") for weight in (0, -1, 6, float("nan"))),
         ([("北京",)] * 10_001, "up to 10,000"),
     ],
@@ -132,6 +131,23 @@ def test_hotwords_that_cannot_work_are_reported(client, hotwords, message):
         client.recognize(CLIPS / "tuhao.flac", config)
     with pytest.raises(InvalidRequestError, match=message):
         list(client.stream([], config))
+
+
+def test_a_hotword_that_cannot_be_spelled_is_skipped_with_a_warning(client):
+    transcript = client.recognize(NAME, Config(hotwords=[*map(Hotword, ("黎明", "饕餮", "?!"))]))
+    (warning,) = transcript.warnings
+    assert (transcript.text, warning.kind) == ("你好黎明", "hotword")
+    assert "“饕餮”, “?!”" in warning.message
+
+
+def test_a_hotword_is_spelled_as_it_is_spoken_where_that_is_clear():
+    assert boosted("joe jose", "joe|jose", "José") == "jose"
+    assert boosted("jose josé", "jose|josé", "José") == "josé"
+    assert boosted("mp tree three", "mp tree|three", "MP3") == "mp three"
+    assert boosted("mp tree three 3", "mp tree|three", "MP 3") == "mp tree"
+    assert boosted("b fifty too two", "b fifty too|two", "B-52") == "b fifty two"
+    assert boosted("地 铁 是 十 二 号 线", "是|十 二 号 线", "12号线") == "十 二 号 线"
+    assert "747" in Booster(["boeing", "seven", "four"], None).prepare((Hotword("Boeing 747"),))[1]
 
 
 def test_lists_as_people_save_them(tmp_path):
@@ -150,4 +166,4 @@ def test_the_command_takes_hotwords(server):
     file = encoded(read_samples(NAME))
     assert paraserve(*command, "--hotword=黎明:1", stdin=file)[:2] == (0, ["你好黎明"])
     status, lines, errors = paraserve(*command, "--hotword=饕餮", stdin=file)
-    assert (status, lines, "饕餮" in errors) == (1, [], True)
+    assert (status, lines, errors.count("饕餮")) == (0, ["你好李明"], 1)

@@ -21,7 +21,8 @@ _IDLE_SAMPLES = SAMPLE_RATE * 3 // 10
 # An offline model gets only this much of the closing pause, so it can start before that is over.
 _TAIL, _RETRY_SAMPLES = 12 * FRAME_SAMPLES, 5 * FRAME_SAMPLES
 # An agent stops talking at an onset, so one takes surer speech than a sentence does.
-_SURE, _SURE_FRAMES = 0.8, 2
+# That is one frame of the first probability, or this many of the second.
+_SURE, _LIKELY, _LIKELY_FRAMES = 0.9, 0.7, 6
 _VAD_LAG = 5 * FRAME_SAMPLES
 
 
@@ -74,7 +75,7 @@ class Endpointer:
         """The VAD judges at multiples of `vad_step` samples. `context` of speech are remembered."""
         self._vad_step, self._most_context, self._guesses = vad_step, context, guesses
         self._tape = _Tape()
-        self._given = self._judged = self._speech_end = self._speech_start = self._sure_frames = 0
+        self._given = self._judged = self._speech_end = self._speech_start = self._likely_frames = 0
         self._speech: list[float] = []
         """One for each of the last frames judged."""
         self.start = 0
@@ -142,8 +143,10 @@ class Endpointer:
                 if not self.in_sentence:
                     self._speech_start = max(self.start, self._judged - _VAD_LAG)
                 self._speech_end, self.in_sentence = self._judged, True
-            self._sure_frames = self._sure_frames + 1 if speech >= _SURE else 0
-            is_sure = self.in_sentence and self._sure_frames >= _SURE_FRAMES
+            self._likely_frames = self._likely_frames + 1 if speech >= _LIKELY else 0
+            is_sure = self.in_sentence and (
+                speech >= _SURE or self._likely_frames >= _LIKELY_FRAMES
+            )
             if is_sure and self._finds_onsets and not self._announced:
                 self._announced = True
                 found.append(Onset(self._speech_start, self._decided_at(self._judged)))

@@ -79,10 +79,10 @@ function show(recording) {
 }
 
 function add(segments, origin) {
-  transcript.add(segments, origin);
   if (!segments.length) return;
   unsaved = true;
   $("results").hidden = false;
+  transcript.add(segments, origin);
 }
 
 function conclude(name, found, warnings) {

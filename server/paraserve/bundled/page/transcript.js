@@ -4,6 +4,7 @@ const STEPS = { ArrowLeft: -1, ArrowRight: 1 };
 export class Transcript {
   segments = [];
   words = [];
+  end = 0;
 
   constructor(box, finals, interim, play) {
     Object.assign(this, { box, finals, interim, play });
@@ -15,7 +16,7 @@ export class Transcript {
   }
 
   clear() {
-    Object.assign(this, { segments: [], words: [], chosen: null });
+    Object.assign(this, { segments: [], words: [], chosen: null, end: 0 });
     this.finals.replaceChildren();
     this.showInterim("");
   }
@@ -37,9 +38,11 @@ export class Transcript {
   // New text stays in view, unless the reader has scrolled away from it.
   following(change) {
     const { box } = this;
-    const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 40;
+    const follows = box.scrollTop >= this.end - 40 || box.scrollHeight - box.scrollTop - box.clientHeight < 40;
     change();
-    if (atEnd) box.scrollTop = box.scrollHeight;
+    if (!follows) return;
+    box.scrollTop = box.scrollHeight;
+    this.end = box.scrollTop;
   }
 
   paragraph({ text, words, start_seconds }) {

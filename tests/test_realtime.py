@@ -1,0 +1,189 @@
+"""OpenAI's Realtime transcription, through the openai package."""
+
+import base64
+import io
+import json
+import time
+from contextlib import contextmanager
+from unittest import mock
+
+import openai
+import pydantic
+import pytest
+import soundfile
+import soxr
+from openai.types.realtime import RealtimeServerEvent
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from paraserve.api import client_secrets
+from paraserve.settings import Security
+from paraserve.tools.eval import scoring
+from support import RATE, clip, packets, pcm, serve, silence, with_pauses
+from test_turns import NAME
+
+WINDOW = "Please open the window. Turn off the light. Thank you."
+TEXT = "conversation.item.input_audio_transcription"
+PUBLISHED = pydantic.TypeAdapter(RealtimeServerEvent)
+
+
+def client_of(server, key="unused"):
+    urls = {"base_url": f"http://{server.http}/v1", "websocket_base_url": f"ws://{server.http}/v1"}
+    return openai.OpenAI(**urls, api_key=key)
+
+
+def settings(**audio):
+    return {"type": "transcription", "audio": {"input": audio}}
+
+
+@contextmanager
+def session(server, key="unused", **audio):
+    with (
+        client_of(server, key) as client,
+        client.realtime.connect(extra_query={"intent": "transcription"}) as live,
+    ):
+        live.created = live.recv()
+        live.session.update(session=settings(**audio))
+        assert (live.created.type, live.recv().type) == ("session.created", "session.updated")
+        yield live
+
+
+def speak(live, audio):
+    audio = audio if isinstance(audio, bytes) else pcm(soxr.resample(audio, RATE, 24_000))
+    for packet in packets(audio, 4801):
+        live.input_audio_buffer.append(audio=base64.b64encode(packet).decode())
+
+
+def until(live, kind="completed"):
+    events = []
+    while not events or not events[-1].type.endswith(kind):
+        events.append(live.recv())
+        PUBLISHED.validate_python(events[-1].to_dict())
+    return events
+
+
+def test_the_server_finds_turns(server):
+    with session(server, transcription={"model": "gpt-4o-transcribe", "prompt": "x"}) as live:
+        speak(live, with_pauses(["window", "beijing"]))
+        first, second = until(live), until(live)
+    kinds = [each.type.rpartition(".")[2] for each in first if not each.type.endswith("delta")]
+    assert kinds == ["speech_started", "speech_stopped", "committed", "added", "done", "completed"]
+    assert (first[-1].transcript, second[-1].transcript) == (WINDOW, "北京冬奥会刚刚申办成功。")
+    for turn in (first, second):
+        assert len({each.item_id for each in turn if hasattr(each, "item_id")}) == 1
+        deltas = "".join(each.delta for each in turn if each.type == f"{TEXT}.delta")
+        assert scoring.words(deltas) == scoring.words(turn[-1].transcript)
+    assert second[-4].previous_item_id == first[-1].item_id != second[-1].item_id
+    assert second[0].audio_start_ms == pytest.approx(len(clip("window")) / 16 + 1300, abs=300)
+
+
+def test_a_manual_turn_holds_all_since_the_last_commit_or_clear(server):
+    with session(server, turn_detection=None) as live:
+        speak(live, with_pauses(["beijing"]))
+        live.input_audio_buffer.clear()
+        assert not any(each.type.endswith("completed") for each in until(live, "cleared"))
+        speak(live, with_pauses(["window"] * 2))
+        live.input_audio_buffer.commit()
+        events = until(live)
+        assert not any("speech_" in each.type for each in events)
+        assert events[-1].transcript == f"{WINDOW} {WINDOW}"
+        live.input_audio_buffer.commit()
+        assert until(live)[-1].transcript == ""
+
+
+def test_each_format_can_follow_another_on_one_clock(server):
+    speech, starts = with_pauses(["window"]), []
+    with session(server) as live:
+        for kind, subtype in (("pcmu", "ULAW"), ("pcma", "ALAW")):
+            live.session.update(session=settings(format={"type": f"audio/{kind}"}))
+            soundfile.write(
+                raw := io.BytesIO(), soxr.resample(speech, RATE, 8000), 8000, subtype, format="RAW"
+            )
+            speak(live, raw.getvalue())
+            done = until(live)[-1]
+            assert done.transcript == WINDOW
+            starts.append(done.segments[0]["words"][0]["start_seconds"])
+    assert starts[1] - starts[0] == pytest.approx(len(speech) / RATE, abs=0.05)
+
+
+def test_keywords_change_within_a_session(server):
+    name = soundfile.read(
+        io.BytesIO(NAME), samplerate=RATE, channels=1, format="RAW", subtype="PCM_16"
+    )[0]
+    with session(server) as live:
+        speak(live, name)
+        live.session.update(session=settings(transcription={"keywords": ["黎明"]}))
+        speak(live, name)
+        assert [until(live)[-1].transcript for _ in range(2)] == ["你好，李明。", "你好，黎明。"]
+
+
+@pytest.mark.parametrize(
+    ("event", "cause"),
+    [
+        ({"type": "response.create"}, "takes no"),
+        ({"type": "input_audio_buffer.append", "audio": "é!"}, "base64"),
+        ({"type": "session.update", "session": {"type": "realtime"}}, "only transcribes"),
+        (
+            {"type": "session.update", "session": settings(transcription={"language": "fr"})},
+            "No model",
+        ),
+        (
+            {
+                "type": "session.update",
+                "session": settings(turn_detection={"silence_duration_ms": 1}),
+            },
+            "100 to",
+        ),
+        (
+            {"type": "session.update", "session": settings(transcription={"keywords": [1]})},
+            "strings",
+        ),
+    ],
+)
+def test_a_bad_event_is_answered_and_the_session_goes_on(server, event, cause):
+    with session(server) as live:
+        speak(live, silence(0.2))
+        live.send(event | {"event_id": "mine"})
+        (error,) = until(live, "error")
+        assert (cause in error.error.message, error.error.event_id) == (True, "mine")
+        speak(live, with_pauses(["window"]))
+        assert until(live)[-1].transcript == WINDOW
+
+
+def test_a_client_secret_opens_sessions_on_any_server_with_its_key_until_it_expires(options):
+    def by_browser(server, secret):
+        protocols = ["realtime", f"openai-insecure-api-key.{secret}"]
+        with connect(f"ws://{server.http}/v1/realtime", subprotocols=protocols) as socket:
+            return socket.subprotocol, json.loads(socket.recv())["session"]["audio"]
+
+    security = Security(api_keys=["first", "second"])
+    with (
+        serve(["demo"], options, security=security) as server,
+        client_of(server, "second") as client,
+    ):
+        asked = settings(turn_detection=None, transcription={"keywords": ["黎明"]})
+        secret = client.realtime.client_secrets.create(session=asked, expires_after={"seconds": 60})
+    assert secret.expires_at == pytest.approx(time.time() + 60, abs=30)
+    with serve(["demo"], options, security=security) as server:
+        assert by_browser(server, secret.value) == ("realtime", secret.session.audio.to_dict())
+        with session(server, secret.value) as live:
+            assert live.created.session.audio.input.turn_detection is None
+        with client_of(server, secret.value) as client:
+            for call in (client.models.list, client.realtime.client_secrets.create):
+                with pytest.raises(openai.AuthenticationError):
+                    call()
+        _, payload, signature = secret.value.split(".")
+        for changed in (
+            f"ek_0.{payload}.{signature}",
+            f"ek_1.{payload}A.{signature}",
+            "ek_9.a.b",
+            "x",
+        ):
+            with pytest.raises(InvalidStatus, match="401"):
+                by_browser(server, changed)
+        later = mock.Mock(time=lambda: secret.expires_at + 1)
+        with (
+            mock.patch.object(client_secrets, "time", later),
+            pytest.raises(InvalidStatus, match="401"),
+        ):
+            by_browser(server, secret.value)
