@@ -129,8 +129,8 @@ def test_a_language_chooses_a_model(client, languages, model):
 @pytest.mark.parametrize(
     ("config", "status", "message"),
     [
-        (Config(languages=["fr"]), "NOT_FOUND", r"No model knows 'fr'.* wav2vec2 \(en\)"),
-        (Config("wav2vec2", languages=["zh"]), "INVALID_ARGUMENT", "does not know 'zh'"),
+        (Config(languages=["fr"]), "NOT_FOUND", r"No model knows “fr”.* wav2vec2 \(en\)"),
+        (Config("wav2vec2", languages=["zh"]), "INVALID_ARGUMENT", "does not know “zh”"),
         (Config("demo", punctuation=True), "FAILED_PRECONDITION", "--model punct-zh-en"),
     ],
 )

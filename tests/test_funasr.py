@@ -138,7 +138,7 @@ def test_hotwords_in_each_form_and_several_files_on_one_connection(server):
         ('{"mode": "3pass"}', "mode must be"),
         ('{"audio_fs": "fast"}', "audio_fs cannot be a str"),
         ('{"hotwords": "{\\"北京\\": \\"high\\"}"}', "hotwords must be like"),
-        ('{"hotwords": "饕餮"}', "cannot spell"),
+        ('{"hotwords": {"北京": -20}}', "weight must be above 0"),
         ('{"wav_format": "mp3"}', "cannot be decoded"),
     ],
 )

@@ -253,7 +253,8 @@ def test_the_silence_that_ends_a_sentence_can_be_set(client, model):
 
 
 @MODES
-def test_no_word_is_lost_or_doubled_when_sentences_are_cut_for_length(client, model):
+def test_no_word_is_lost_or_doubled_when_sentences_are_cut_for_length(by_level, model):
+    client = by_level.client
     samples, words, _ = spliced(1, 80, [0.06, 0.1, 0.15])
     segments = [
         each.segment for each in finals(client, [pcm(samples)], model, max_sentence_ms=4000)
@@ -264,7 +265,8 @@ def test_no_word_is_lost_or_doubled_when_sentences_are_cut_for_length(client, mo
 
 
 @MODES
-def test_word_starts_are_within_150_ms(client, model):
+def test_word_starts_are_within_150_ms(by_level, model):
+    client = by_level.client
     samples, words, starts = spliced(2, 200, [0, 0.03, 0.1, 0.3, 1.0])
     heard = words_of(each.segment for each in finals(client, [pcm(samples)], model))
     assert share_on_time(heard, words, starts) >= 0.95
@@ -291,15 +293,17 @@ def test_a_soft_answer_after_a_pause_is_kept(client, model):
     assert texts(results) == [TEXTS["beijing"], "四"]
 
 
-def test_an_offline_model_alone_gives_interims_at_a_bounded_cost(offline_only):
+def test_an_offline_model_alone_gives_interims_at_a_bounded_cost(options):
     samples, words, _ = spliced(3, 30, [0.1])
-    updates = list(offline_only.client.stream(at_pace(pcm(samples), 4), Config("", RAW, True)))
+    with serve(["demo"], replace(options, threads=1, vad="level")) as server:
+        plain = finals(server.client, [pcm(samples)], interim_results=False)
+        updates = list(server.client.stream(at_pace(pcm(samples), 4), Config("", RAW, True)))
     *interims, final = updates
     assert [word.text for word in final.segment.words] == words
     assert len(interims) >= 3
     assert not any(update.is_final for update in interims)
     assert sum(each.processed_seconds for each in interims) <= 4 * len(samples) / RATE
-    assert finals(offline_only.client, [pcm(samples)], interim_results=False) == [final]
+    assert plain == [final]
 
 
 @pytest.mark.parametrize("model", ["demo", "demo-streaming", "offline alone"])

@@ -12,7 +12,8 @@ from paraserve.client import Config, RawFormat
 from paraserve.engine.engine import Engine
 from paraserve.errors import SetupError
 from paraserve.messages.jobs import Priority, Sentence
-from paraserve.recognition.model_client import ModelClient
+from paraserve.recognition.account import Account
+from paraserve.recognition.model_client import ModelClient, ServedModel
 from paraserve.recognition.postprocessor import choose_punctuation
 from paraserve.text.punctuation import PUNCTUATION, add_punctuation
 from paraserve.text.words import Speller, sentence
@@ -49,7 +50,7 @@ def test_marks_equal_sherpa_onnx_and_sentences_share_batches(options):
     )
 
     async def punctuate_all():
-        link = ModelClient(engine, engine.descriptions[1])
+        link = ModelClient(ServedModel(engine, engine.descriptions[1]), Account(None, 0))
         return await asyncio.gather(
             *(choose_punctuation(words, link, Priority.FILE) for words in texts)
         )

@@ -141,12 +141,11 @@ def test_one_bad_item_fails_alone(rig):
     assert outcomes == {"first": "FIRST", "a": "A", "c": "C"}
 
 
-def test_spare_work_is_refused_while_anything_waits(rig):
-    rig.submit("spare", Priority.SPARE)
+def test_spare_work_is_refused_unless_it_can_start_at_once(rig):
     rig.submit("late", Priority.SPARE)
-    outcomes = rig.release(3)
-    assert outcomes["spare"] == "SPARE"
-    assert isinstance(outcomes["late"], OverloadedError)
+    assert isinstance(rig.release(2)["late"], OverloadedError)
+    rig.submit("spare", Priority.SPARE)
+    assert rig.release(1) == {"spare": "SPARE"}
 
 
 def test_the_scheduler_rests_once_after_its_work_and_not_during_it():

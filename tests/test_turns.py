@@ -37,7 +37,7 @@ def test_events_surround_each_sentence_whatever_the_packets(client):
 
 
 def test_music_starts_no_speech_and_events_come_only_on_request(client):
-    assert list(client.stream([pcm(chords(10))], RAW, EVENTS)) == []
+    assert not any(each.event for each in client.stream([pcm(chords(10))], RAW, EVENTS))
     assert not any(each.event for each in client.stream([pcm(clip("window"))], RAW))
 
 

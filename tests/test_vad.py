@@ -78,7 +78,8 @@ def test_flags_do_not_depend_on_how_the_audio_is_divided(load, package):
 def test_music_gives_no_words_and_speech_after_it_does(client, volume):
     music = np.append(silence(0.5), chords(35)) * volume
     assert client.recognize(encoded(music)).text == ""
-    assert finals(client, [pcm(music)]) == []
+    (final,) = finals(client, [pcm(music)])
+    assert (final.segment.text, [each.kind for each in final.warnings]) == ("", ["not-speech"])
     samples = np.concatenate([music, silence(0.4), clip("tuhao") * volume])
     assert client.recognize(encoded(samples)).text == TEXTS["tuhao"]
     assert [each.segment.text for each in finals(client, [pcm(samples)])] == [TEXTS["tuhao"]]

@@ -30,10 +30,18 @@ groups:
       - alert: ParaserveStreamsLagging
         expr: >
           histogram_quantile(0.99, sum by (instance, le)
-            (rate(paraserve_stream_lag_seconds_bucket{result="interim"}[5m]))) > 1
+            (rate(paraserve_stream_lag_seconds_bucket[5m]))) > 1
         for: 5m
         labels: {severity: page}
         annotations: {summary: "Live results on {{ $labels.instance }} come over a second late."}
+
+      - alert: ParaserveWorkersLate
+        expr: >
+          histogram_quantile(0.9, sum by (instance, le)
+            (rate(paraserve_loop_lag_seconds_bucket[5m]))) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} reads its calls late; add workers or replicas."}
 
       - alert: ParaserveModelNotRebuilt
         expr: paraserve_model_info{rebuilt="false"}

@@ -20,6 +20,11 @@ tests:
       - {series: 'paraserve_stream_lag_seconds_bucket{instance="sick",result="interim",le="+Inf"}', values: "0+100x20"}
       - {series: 'paraserve_stream_lag_seconds_bucket{instance="well",result="interim",le="1"}', values: "0+100x20"}
       - {series: 'paraserve_stream_lag_seconds_bucket{instance="well",result="interim",le="+Inf"}', values: "0+100x20"}
+      - {series: 'paraserve_loop_lag_seconds_bucket{instance="sick",le="0.1"}', values: "0+50x20"}
+      - {series: 'paraserve_loop_lag_seconds_bucket{instance="sick",le="1"}', values: "0+100x20"}
+      - {series: 'paraserve_loop_lag_seconds_bucket{instance="sick",le="+Inf"}', values: "0+100x20"}
+      - {series: 'paraserve_loop_lag_seconds_bucket{instance="well",le="0.1"}', values: "0+100x20"}
+      - {series: 'paraserve_loop_lag_seconds_bucket{instance="well",le="+Inf"}', values: "0+100x20"}
       - {series: 'paraserve_model_info{instance="sick",model="odd",rebuilt="false"}', values: "1x20"}
       - {series: 'paraserve_model_info{instance="well",model="usual",rebuilt="true"}', values: "1x20"}
     promql_expr_test:
@@ -35,6 +40,7 @@ tests:
           - {labels: '{instance="sick",alertname="ParaserveRefusing"}', value: 1}
           - {labels: '{instance="sick",alertname="ParaserveNearLimit"}', value: 1}
           - {labels: '{instance="sick",alertname="ParaserveStreamsLagging"}', value: 1}
+          - {labels: '{instance="sick",alertname="ParaserveWorkersLate"}', value: 1}
           - {labels: '{instance="sick",alertname="ParaserveModelNotRebuilt"}', value: 1}
     alert_rule_test:
       - alertname: ParaserveNearLimit

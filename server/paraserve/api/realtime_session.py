@@ -20,6 +20,7 @@ _FORMATS = {
 _UNUSED = {
     "prompt",
     "delay",
+    "include",
     "noise_reduction",
     "threshold",
     "prefix_padding_ms",
@@ -71,7 +72,9 @@ class Session:
             pause = _PAUSES_MS.get(_get(turns, "eagerness", str) or "", Session.silence_ms)
             new["server_turns"] = audio["turn_detection"] is not None
             new["silence_ms"] = _get(turns, "silence_duration_ms", int) or pause
-        unused = {name for part in (audio, text, turns) for name in _UNUSED if part.get(name)}
+        unused = {
+            name for part in (given, audio, text, turns) for name in _UNUSED if part.get(name)
+        }
         session = replace(self, **new, unused=self.unused | unused)
         check_options(session.options)
         return session

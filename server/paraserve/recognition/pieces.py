@@ -94,7 +94,7 @@ class Packer:
         """The seconds at which each long stretch of sound without speech starts and ends."""
         speech, sound = np.hstack(self._history)
         for start, end in _runs_without(speech).tolist():
-            if sound[start:end].sum() > max(_SHORT_CLIP_GAP_FRAMES, (end - start) / 2):
+            if is_long_sound(int(sound[start:end].sum()), end - start):
                 yield start * FRAME_SECONDS, end * FRAME_SECONDS
 
     def _without_long_gaps(self, piece: Piece, last: bool) -> Piece:
@@ -124,6 +124,11 @@ class Packer:
         half = self._longest // 2
         late = [each for each in gaps if each.start >= half] or [_Gap(0, half, self._longest)]
         return _cut_in(piece, max(late))
+
+
+def is_long_sound(sound_frames: int, frames: int) -> bool:
+    """Whether a caller should be told that this stretch was not taken for speech."""
+    return sound_frames > max(_SHORT_CLIP_GAP_FRAMES, frames / 2)
 
 
 def _cut_in(piece: Piece, gap: _Gap) -> int:

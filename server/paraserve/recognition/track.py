@@ -16,7 +16,7 @@ from paraserve.recognition.interims import (
 )
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.outbox import Outbox
-from paraserve.recognition.pieces import Piece
+from paraserve.recognition.pieces import Piece, is_long_sound
 from paraserve.recognition.pools import Pool
 from paraserve.recognition.transcriber import Transcriber
 from paraserve.recognition.vad import LiveVad
@@ -47,6 +47,7 @@ class Track:
         self._guess: Guess | None = None
         self._sentence_start = 0
         self._last_cut_forced = False
+        self._skipped_from = self._skipped_sound = 0
         self._plan()
 
     @property
@@ -101,7 +102,10 @@ class Track:
     async def _judge(self) -> None:
         endpointer = self._endpointer
         attentive = endpointer.in_sentence or self._options.speech_events
+        sound_before = self._vad.sound_frames
         speech = await self._vad.push(endpointer.take_new_frames(), attentive=attentive)
+        if not (endpointer.in_sentence or speech.any()):
+            self._skipped_sound += self._vad.sound_frames - sound_before
         for found in endpointer.judge(speech):
             if isinstance(found, Onset):
                 self._announce("speech-started", *found)
@@ -131,6 +135,10 @@ class Track:
         self._interims = None
 
     async def _close(self, ended: Endpoint) -> None:
+        if is_long_sound(self._skipped_sound, (ended.start - self._skipped_from) // FRAME_SAMPLES):
+            span = self._skipped_from / SAMPLE_RATE, ended.start / SAMPLE_RATE
+            self._outbox.warnings.add("not-speech", *span)
+        self._skipped_from, self._skipped_sound = ended.end, 0
         if ended.speech_end is not None:
             self._announce("speech-ended", ended.speech_end, ended.decided_at)
         first_pass: Tokens | Guess | None = None

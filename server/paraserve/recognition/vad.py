@@ -88,12 +88,15 @@ class LiveVad:
         self._silero = route.vad and SileroStream(route.vad, Priority.LIVE)
         self._is_off = route.finals.description.vad == "off"
         self._level = LevelDetector()
+        self.sound_frames = 0
+        """Those that have stood out from the background so far."""
         self.step_samples = VAD_FRAME_SAMPLES if self._silero else FRAME_SAMPLES
         """Frames are judged when the audio reaches a multiple of this."""
 
     async def push(self, samples: Floats, *, attentive: bool) -> Floats:
         """Takes whole frames. Unless `attentive`, steady sound is not worth asking Silero about."""
         stands_out, loud = self._level.push(samples)
+        self.sound_frames += int(np.count_nonzero(stands_out))
         if self._silero:
             return await self._silero.push(samples, skip=not (attentive or stands_out.any()))
         return (stands_out & loud | self._is_off).astype(np.float32)
