@@ -31,8 +31,9 @@ class Gate:
         """Of the engine, and of the server's other processes."""
         self.service: Service | None = None
         """None until the models are loaded."""
-        self.open = False
+        self.serving = False
         self.closed = False
+        """Set once a drain has run out of patience."""
         self.options, self.metrics = options, metrics
         self.keys = Keys(options.security.api_keys)
         self.calls: set[Call] = set()
@@ -42,7 +43,7 @@ class Gate:
 
     @property
     def ready(self) -> bool:
-        return self.open and self.health() is Health.READY
+        return self.serving and self.health() is Health.READY
 
     def replace_keys(self, keys: Sequence[str]) -> None:
         self.keys.replace(keys)
@@ -53,7 +54,7 @@ class Gate:
 
     async def drain(self, patience_seconds: float) -> None:
         """Lets calls finish. Streams that go on for longer get their finals, and are ended."""
-        self.open = False
+        self.serving = False
         await self._until_empty(patience_seconds)
         self.closed = True
         if self.calls:

@@ -71,7 +71,7 @@ class Recording:
 
     async def transcribe(self) -> Transcript:
         ahead = min(self._route.finals.description.parallelism + 1, _MOST_PIECES_AHEAD)
-        pending: deque[asyncio.Task[None]] = deque()
+        pending: deque[asyncio.Task[bool]] = deque()
         try:
             async for track, piece in self._pieces():
                 before = pending[-1] if pending else None
@@ -93,13 +93,14 @@ class Recording:
         self._account.add(self._queue, samples)
         task.add_done_callback(lambda _: self._account.add(self._queue, -samples))
 
-    async def _recognize(self, track: int, piece: Piece, before: asyncio.Task[None] | None) -> None:
+    async def _recognize(self, track: int, piece: Piece, before: asyncio.Task[bool] | None) -> bool:
+        """Results go out in order. False if an earlier piece has failed."""
         tokens = await self._transcriber.decode(piece.samples, Priority.FILE)
         segments, warnings = await self._transcriber.transcribe(piece, tokens, Priority.FILE)
         if before:
-            await asyncio.wait([before])  # Results go out in order.
-            if before.cancelled() or before.exception():
-                return
+            await asyncio.wait([before])
+            if before.cancelled() or before.exception() or not before.result():
+                return False
         segments = [replace(each, channel=(track + 1) * self._separate) for each in segments]
         self._segments += segments
         self._unfinished -= 1
@@ -109,6 +110,7 @@ class Recording:
         self._result_bytes += size
         self._memory.resize(self._memory.amount + size, may_refuse=False)
         self._advance(segments, int(piece.positions[-1]))
+        return True
 
     def _advance(self, segments: list[Segment], position: int) -> None:
         """The audio's length may be unknown, so the share of the file that is read stands in."""

@@ -67,7 +67,7 @@ async def open_apis(
     lost, loop, shared = asyncio.Event(), asyncio.get_running_loop(), counters.workers > 1
 
     def on_loss() -> None:
-        gate.open = False
+        gate.serving = False
         with suppress(RuntimeError):  # The loop may have closed.
             loop.call_soon_threadsafe(lost.set)
 
@@ -84,7 +84,7 @@ async def open_apis(
         stack.push_async_callback(drain)
         engine = await outlives_calls.enter_async_context(open_engine(on_loss))
         service = Service(engine, gate.options.limits, counters, gate.metrics)
-        gate.service, gate.open = outlives_calls.enter_context(closing(service)), True
+        gate.service, gate.serving = outlives_calls.enter_context(closing(service)), True
         watchdog = asyncio.create_task(watch(gate, service.admission, engine_bytes))
         outlives_calls.callback(watchdog.cancel)
         yield Running(grpc_address, http, service.describe_limits(), gate.replace_keys, lost)
