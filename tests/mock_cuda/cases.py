@@ -16,7 +16,7 @@ from paraserve.engine.engine import Engine
 from paraserve.errors import SetupError
 from paraserve.messages.jobs import Chunk, Job, Priority, Tokens, Utterance
 from paraserve.models.family import Rebuilt
-from paraserve.models.paraformer import encoding, offline, streaming
+from paraserve.models.paraformer import encoding, offline, streaming_step
 from paraserve.models.rebuild import building
 from paraserve.models.registry import read_source
 from paraserve.models.store.lookup import find_model, find_silero
@@ -141,7 +141,7 @@ def start(options):
         mock.patch.object(building.Rebuild, "run", unverified),
         mock.patch("paraserve.engine.engine.SelfCheck.findings", return_value=[]),
         mock.patch.object(offline, "encode", encode),
-        mock.patch.object(streaming, "encode", encode),
+        mock.patch.object(streaming_step, "encode", encode),
     ):
         yield lambda **more: closing(Engine(["demo", "demo-streaming"], replace(on_gpu, **more)))
 
