@@ -23,7 +23,7 @@ from paraserve.metrics import Metrics
 from paraserve.models import loading
 from paraserve.models.paraformer import cif
 from paraserve.models.paraformer.offline import OfflineParaformer
-from paraserve.models.paraformer.streaming import StreamingParaformer
+from paraserve.models.paraformer.streaming_step import StreamingParaformer
 from paraserve.recognition.live import LiveStream
 from paraserve.recognition.recording import Recording
 from paraserve.runtime.device import Device

@@ -25,7 +25,7 @@ from paraserve.client import (
     RawFormat,
 )
 from paraserve.models.paraformer.offline import OfflineParaformer
-from paraserve.models.paraformer.streaming import StreamingParaformer
+from paraserve.models.paraformer.streaming_step import StreamingParaformer
 from paraserve.settings import DeviceChoice, Limits
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1.speech_pb2_grpc import SpeechStub

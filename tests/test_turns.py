@@ -12,7 +12,7 @@ from paraserve.audio.files import read_samples
 from paraserve.client import Config, Finalise, Hotword, LiveOptions, RawFormat, Reconfigure
 from paraserve.errors import InvalidRequestError
 from paraserve.models.paraformer.offline import OfflineParaformer
-from paraserve.models.paraformer.streaming import StreamingParaformer
+from paraserve.models.paraformer.streaming_step import StreamingParaformer
 from paraserve.recognition import track
 from support import RATE, TEXTS, chords, clip, finals, packets, pcm, silence, with_pauses
 
