@@ -9,10 +9,11 @@ import itertools
 import random
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -23,8 +24,9 @@ from paraserve.engine.remote import RemoteEngine
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.frames import VAD_CONTEXT_SAMPLES, VAD_FRAME_SAMPLES, LowFrameRate
 from paraserve.messages.jobs import Chunk, Job, Outcome, Priority, Sound, Utterance, Work
-from paraserve.messages.windows import CENTRE_FRAMES, WINDOW_FRAMES
+from paraserve.messages.windows import CENTRE_FRAMES, FIRST_FRAME, WINDOW_FRAMES
 from paraserve.metrics import Metrics
+from paraserve.recognition.track import STEP
 from paraserve.serving.child import CONTEXT, Child
 from paraserve.serving.rendezvous import Rendezvous
 from paraserve.serving.roles import EngineRole, Link
@@ -33,7 +35,7 @@ from paraserve.tools.load.plan import read_clips
 
 WORKERS, SETTLING_SECONDS = 10, 2
 CHUNK_SECONDS, CHUNKS_A_SENTENCE = 0.6, (5, 16)
-WINDOW_SAMPLES = LowFrameRate().end_sample(WINDOW_FRAMES) - LowFrameRate().first_sample(1)
+RATE = LowFrameRate()
 BOUND_MS = 80
 
 
@@ -88,7 +90,8 @@ class Load:
             def decode(_: Outcome) -> None:
                 self._send(worker, "demo", Utterance(samples, True), Priority.FILE, done, name)
 
-            self._send(worker, self._vad, self._sound(samples), Priority.FILE, decode, name)
+            sound = self._frames(len(samples) // VAD_FRAME_SAMPLES)
+            self._send(worker, self._vad, sound, Priority.FILE, decode, name)
 
         request()
 
@@ -97,33 +100,36 @@ class Load:
         worker = next(self._workers)
         due = time.monotonic() + self._rng.uniform(0, CHUNK_SECONDS)
 
-        def talk() -> Iterator[tuple[str, Work]]:
+        def talk() -> Generator[float | tuple[str, Work], Any]:
+            """Gives a time to wait until, or a job to wait for."""
             nonlocal due
             state = None
             while True:
                 stream, chunks = next(self.ids), self._rng.randint(*CHUNKS_A_SENTENCE)
                 for index in range(chunks):
-                    yield "", None
-                    heard = yield self._vad, self._sound(self._cut(9728 + 64), state)
-                    state, frame = heard.state, CENTRE_FRAMES * (index - 1)
-                    window = self._cut(WINDOW_SAMPLES - 9840 * (not index))
-                    yield "demo-streaming", Chunk(stream, frame, window, False)
+                    # Real streams ask the detector twice a second, and a step ahead of each chunk.
+                    for steps, frames in [(4, 9), (1, 10)] if index % 4 == 3 else [(1, 19)]:
+                        yield due - steps * STEP / SAMPLE_RATE
+                        state = (yield self._vad, self._frames(frames, state)).state
+                    yield due
+                    frame = FIRST_FRAME + CENTRE_FRAMES * index
+                    length = RATE.end_sample(frame + WINDOW_FRAMES - 1) - RATE.first_sample(frame)
+                    yield "demo-streaming", Chunk(stream, frame, self._cut(length), False)
                     self.results.interims.append(time.monotonic() - due)
                     due += CHUNK_SECONDS
                 worker.end_stream(stream)
                 if two_pass:
-                    yield "", None
-                    yield self._vad, self._sound(self._cut(9728 + 64), state)
+                    yield due
+                    state = (yield self._vad, self._frames(19, state)).state
                     yield "demo", Utterance(self._cut(chunks * CHUNK_SECONDS * SAMPLE_RATE), True)
                     self.results.finals.append(time.monotonic() - due)
                     due += CHUNK_SECONDS
 
         def step(outcome: Outcome | None = None) -> None:
-            model, work = steps.send(outcome)
-            if work:
-                self._send(worker, model, work, Priority.LIVE, step)
+            if isinstance(wanted := steps.send(outcome), float):
+                self._loop.call_later(max(0, wanted - time.monotonic()), step)
             else:
-                self._loop.call_later(max(0, due - time.monotonic()), step)
+                self._send(worker, *wanted, Priority.LIVE, step)
 
         steps = talk()
         step()
@@ -154,10 +160,9 @@ class Load:
         start = int(self._rng.random() * (len(self._speech) - length))
         return self._speech[start : start + int(length)]
 
-    def _sound(self, samples: Floats, state: Floats | None = None) -> Sound:
-        frames = (len(samples) - VAD_CONTEXT_SAMPLES) // VAD_FRAME_SAMPLES
-        length = VAD_CONTEXT_SAMPLES + frames * VAD_FRAME_SAMPLES
-        return Sound(samples[:length], self._ones[:frames], state)
+    def _frames(self, count: int, state: Floats | None = None) -> Sound:
+        samples = self._cut(VAD_CONTEXT_SAMPLES + count * VAD_FRAME_SAMPLES)
+        return Sound(samples, self._ones[:count], state)
 
 
 def p99_ms(seconds: list[float]) -> float:
@@ -191,11 +196,13 @@ async def simulate(speech: Floats, seconds: float, only: list[str], cache: Path)
             flush=True,
         )
         await asyncio.sleep(CHUNK_SECONDS)
-        while load.waiting:
+        while load.waiting:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
         return results
 
-    options = EngineOptions(cuda_graphs=True, cache_dir=cache, vad="silero", max_streams=8192)
+    options = EngineOptions(
+        cuda_graphs=True, warm_up=True, cache_dir=cache, vad="silero", max_streams=8192
+    )
     with closing(Rendezvous()) as rendezvous:
         role = SimulatedEngine(["demo", "demo-streaming"], options, rendezvous, busy)
         child = Child("Engine", role, LogFormat.TEXT)

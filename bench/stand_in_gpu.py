@@ -14,18 +14,19 @@ from unittest import mock
 import numpy as np
 import onnx
 
+from paraserve.messages.windows import CENTRE_FRAMES, WINDOW_FRAMES
 from paraserve.models.rebuild import building
 from paraserve.runtime import session
 from paraserve.runtime.device import Device
 
 H100 = Device("cuda", "a simulated H100", bucketed=True)
 # 128 files of 5 s ran at 12,200 times real time, and 512 chunks at 4,400.
-FIXED_SECONDS, WINDOW_FRAMES = 0.006, 20
+FIXED_SECONDS = 0.006
 FILE_FRAME_SECONDS = (128 * 5 / 12_200 - FIXED_SECONDS) / (128 * 96)
 CHUNK_SECONDS = (512 * 0.6 / 4400 - FIXED_SECONDS) / 512
 ENCODER_SHARE = 0.75
 VAD_FIXED_SECONDS, VAD_STEP_SECONDS, VAD_FRAME_SECONDS = 3e-4, 5e-6, 1e-7
-COPY_SECONDS, BYTES_A_SECOND = 15e-6, 25e9
+COPY_SECONDS, SMALL_BYTES, BYTES_A_SECOND = 15e-6, 1 << 16, 25e9
 TOKENS_A_FRAME = 0.28
 
 HOLDING_THE_GIL, FREEING_THE_GIL = ctypes.PyDLL(None), ctypes.CDLL(None)
@@ -37,7 +38,7 @@ class Gpu:
 
     def __init__(self) -> None:
         self.busy_seconds = 0.0
-        self.page_locked: list[range] = []
+        self._page_locked: set[int | None] = set()
         self._left: dict[int, float] = {}
         self._clock, self._lock = time.monotonic(), threading.Lock()
 
@@ -56,16 +57,22 @@ class Gpu:
 
     def copy(self, array: np.ndarray, library: ctypes.CDLL) -> None:
         """The driver first moves pageable memory to a buffer of its own, with the CPU."""
-        address, size = array.ctypes.data, array.nbytes
-        end = time.perf_counter() + COPY_SECONDS + size / BYTES_A_SECOND
-        if not any(address in each for each in self.page_locked):
+        end = time.perf_counter() + COPY_SECONDS + (size := array.nbytes) / BYTES_A_SECOND
+        # A small copy's fixed time includes that.
+        if size > SMALL_BYTES and (address := array.ctypes.data) not in self._page_locked:
             for start in range(0, size, len(_driver_buffer)):
                 ends = map(ctypes.c_void_p, (_driver_buffer.ctypes.data, address + start))
                 library.memcpy(*ends, ctypes.c_size_t(min(len(_driver_buffer), size - start)))
-        if (left := end - time.perf_counter()) > 2 * COPY_SECONDS:
+        if (left := end - time.perf_counter()) > 4 * COPY_SECONDS:
             library.usleep(int(left * 1e6))
         while time.perf_counter() < end:
             pass
+
+    def cudaHostRegister(self, address: ctypes.c_void_p, *_: object) -> None:
+        self._page_locked.add(address.value)
+
+    def cudaHostUnregister(self, address: ctypes.c_void_p) -> None:
+        self._page_locked.remove(address.value)
 
     def _advance(self) -> None:
         now = time.monotonic()
@@ -160,11 +167,18 @@ def imitate(inputs: dict[str, np.ndarray]) -> tuple[float, dict[str, np.ndarray]
     if "gains" in inputs:
         items, frames, _ = inputs["gains"].shape
         seconds = VAD_FIXED_SECONDS + frames * (VAD_STEP_SECONDS + items * VAD_FRAME_SECONDS)
-        speech = np.ones((frames, items, 1), np.float32)
-        return seconds, {"speech": speech, "new_state": inputs["state"]}
+        speech = np.ones((items, frames), np.float32)
+        return seconds, {"speech": speech, "new_state": inputs["state"].reshape(items, -1)}
+    if "table" in inputs:
+        items, count = len(inputs["table"]), int(CENTRE_FRAMES * TOKENS_A_FRAME)
+        totals = np.append(np.linspace(0, count, WINDOW_FRAMES + 1), [count, count])
+        results = {
+            "totals": np.tile(totals, (items, 1, 1)),
+            "candidates": np.zeros((items, CENTRE_FRAMES + 1, 8), np.float32),
+        }
+        return FIXED_SECONDS + items * CHUNK_SECONDS, results
     items, frames, _ = inputs["frames_mask"].shape
-    each = CHUNK_SECONDS if frames == WINDOW_FRAMES else frames * FILE_FRAME_SECONDS
-    seconds = FIXED_SECONDS + items * each
+    seconds = FIXED_SECONDS + items * frames * FILE_FRAME_SECONDS
     if "samples" in inputs:
         weights = inputs["frames_mask"] * np.float32(TOKENS_A_FRAME)
         return seconds * ENCODER_SHARE, {"weights": weights, "hidden": np.zeros(1)}
@@ -187,6 +201,7 @@ def install() -> ExitStack:
         mock.patch.object(session.ort, "OrtValue", Value),
         mock.patch.object(session, "_require_cuda"),
         mock.patch("paraserve.engine.engine.choose_device", return_value=H100),
+        mock.patch("paraserve.runtime.device.cuda_runtime", return_value=GPU),
         mock.patch("paraserve.engine.engine.share_gpu_arena"),
     ):
         stack.enter_context(patch)

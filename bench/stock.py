@@ -36,7 +36,7 @@ class Stock:
     def feeds(self, clips: Sequence[Floats]) -> dict[str, np.ndarray]:
         frame_rate = self._front_end.frame_rate
         feeds, lengths = feature_feeds(
-            frame_rate, clips, [0] * len(clips), frame_rate.count_frames(max(map(len, clips)))
+            frame_rate, clips, frame_rate.count_frames(max(map(len, clips)))
         )
         speech = self._features.run(feeds)[0]["features"] * (feeds["positions"] > 0)
         return {"speech": speech, "speech_lengths": lengths.astype(np.int32)}

@@ -40,7 +40,9 @@ def extract():
     session = Session(graph.serialise(), cpu())
 
     def extract(samples, first_frame, rows):
-        feeds, (length,) = feature_feeds(FRONT_END.frame_rate, [samples], [first_frame], rows)
+        feeds, (length,) = feature_feeds(
+            FRONT_END.frame_rate, [samples], rows, None, np.array([first_frame])
+        )
         return session.run(feeds)[0]["rows"][0, :length]
 
     return extract

@@ -98,9 +98,7 @@ def test_timing_head_starts_are_the_exports_own_peaks(load, name):
         clip("weather"),
     )
     frame_rate = original.description.frame_rate
-    feeds, lengths = feature_feeds(
-        frame_rate, [samples], [0], frame_rate.count_frames(len(samples))
-    )
+    feeds, lengths = feature_feeds(frame_rate, [samples], frame_rate.count_frames(len(samples)))
     speech = original._features.run(feeds)[0]["features"]
     outputs, _ = original._session.run(
         {"speech": speech, "speech_lengths": lengths.astype(np.int32)}

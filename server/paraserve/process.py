@@ -76,6 +76,17 @@ async def first_of(*events: asyncio.Event) -> None:
             wait.cancel()
 
 
+async def readable(descriptor: int) -> None:
+    loop, event = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor, event.set)
+    try:
+        await event.wait()
+    finally:
+        loop.remove_reader(descriptor)
+        # uvloop leaves it non-blocking, and a pipe's reader expects whole messages.
+        os.set_blocking(descriptor, True)
+
+
 def return_freed() -> None:
     """Loading and long utterances leave holes in the heap, which glibc keeps unless asked."""
     if platform.libc_ver()[0] == "glibc":

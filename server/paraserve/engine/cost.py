@@ -28,7 +28,8 @@ def measure_cost(runner: ModelRunner, threads: int) -> float:
     # A thread's own clock is not fooled by whatever else is busy while the server starts.
     clock = time.perf_counter if on_gpu else time.thread_time
     times: list[float] = []
-    while sum(times) < _ENOUGH_SECONDS and len(times) < _MOST_RUNS:
+    # On a GPU, the first run also page-locks this thread's staging buffer.
+    while len(times) <= on_gpu or (sum(times) < _ENOUGH_SECONDS and len(times) < _MOST_RUNS):
         started = clock()
         try:
             runner.run_on(runner.model, items)

@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from paraserve import process
 from paraserve.engine.cost import measure_cost
@@ -78,39 +79,25 @@ class Engine:
         self._rest()
 
     def submit(self, job: Job, reply: Reply) -> None:
-        work, runner = job.work, self._runners[job.model]
-        try:
-            item: Item = (
-                (work, runner.slots.start_chunk(work.stream)) if isinstance(work, Chunk) else work
+        self.submit_all([(job, reply)])
+
+    def submit_all(self, jobs: Iterable[tuple[Job, Reply]]) -> None:
+        now, quick, others = time.monotonic(), list[Task](), list[Task]()
+        for job, reply in jobs:
+            try:
+                task = self._as_task(job, reply, now)
+            except OverloadedError as error:
+                reply(error, 0)
+                continue
+            runner = task.runner
+            is_small = not runner.description.transcribes
+            (quick if is_small and runner.work(task.frames) <= _QUICK_SECONDS else others).append(
+                task
             )
-        except OverloadedError as error:
-            reply(error, 0)
-            return
-
-        def done(outcome: Outcome | None, seconds: float) -> None:
-            if isinstance(work, Chunk):
-                runner.slots.finish_chunk(work.stream)
-            if outcome is not None:
-                reply(outcome, seconds)
-
-        frames, now = runner.frames(item), time.monotonic()
-        quick = not runner.description.transcribes and runner.work(frames) <= _QUICK_SECONDS
-        if quick and job.priority is Priority.LIVE:
+        if any(task.priority is Priority.LIVE for task in quick):
             self._scheduler.expect_live_work(now)
-        (self._quick if quick else self._scheduler).submit(
-            Task(
-                job.id,
-                runner,
-                job.priority,
-                frames,
-                item,
-                done,
-                now,
-                job.urgent,
-                job.caller,
-                job.request,
-            )
-        )
+        self._quick.submit(*quick)
+        self._scheduler.submit(*others)
 
     def cancel(self, job_id: int) -> None:
         self._scheduler.cancel(job_id)
@@ -130,7 +117,25 @@ class Engine:
         self._scheduler.close()
         self._quick.close()
 
+    def _as_task(self, job: Job, reply: Reply, now: float) -> Task:
+        work, runner = job.work, self._runners[job.model]
+        item: Item
+        if isinstance(work, Chunk):
+            item = work, runner.slots.start_chunk(work.stream)
+            reply = partial(_finish_chunk, runner, work.stream, reply)
+        else:
+            item = work
+        sharing = job.urgent, job.caller, job.request
+        return Task(job.id, runner, job.priority, runner.frames(item), item, reply, now, *sharing)
+
     def _rest(self) -> None:
         process.return_freed()
         for runner in self._runners.values():
             runner.rest()
+
+
+def _finish_chunk(
+    runner: ModelRunner, stream: int, reply: Reply, outcome: Outcome | None, seconds: float
+) -> None:
+    runner.slots.finish_chunk(stream)
+    reply(outcome, seconds)

@@ -1,14 +1,15 @@
 """Decides which waiting tasks form the next batch. It has no threads and no clock of its own."""
 
 import math
+from bisect import bisect
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from paraserve.engine.runner import ModelRunner
 from paraserve.engine.shares import Place, Shares
-from paraserve.messages.jobs import Outcome, Priority
+from paraserve.messages.jobs import Priority, Reply
 
 # Streams count as open for this long after their last work arrived.
 _LIVE_SECONDS = 2.0
@@ -17,15 +18,14 @@ _FILE_SHARE_WHILE_LIVE = 4
 _REST_AFTER_FILES = 4
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Task:
     id: int
     runner: ModelRunner
     priority: Priority
     frames: int
     item: Any
-    done: Callable[[Outcome | None, float], None]
-    """Called once: with its batch's seconds, or with None if it was cancelled while it waited."""
+    done: Reply
     arrived: float
     urgent: bool = False
     caller: int = 0
@@ -45,6 +45,7 @@ class Queues:
         self._live_until = -math.inf
         self._files_due = -math.inf
         self._running = self._running_files = 0
+        self._batches: Counter[tuple[Priority, ModelRunner]] = Counter()
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -75,32 +76,31 @@ class Queues:
     def take(self, now: float) -> list[Task]:
         """The next batch, to be reported to `finished`; empty if nothing should start."""
         live = now < self._live_until
-        long_work_fits = self._long_work_fits(now)
-        keys = [key for key in self._queues if key[0] < Priority.FILE or long_work_fits]
-        if not keys:
+        if not (keys := self._ready(now)):
             return []
         starving = self._places and not self._running_files and now >= self._files_due
         first = Priority.FILE if starving else min(key[0] for key in keys)
         key = min((key for key in keys if key[0] is first), key=self._urgency)
         priority, runner, _ = key
         max_frames, self._running = runner.max_frames, self._running + 1
+        self._batches[priority, runner] += 1
         if priority >= Priority.FILE:
             self._running_files += 1
             max_frames //= _FILE_SHARE_WHILE_LIVE if live else 1
 
-        batch: list[Task] = []
-        longest = 0
-        for task in sorted(self._queues[key].values(), key=self._order):
-            longest = max(longest, task.frames)
-            too_many_frames = runner.padded_frames(longest) * (len(batch) + 1) > max_frames
-            if batch and (len(batch) == runner.max_items or too_many_frames):
-                break
-            batch.append(task)
+        batch = sorted(self._queues[key].values(), key=self._order)[: runner.max_items]
+        longest = [*accumulate((task.frames for task in batch), max)]
+        sizes = range(1, len(batch) + 1)
+        fitting = bisect(sizes, max_frames, key=lambda n: n * runner.padded_frames(longest[n - 1]))
+        del batch[max(1, fitting) :]
         if priority is Priority.FILE:
             self._shares.advance(sum(runner.work(task.frames) for task in batch))
         for task in batch:
             self._remove(task.id)
         return batch
+
+    def can_start(self, now: float) -> bool:
+        return bool(self._ready(now))
 
     def has_time(self, now: float) -> bool:
         """Whether long work could start at once."""
@@ -113,10 +113,25 @@ class Queues:
 
     def finished(self, batch: list[Task], started: float, now: float) -> None:
         self._running -= 1
+        self._batches[batch[0].priority, batch[0].runner] -= 1
         if batch[0].priority >= Priority.FILE:
             self._running_files -= 1
         if batch[0].priority is Priority.FILE:
             self._files_due = now + _REST_AFTER_FILES * (now - started)
+
+    def _ready(self, now: float) -> list[_Key]:
+        long_work_fits = self._long_work_fits(now)
+        return [
+            key
+            for key in self._queues
+            if (long_work_fits if key[0] >= Priority.FILE else not self._should_grow(key))
+        ]
+
+    def _should_grow(self, key: _Key) -> bool:
+        """On a GPU, two small batches of chunks side by side take longer than one after them."""
+        priority, runner, _ = key
+        is_small = len(self._queues[key]) < runner.max_items
+        return runner.one_at_a_time and self._batches[priority, runner] > 0 and is_small
 
     def _long_work_fits(self, now: float) -> bool:
         """While streams are open, long work leaves one thread free for them."""

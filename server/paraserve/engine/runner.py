@@ -10,7 +10,7 @@ from paraserve.engine.dummy import SCRATCH_SLOTS, Item
 from paraserve.engine.mappings import Mappings
 from paraserve.engine.slots import Slots
 from paraserve.errors import ParaserveError, UnavailableError
-from paraserve.messages.jobs import Sentence, Sound, Utterance
+from paraserve.messages.jobs import Sentence, Sound
 from paraserve.messages.windows import WINDOW_FRAMES
 from paraserve.models.family import Model, StreamingModel
 from paraserve.models.loading import LoadedModel
@@ -46,6 +46,7 @@ class ModelRunner:
         # A stream's short blocks must not be padded to a recording's long ones, on any device.
         self.bucketed |= self.description.detects_speech
         self.max_items, self.max_frames = self._most_items(options.batch_size), _MAX_FRAMES
+        self.one_at_a_time = self.description.streaming and self.device.is_cuda
         self._on_loss = on_loss
 
         slots = range(SCRATCH_SLOTS, SCRATCH_SLOTS + options.max_streams + _SPARE_SLOTS)
@@ -87,12 +88,12 @@ class ModelRunner:
             self._on_loss()
             raise UnavailableError("The GPU failed and the server is restarting; retry.") from error
 
-    def run_on(self, model: Model, batch: Sequence[Any]) -> list[Any]:
+    def run_on(self, model: Any, batch: Sequence[Any]) -> list[Any]:
         """`model` is this runner's own, on any set of sessions."""
-        if isinstance(model, StreamingModel):
+        if self.description.streaming:
             chunks, slots = zip(*batch, strict=True)
-            return model.run(chunks, self._pool, slots)
-        return model.run(batch)
+            return list(model.run(chunks, self._pool, slots))
+        return list(model.run(batch))
 
     def filler_for(self, batch: Sequence[Item]) -> list[Item] | None:
         """None if no CUDA graph was recorded for a batch like this."""
@@ -103,11 +104,13 @@ class ModelRunner:
 
     def frames(self, item: Item) -> int:
         """An item's length. For a sentence that is its words."""
-        if isinstance(item, Utterance):
-            return self.description.frame_rate.count_frames(len(item.samples))
+        if isinstance(item, tuple):
+            return WINDOW_FRAMES
         if isinstance(item, Sound):
             return len(item.gains)
-        return len(item.words) if isinstance(item, Sentence) else WINDOW_FRAMES
+        if isinstance(item, Sentence):
+            return len(item.words)
+        return self.description.frame_rate.count_frames(len(item.samples))
 
     def work(self, frames: int) -> float:
         """Roughly what an item costs, in seconds of audio for a speech model."""

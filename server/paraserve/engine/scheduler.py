@@ -41,13 +41,17 @@ class Scheduler:
         ]
         warmed.wait()
 
-    def submit(self, task: Task) -> None:
+    def submit(self, *tasks: Task) -> None:
+        refused = []
         with self._changed:
-            if task.priority is not Priority.SPARE or self._queues.has_time(task.arrived):
-                self._queues.add(task)
-                self._changed.notify()
-                return
-        task.done(OverloadedError("The server has no time for optional work."), 0)
+            for task in tasks:
+                if task.priority is Priority.SPARE and not self._queues.has_time(task.arrived):
+                    refused.append(task)
+                else:
+                    self._queues.add(task)
+            self._wake_another()
+        for task in refused:
+            task.done(OverloadedError("The server has no time for optional work."), 0)
 
     def expect_live_work(self, now: float) -> None:
         self._queues.expect_live_work(now)
@@ -94,9 +98,11 @@ class Scheduler:
             self._queues.finished(batch, started, now)
             del self._running[threading.get_ident()]
             self._rest_due = now + _IDLE_SECONDS
-            if self._queues:
-                self._changed.notify()
         return now - started
+
+    def _wake_another(self) -> None:
+        if self._queues.can_start(time.monotonic()):
+            self._changed.notify()
 
     def _describe(self, batch: list[Task], started: float, seconds: float) -> None:
         runner, frames = batch[0].runner, [task.frames for task in batch]
@@ -112,6 +118,7 @@ class Scheduler:
                     return None
                 if batch := self._queues.take(now := time.monotonic()):
                     self._running[threading.get_ident()] = now
+                    self._wake_another()
                     return batch, self._queues.is_alone(batch, now)
                 if self._running or now < self._rest_due:
                     # Files held back for streams may start once the streams have gone.

@@ -1,9 +1,12 @@
-"""The messages between recognition and the engine. All are plain data that can be pickled."""
+"""The messages between recognition and the engine. All are plain data, and never changed.
+
+The most numerous are not frozen, which would make each take three times as long to create.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -16,7 +19,6 @@ CANDIDATES = 4
 TIMES_A_TOKEN = 3
 LONGEST_SAMPLES = 30 * SAMPLE_RATE
 """The longest utterance. A recording up to this long reaches the model uncut."""
-_TYPES = np.int64, np.float32, np.float64
 
 
 class Priority(IntEnum):
@@ -39,7 +41,7 @@ class Utterance:
     """Hotwords, for a transducer."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Chunk:
     """One window of a stream. A stream sends its chunks in order, one at a time."""
 
@@ -56,7 +58,7 @@ class Sentence:
     words: Sequence[str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sound:
     """Audio for the speech detector: its context, then whole VAD frames."""
 
@@ -70,7 +72,7 @@ class Sound:
 Work = Utterance | Chunk | Sentence | Sound
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job:
     id: int
     model: str
@@ -90,7 +92,7 @@ class Labels:
     event: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tokens:
     """A model's result for one item."""
 
@@ -108,12 +110,6 @@ class Tokens:
     labels: Labels = Labels()
     frames: "Tokens | None" = None
     """The frames that a CTC model's tokens came from, if hotwords need them."""
-
-    def __reduce__(self) -> tuple[object, ...]:
-        """numpy takes longer to pickle three small arrays than a GPU takes to fill them."""
-        typed = zip((self.ids, self.scores, self.token_times), _TYPES, strict=True)
-        arrays = [np.asarray(array, dtype).tobytes() for array, dtype in typed]
-        return _restore, (arrays, float(self.weight), [*vars(self.labels).values()], self.frames)
 
     def split(self, count: int) -> tuple[Self, Self]:
         """The first `count` tokens, and the rest."""
@@ -133,12 +129,6 @@ class Tokens:
         )
 
 
-def _restore(arrays: list[bytes], weight: float, labels: list[str], frames: Any) -> Tokens:
-    ids, scores, times = map(np.frombuffer, arrays, _TYPES)
-    shape = -1, CANDIDATES
-    return Tokens(ids.reshape(shape), scores.reshape(shape), times, weight, Labels(*labels), frames)
-
-
 @dataclass(frozen=True)
 class BatchReport:
     model: str
@@ -149,15 +139,15 @@ class BatchReport:
     fill: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class SpeechProbabilities:
     by_frame: Floats
     state: Floats
 
 
 Outcome = Tokens | SpeechProbabilities | ParaserveError
-Reply = Callable[[Outcome, float], None]
-"""Also takes the seconds that the job's batch ran for."""
+Reply = Callable[[Outcome | None, float], None]
+"""Takes None if the job was cancelled while it waited, and the seconds that its batch ran for."""
 
 
 class EnginePort(Protocol):
@@ -167,7 +157,7 @@ class EnginePort(Protocol):
     def descriptions(self) -> Sequence[ModelDescription]: ...
 
     def submit(self, job: Job, reply: Reply) -> None:
-        """`reply` is called once, from any thread, unless the job is cancelled first."""
+        """`reply` is called once, from any thread."""
 
     def cancel(self, job_id: int) -> None: ...
 

@@ -10,10 +10,15 @@ from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Network
 
 
-def add_candidates(net: Network, logits: Value) -> None:
-    """Adds the outputs `ids` and `scores`."""
+def best_candidates(net: Network, logits: Value) -> tuple[Value, Value]:
+    """Their ids and scores."""
     log_probabilities = net.op("LogSoftmax", net.widen(logits))
     scores, ids = net.ops("TopK", [log_probabilities, [CANDIDATES]], [np.float32, np.int64])
+    return ids, scores
+
+
+def add_candidates(net: Network, logits: Value) -> None:
+    ids, scores = best_candidates(net, logits)
     net.output("ids", ids)
     net.output("scores", scores)
 

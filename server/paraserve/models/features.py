@@ -12,7 +12,7 @@ from paraserve.messages.arrays import Array, Floats, Ints
 from paraserve.messages.frames import HOP_SAMPLES, MEL_FRAME_SAMPLES, LowFrameRate, count_mel_frames
 from paraserve.models import fbank
 from paraserve.runtime import padding
-from paraserve.runtime.device import cpu
+from paraserve.runtime.device import Device, cpu
 from paraserve.runtime.graph import Graph, Value
 from paraserve.runtime.session import Session
 
@@ -31,15 +31,20 @@ class FrontEnd:
 
 
 def feature_feeds(
-    rate: LowFrameRate, excerpts: Sequence[Floats], first_frames: Sequence[int], padded_frames: int
+    rate: LowFrameRate,
+    excerpts: Sequence[Floats],
+    padded_frames: int,
+    device: Device | None = None,
+    first_frames: Ints | None = None,
 ) -> tuple[dict[str, Array], Ints]:
     """Returns the feeds for `add_features`, and how many frames each excerpt has.
 
     Each excerpt starts at the `first_sample` of its first frame, which may be negative.
     """
-    first_mel_frames = np.array([rate.first_sample(frame) for frame in first_frames]) // HOP_SAMPLES
+    firsts = np.zeros(len(excerpts), np.int64) if first_frames is None else first_frames
+    first_mel_frames = np.maximum(0, firsts * rate.shift - rate.reach)
     mel_counts = np.array([count_mel_frames(len(excerpt)) for excerpt in excerpts])
-    frames = np.array(first_frames)[:, None] + np.arange(padded_frames)
+    frames = firsts[:, None] + np.arange(padded_frames)
     real = frames * rate.shift < (first_mel_frames + mel_counts)[:, None]
 
     padded_mel_frames = (padded_frames - 1) * rate.shift + rate.window
@@ -47,7 +52,7 @@ def feature_feeds(
     mel_frames = (mel_frames + np.arange(rate.window)).clip(0, mel_counts[:, None, None] - 1)
     mel_frames += padded_mel_frames * np.arange(len(excerpts))[:, None, None]
     hops = padded_mel_frames + _HOPS_A_MEL_FRAME - 1
-    samples = padding.pad(excerpts, hops * HOP_SAMPLES)
+    samples = padding.pad(excerpts, hops * HOP_SAMPLES, device)
     feeds = {
         "samples": samples.reshape(len(excerpts), hops, HOP_SAMPLES),
         "mel_frames": mel_frames,
@@ -56,14 +61,16 @@ def feature_feeds(
     return feeds, real.sum(axis=1)
 
 
-def add_features(graph: Graph, front_end: FrontEnd) -> Value:
-    """Adds the inputs `samples` and `mel_frames`; returns normalised frames.
+def add_features(graph: Graph, front_end: FrontEnd, mel_index: Value | None = None) -> Value:
+    """Adds the inputs `samples` and, unless given, `mel_frames`; returns normalised frames.
 
     A frame gathers only mel frames of its own item, so padding never reaches it.
     """
     frame_rate = front_end.frame_rate
     hops = graph.input("samples", np.float32, "batch", "hops", HOP_SAMPLES)
-    mel_index = graph.input("mel_frames", np.int64, "batch", "stacks", frame_rate.window)
+    mel_index = mel_index or graph.input(
+        "mel_frames", np.int64, "batch", "stacks", frame_rate.window
+    )
     energies = add_mel_energies(graph, hops, fbank.spectrum_basis(), fbank.mel_filters())
     log_mel = add_logarithm(graph, graph.math("Max", energies, fbank.ENERGY_FLOOR))
     log_mel = graph.op("Reshape", log_mel, [-1, fbank.MEL_BINS])
@@ -85,12 +92,14 @@ def add_logarithm(graph: Graph, x: Value) -> Value:
     return graph.cast(graph.op("Log", graph.cast(x, np.float64)), np.float32)
 
 
-def add_positions(graph: Graph, frames: Value, input_width: int, model_width: int) -> Value:
-    """Adds the input `positions`; returns the frames scaled and position-encoded.
+def add_positions(
+    graph: Graph, frames: Value, input_width: int, model_width: int, positions: Value | None = None
+) -> Value:
+    """Adds the input `positions` unless given; returns the frames scaled and position-encoded.
 
     Positions count from 1. A frame at position 0 is padding, and becomes zero.
     """
-    positions = graph.input("positions", np.float32, "batch", "frames", 1)
+    positions = positions or graph.input("positions", np.float32, "batch", "frames", 1)
     angles = graph.math("Mul", positions, 1e4 ** -np.linspace(0, 1, input_width // 2))
     encoding = graph.op("Concat", graph.op("Sin", angles), graph.op("Cos", angles), axis=2)
     frames = graph.op("Add", graph.math("Mul", frames, model_width**0.5), encoding)

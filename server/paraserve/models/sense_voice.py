@@ -62,7 +62,7 @@ class SenseVoice:
 
         def score(clips: Sequence[Floats], prompts: Ints) -> list[tuple[Ints, Floats]]:
             frames = padding.bucket(frame_rate.count_frames(max(map(len, clips))), parts.device)
-            feeds, lengths = feature_feeds(frame_rate, clips, [0] * len(clips), frames)
+            feeds, lengths = feature_feeds(frame_rate, clips, frames, parts.device)
             frames, lengths = frames + _PROMPT_FRAMES, lengths + _PROMPT_FRAMES
             feeds |= padding.describe_rows("frames", lengths, frames)
             feeds |= {"positions": positions_of(feeds["frames_mask"]), "prompts": prompts}
@@ -191,7 +191,7 @@ def _original_scorer(graph: Path | bytes, front_end: FrontEnd) -> Scorer:
     frame_rate = front_end.frame_rate
 
     def score_one(clip: Floats, prompt: Ints) -> tuple[Ints, Floats]:
-        feeds, lengths = feature_feeds(frame_rate, [clip], [0], frame_rate.count_frames(len(clip)))
+        feeds, lengths = feature_feeds(frame_rate, [clip], frame_rate.count_frames(len(clip)))
         numbers = (each.astype(np.int32) for each in (lengths, prompt[:1], prompt[3:]))
         logits, *_ = session.run_in_order(features.run(feeds)[0]["features"], *numbers)
         return candidates_of(logits[0])

@@ -19,7 +19,7 @@ from paraserve.runtime.layers import Linear, Network
 _WIDTH = 128
 # Each frame is four overlapping spectra, which the convolutions' strides bring down to one.
 _SPECTRA, _SPECTRUM_SAMPLES, _STRIDES = 4, 256, (1, 2, 2, 1)
-_FRESH = np.zeros((2, _WIDTH), np.float32)
+_FRESH = np.zeros(2 * _WIDTH, np.float32)
 
 
 class Silero:
@@ -31,17 +31,16 @@ class Silero:
         lengths = np.array([len(each.gains) for each in batch], np.int32)
         frames = padding.bucket(int(lengths.max()), self._parts.device)
         length = VAD_CONTEXT_SAMPLES + frames * VAD_FRAME_SAMPLES
+        states = [_FRESH.data if each.state is None else each.state.data for each in batch]
         feeds = {
-            "samples": padding.pad([each.samples for each in batch], length),
+            "samples": padding.pad([each.samples for each in batch], length, self._parts.device),
             "gains": padding.pad([each.gains for each in batch], frames)[..., None],
             "lengths": lengths,
-            "state": np.stack([_FRESH if e.state is None else e.state for e in batch], axis=1),
+            "state": np.frombuffer(b"".join(states), np.float32).reshape(len(batch), 2, _WIDTH),
         }
         outputs, _ = self._parts.sessions["detector"].run(feeds)
-        return [
-            SpeechProbabilities(outputs["speech"][:count, item, 0], outputs["new_state"][:, item])
-            for item, count in enumerate(lengths.tolist())
-        ]
+        items = zip(outputs["speech"], lengths.tolist(), outputs["new_state"], strict=True)
+        return [SpeechProbabilities(each[:count], state) for each, count, state in items]
 
 
 class SileroSource:
@@ -74,7 +73,9 @@ class SileroSource:
             parts = np.split(weights[f"lstm_cell.{name}"], 4)
             return np.concatenate([parts[index] for index in (0, 3, 1, 2)])[None]
 
-        state = net.input("state", np.float32, 2, "batch", _WIDTH)
+        state = net.op(
+            "Transpose", net.input("state", np.float32, "batch", 2, _WIDTH), perm=[1, 0, 2]
+        )
         operands = (
             net.op("Transpose", x, perm=[1, 0, 2]),
             gates("weight_ih"),
@@ -87,8 +88,12 @@ class SileroSource:
         x, *new_state = net.ops("LSTM", operands, [np.float32] * 3, hidden_size=_WIDTH)
         x = net.op("Relu", net.op("Squeeze", x, [1]))
         output = Linear(weights["final_conv.weight"][0], weights["final_conv.bias"])
-        net.output("speech", net.op("Sigmoid", net.float_linear(x, output)))
-        net.output("new_state", net.op("Concat", *new_state, axis=0))
+        speech = net.op("Sigmoid", net.float_linear(x, output))
+        for name, value in (
+            ("speech", speech),
+            ("new_state", net.op("Concat", *new_state, axis=0)),
+        ):
+            net.output(name, net.op("Flatten", net.op("Transpose", value, perm=[1, 0, 2])))
         yield "detector", net
 
     def _add_spectra(self, net: Network) -> Value:

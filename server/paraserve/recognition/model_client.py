@@ -56,13 +56,13 @@ class ModelClient:
 
     async def submit(self, work: Work, priority: Priority, *, urgent: bool = False) -> Any:
         loop, thread = asyncio.get_running_loop(), threading.get_ident()
-        result: asyncio.Future[tuple[Outcome, float]] = loop.create_future()
+        result: asyncio.Future[tuple[Outcome | None, float]] = loop.create_future()
 
-        def deliver(outcome: Outcome, seconds: float) -> None:
+        def deliver(outcome: Outcome | None, seconds: float) -> None:
             if not result.done():
                 result.set_result((outcome, seconds))
 
-        def reply(outcome: Outcome, seconds: float) -> None:
+        def reply(outcome: Outcome | None, seconds: float) -> None:
             if threading.get_ident() == thread:
                 deliver(outcome, seconds)
             else:

@@ -102,18 +102,18 @@ def expects_cuda(choice: DeviceChoice, precision: Precision) -> bool:
 
 def gpu_is_lost() -> bool:
     """After some errors CUDA fails every call, and only a new process can use the GPU again."""
-    return bool(_cuda_runtime().cudaDeviceSynchronize())
+    return bool(cuda_runtime().cudaDeviceSynchronize())
 
 
 def gpu_bytes_used() -> int:
     """By all processes on this one's GPU."""
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
-    _cuda_runtime().cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total))
+    cuda_runtime().cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total))
     return total.value - free.value
 
 
 @cache
-def _cuda_runtime() -> ctypes.CDLL:
+def cuda_runtime() -> ctypes.CDLL:
     major, windows = ort.cuda_version.split(".")[0], platform.system() == "Windows"
     return ctypes.CDLL(f"cudart64_{major}.dll" if windows else f"libcudart.so.{major}")
 

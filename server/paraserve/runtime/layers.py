@@ -86,7 +86,7 @@ class Network(Graph):
         super().__init__(OLD_OPSET if device.is_old else OPSET)
         self.precision = precision
         self.working_type = np.dtype(np.float16 if precision is Precision.FP16 else np.float32)
-        self._device = device
+        self.device = device
         self._quantised: dict[tuple[Value, bool], tuple[Value, Value]] = {}
 
     def rows_input(self, name: str) -> Rows:
@@ -132,7 +132,7 @@ class Network(Graph):
 
     def sparse_product(self, sparse: Value, dense: Value) -> Value:
         """A CPU's fp32 sums depend on how threads divide the product; doubles hide that."""
-        exact = sparse.dtype if self._device.bucketed else np.dtype(np.float64)
+        exact = sparse.dtype if self.device.bucketed else np.dtype(np.float64)
         product = self.op("MatMul", self.cast(sparse, exact), self.cast(dense, exact))
         return self.cast(product, sparse.dtype)
 
@@ -147,7 +147,7 @@ class Network(Graph):
         bias: Value | None = None,
     ) -> Value:
         """`bias` is added to the scores, and is [batch, heads, queries, keys]."""
-        if self._device.is_old:
+        if self.device.is_old:
             operands = query, key, value, None, self.cast(keys.lengths, np.int32), bias
             return self.op(
                 f"{MICROSOFT}.MultiHeadAttention", *operands, num_heads=heads, scale=scale
@@ -177,9 +177,9 @@ class Network(Graph):
         """Filters each channel along the rows with its row of `kernel`, after adding zero rows."""
         taps = kernel.shape[1]
         kernel = kernel.astype(x.dtype)
-        if self._device.convolution is Convolution.PLANAR:
+        if self.device.convolution is Convolution.PLANAR:
             return self.grouped(x, kernel[:, None], before, after)
-        if self._device.convolution is Convolution.CAUSAL:
+        if self.device.convolution is Convolution.CAUSAL:
             operands = (self.pad_rows(x, 0, after), kernel[:, None])
             kind = f"{MICROSOFT}.CausalConvWithState"
             filtered, _ = self.ops(kind, operands, [x.dtype] * 2, channels_last=1)
@@ -200,7 +200,7 @@ class Network(Graph):
     def depthwise_planes(self, x: Value, kernel: Floats, stride: int) -> Value:
         """Filters each channel's plane with its square of `kernel`."""
         kernel = kernel.astype(x.dtype)
-        if self._device.convolution is Convolution.PLANAR:
+        if self.device.convolution is Convolution.PLANAR:
             return self._convolve(x, kernel[:, None], group=len(kernel), strides=[stride, stride])
         views = self.shifted_planes(x, kernel.shape[1], stride)
         taps = zip(views, kernel.reshape(len(kernel), -1).T, strict=True)
@@ -209,7 +209,7 @@ class Network(Graph):
 
     def pointwise_planes(self, x: Value, linear: Linear) -> Value:
         """`float_linear`, which a CPU fuses with the convolutions and the ReLU around it."""
-        if self._device.convolution is not Convolution.PLANAR:
+        if self.device.convolution is not Convolution.PLANAR:
             return self.float_linear(x, linear)
         return self._convolve(x, linear.weight.T[:, :, None, None], linear.bias)
 

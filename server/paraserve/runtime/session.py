@@ -18,7 +18,8 @@ from paraserve.runtime.graph import Graph
 ort.set_default_logger_severity(3)
 
 _CPU_PROVIDER = "CPUExecutionProvider"
-_LARGE_BYTES = 1 << 20
+# A smaller copy holds the GIL for less time than a run of its own would.
+_LARGE_BYTES = 8 << 20
 _CUDA_OPTIONS = {
     # TF32 keeps ten bits, too few for a spectrum, and would make fp32 differ from the CPU's.
     "use_tf32": "0",

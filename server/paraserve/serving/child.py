@@ -14,7 +14,7 @@ from prometheus_client import Metric
 
 from paraserve.api.health import Health
 from paraserve.errors import ParaserveError, SetupError
-from paraserve.serving.rendezvous import readable
+from paraserve.process import readable
 from paraserve.serving.roles import Link, Role, WorkerRole, play
 from paraserve.serving.totals import add_up, lasting
 from paraserve.settings import LogFormat

@@ -1,9 +1,9 @@
 """Connections between the server's processes, which need no file and admit no one else."""
 
-import asyncio
-import os
 import socket
 from collections.abc import AsyncIterator
+
+from paraserve.process import readable
 
 
 class Rendezvous:
@@ -29,14 +29,3 @@ class Rendezvous:
     def close(self) -> None:
         self._dial.close()
         self._answer.close()
-
-
-async def readable(descriptor: int) -> None:
-    loop, event = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(descriptor, event.set)
-    try:
-        await event.wait()
-    finally:
-        loop.remove_reader(descriptor)
-        # uvloop leaves it non-blocking, and a pipe's reader expects whole messages.
-        os.set_blocking(descriptor, True)

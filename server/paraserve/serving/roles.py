@@ -13,13 +13,13 @@ from multiprocessing.connection import Connection
 
 from paraserve import process
 from paraserve.api.health import Health
-from paraserve.engine.remote import EngineHost, RemoteEngine
+from paraserve.engine.remote import RemoteEngine
 from paraserve.errors import ParaserveError, UnavailableError
 from paraserve.messages.jobs import EnginePort
 from paraserve.metrics import Metrics
 from paraserve.recognition.budgets import SharedCounters
 from paraserve.serving import logs
-from paraserve.serving.rendezvous import Rendezvous, readable
+from paraserve.serving.rendezvous import Rendezvous
 from paraserve.settings import EngineOptions, LogFormat, ServerOptions
 
 # Threads that move messages should not wait the default 5 ms for their turn.
@@ -52,20 +52,21 @@ class EngineRole:
     workers: Rendezvous
 
     def run(self, metrics: Metrics, link: Link) -> None:
+        from paraserve.engine.host import EngineHost
         from paraserve.serving.local import open_engine
+
+        async def accept() -> None:
+            host = EngineHost(engine)
+            async for connection in self.workers.connections():
+                await host.accept(connection)
 
         async def serve() -> None:
             beating = link.keep_beating("", engine.stalled_seconds)
-            await asyncio.gather(self._accept(engine), beating)
+            await asyncio.gather(accept(), beating)
 
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # It must outlast the workers' last calls.
         with open_engine(self.models, self.options, metrics, partial(os._exit, 1)) as engine:
             process.run_loop(serve())
-
-    async def _accept(self, engine: EnginePort) -> None:
-        host, loop = EngineHost(engine), asyncio.get_running_loop()
-        async for connection in self.workers.connections():
-            await loop.connect_accepted_socket(host.accept, connection)
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class WorkerRole:
 
         async def take_new_keys() -> None:
             while True:
-                await readable(link.status.fileno())
+                await process.readable(link.status.fileno())
                 gate.replace_keys(link.status.recv())
 
         gate = Gate(self.options, metrics, lambda: Health(self.health.value))

@@ -1,6 +1,6 @@
 """Continuous integrate-and-fire (CIF): frames become tokens as their weights add up to 1, 2, 3...
 
-The host adds the weights up and counts the tokens, once. The graph only shares frames out.
+The weights are added up in float64 and the tokens counted once, so no two counts can disagree.
 """
 
 from itertools import pairwise
@@ -10,12 +10,14 @@ import numpy as np
 from paraserve.errors import NotFiniteError
 from paraserve.messages.arrays import Doubles, Floats, Ints
 from paraserve.messages.jobs import TIMES_A_TOKEN
-from paraserve.messages.windows import CENTRE_FRAMES, LEFT_FRAMES
+from paraserve.messages.windows import CENTRE_FRAMES, LEFT_FRAMES, RIGHT_FRAMES
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Network
 
 # The shares of a token's weight at which it starts, is half done, and ends.
 _TIME_LEVELS = np.linspace(0.15, 0.85, TIMES_A_TOKEN)
+IN_CENTRE = np.repeat([False, True, False], [LEFT_FRAMES, CENTRE_FRAMES, RIGHT_FRAMES])
+"""The frames of a stream's window whose weights count."""
 
 
 def running_totals(weights: Floats, carried: Doubles | float = 0) -> Doubles:
@@ -28,8 +30,10 @@ def running_totals(weights: Floats, carried: Doubles | float = 0) -> Doubles:
     return totals.cumsum(axis=1)
 
 
-def token_times(totals: Doubles, lengths: Ints, final_totals: Doubles) -> list[Doubles]:
-    """The frames at which each item's total passes each level. `final_totals` include any tail.
+def token_times(
+    totals: Doubles, lengths: Ints, final_totals: Doubles, first_frames: Ints, frame_seconds: float
+) -> list[Doubles]:
+    """The seconds at which each item's total passes each level. `final_totals` include any tail.
 
     `np.interp` would give up the GIL for each item, and a busy engine then queues to get it back.
     """
@@ -41,24 +45,15 @@ def token_times(totals: Doubles, lengths: Ints, final_totals: Doubles) -> list[D
     level = levels[np.arange(len(item)) + (passed[:, -1] - ends)[item]]
     before, after = edges[item, frame], edges[item, frame + 1]
     frames = np.minimum(frame + (level - before) / (after - before), lengths[item])
-    return [frames[start:end] for start, end in pairwise([0, *ends.tolist()])]
+    seconds = (frames + first_frames[item]) * frame_seconds
+    return [seconds[start:end] for start, end in pairwise([0, *ends.tolist()])]
 
 
-def add_embeddings(net: Network, hidden: Value) -> tuple[Value, Value]:
-    """Adds the inputs `totals` and `token_numbers`; returns the embeddings and the numbers.
+def add_embeddings(net: Network, hidden: Value, totals: Value, numbers: Value) -> Value:
+    """Takes totals as [batch, 1, frames + 1], and the tokens' numbers as [batch, tokens, 1].
 
     Token u takes from each frame the part of that frame's weight that lies between u and u + 1.
     """
-    totals = net.input("totals", np.float32, "batch", 1, "edges")
-    numbers = net.input("token_numbers", np.float32, "batch", "numbers", 1)
     filled = net.op("Clip", net.op("Sub", totals, numbers), np.float32(0), np.float32(1))
     shares = net.op("Sub", net.slice(filled, 2, 1), net.slice(filled, 2, 0, -1))
-    return net.sparse_product(shares, hidden), numbers
-
-
-def centre_totals(weights: Floats, carried: Doubles) -> Doubles:
-    """`running_totals` over windows of a stream, in which only the centre frames count."""
-    centre = np.zeros_like(weights)
-    frames = slice(LEFT_FRAMES, LEFT_FRAMES + CENTRE_FRAMES)
-    centre[:, frames] = weights[:, frames]
-    return running_totals(centre, carried)
+    return net.sparse_product(shares, hidden)

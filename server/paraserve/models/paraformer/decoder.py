@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from paraserve.models.candidates import add_candidates
 from paraserve.models.rebuild.export import Export
 from paraserve.models.sanm import Fsmn
 from paraserve.runtime.graph import Value
@@ -99,8 +98,8 @@ class Decoder:
         hidden: Value,
         frames: Rows,
         remember: Callable[[Fsmn, Value], Value],
-    ) -> None:
-        """Adds the outputs `ids` and `scores`. `remember` applies each layer's FSMN filter."""
+    ) -> Value:
+        """Returns the logits. `remember` applies each layer's FSMN filter."""
         x = embeddings
         hidden = net.cast(hidden, net.working_type)
         for layer in self.layers:
@@ -108,5 +107,4 @@ class Decoder:
             x = net.add(x, remember(layer.fsmn, normed))
             if layer.attention:
                 x = net.add(x, layer.attention.add(net, x, hidden, frames))
-        logits = net.normed_linear(self.last_feed_forward.add(net, x), self.final_norm, self.output)
-        add_candidates(net, logits)
+        return net.normed_linear(self.last_feed_forward.add(net, x), self.final_norm, self.output)

@@ -1,17 +1,19 @@
 """Offline Paraformer, which takes a whole utterance at once."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from paraserve.messages.arrays import Array, Doubles, Ints
+from paraserve.messages.arrays import Array, Doubles, Floats, Ints
 from paraserve.messages.description import ModelDescription
 from paraserve.messages.jobs import Tokens, Utterance
+from paraserve.models.candidates import add_candidates
 from paraserve.models.family import Family, Published, Rebuilt
+from paraserve.models.features import add_features, add_positions, feature_feeds
 from paraserve.models.paraformer import cif, timing
 from paraserve.models.paraformer.decoder import Decoder
-from paraserve.models.paraformer.encoding import Encoded, build_encoder, encode
 from paraserve.models.paraformer.original import OriginalOffline
 from paraserve.models.paraformer.predictor import Predictor, TimingHead, read_tail
 from paraserve.models.sanm import Encoder
@@ -19,6 +21,16 @@ from paraserve.models.store.folder import ONE_GRAPH
 from paraserve.models.store.side_files import read_front_end
 from paraserve.runtime import padding
 from paraserve.runtime.layers import Network
+from paraserve.runtime.session import Resident
+
+
+@dataclass(frozen=True)
+class Encoded:
+    feeds: dict[str, Array | Resident]
+    """The hidden states and their lengths, for the graphs that follow."""
+    lengths: Ints
+    weights: Floats
+    """[batch, frames], zero past each length."""
 
 
 class OfflineParaformer:
@@ -30,9 +42,7 @@ class OfflineParaformer:
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
         frame_rate, clips = self.description.frame_rate, [each.samples for each in batch]
         padded_frames = padding.bucket(frame_rate.count_frames(max(map(len, clips))), self._device)
-        encoded = encode(
-            self._sessions["encoder"], frame_rate, clips, [0] * len(clips), padded_frames
-        )
+        encoded = self._encode(clips, padded_frames)
         totals = cif.running_totals(encoded.weights)
         # The tail has no hidden state of its own, so it only changes the count.
         weights = totals[:, -1] + self.description.tail
@@ -49,10 +59,15 @@ class OfflineParaformer:
             token_times = all_times[item] if utterance.word_times else np.empty(0)
             outputs = decoded[padded_tokens[item]]
             ids, scores = outputs["ids"][item, :count], outputs["scores"][item, :count]
-            results.append(
-                Tokens(ids, scores, token_times * frame_rate.frame_seconds, weights[item])
-            )
+            results.append(Tokens(ids, scores, token_times, weights[item]))
         return results
+
+    def _encode(self, clips: Sequence[Floats], padded_frames: int) -> Encoded:
+        frame_rate = self.description.frame_rate
+        feeds, lengths = feature_feeds(frame_rate, clips, padded_frames, self._device)
+        frames = padding.describe_rows("frames", lengths, padded_frames)
+        outputs, resident = self._sessions["encoder"].run(feeds | frames, keep=("hidden",))
+        return Encoded({**frames, **resident}, lengths, outputs["weights"][..., 0])
 
     def _padded_tokens(self, counts: Ints, padded_frames: int) -> list[int]:
         """The decoder's length for each item."""
@@ -77,14 +92,16 @@ class OfflineParaformer:
         return self._sessions["decoder"].run(feeds)[0]
 
     def _token_times(self, encoded: Encoded, totals: Doubles, weights: Doubles) -> list[Doubles]:
-        """In frames, from the timing head if there is one."""
+        """From the timing head if there is one."""
+        seconds = self.description.frame_rate.frame_seconds
         if not (steps_a_frame := self.description.timing_steps_a_frame):
-            return cif.token_times(totals, encoded.lengths, weights)
+            return cif.token_times(totals, encoded.lengths, weights, 0 * encoded.lengths, seconds)
         step_counts = (encoded.lengths * steps_a_frame).astype(np.int32)
         outputs, _ = self._sessions["timing"].run({**encoded.feeds, "step_counts": step_counts})
         return [
             timing.token_times(outputs["weights"][:steps, item, 0], int(weights[item]))
             / steps_a_frame
+            * seconds
             for item, steps in enumerate(step_counts)
         ]
 
@@ -111,16 +128,25 @@ class OfflineSource:
 
     def graphs(self, new_network: Callable[[], Network]) -> Iterator[tuple[str, Network]]:
         encoder, predictor, decoder, timing_head = self._parts
-        yield "encoder", build_encoder(new_network(), self._front_end, encoder, predictor)
+        net = new_network()
+        features, frames = add_features(net, self._front_end), net.rows_input("frames")
+        features = add_positions(net, features, self._front_end.width, encoder.width)
+        hidden = encoder.add(net, features, frames)
+        net.output("weights", predictor.add(net, hidden, frames))
+        net.output("hidden", hidden)
+        yield "encoder", net
 
         net = new_network()
         hidden = net.input("hidden", np.float32, "batch", "frames", encoder.width)
         tokens = net.input("tokens_mask", np.bool_, "batch", "tokens", 1)
-        embeddings, _ = cif.add_embeddings(net, hidden)
+        totals = net.input("totals", np.float32, "batch", 1, "edges")
+        numbers = net.input("token_numbers", np.float32, "batch", "numbers", 1)
+        embeddings = cif.add_embeddings(net, hidden, totals, numbers)
         frames = net.rows_input("frames")
-        decoder.add(
+        logits = decoder.add(
             net, embeddings, hidden, frames, lambda fsmn, x: fsmn.add(net, net.keep(x, tokens))
         )
+        add_candidates(net, logits)
         yield "decoder", net
 
         if timing_head:

@@ -32,7 +32,7 @@ class OriginalOffline:
     def _run_one(self, utterance: Utterance) -> Tokens:
         frame_rate = self.description.frame_rate
         frames = frame_rate.count_frames(len(utterance.samples))
-        feeds, lengths = feature_feeds(frame_rate, [utterance.samples], [0], frames)
+        feeds, lengths = feature_feeds(frame_rate, [utterance.samples], frames)
         features = self._features.run(feeds)[0]["features"]
         logits, (count,), *timing_outputs = self._session.run_in_order(
             features, lengths.astype(np.int32)
@@ -81,11 +81,14 @@ class OriginalStreaming:
 
     def _run_one(self, chunk: Chunk, state: _StreamState) -> Tokens:
         feeds, lengths = feature_feeds(
-            self.description.frame_rate, [chunk.samples], [chunk.first_frame], WINDOW_FRAMES
+            self.description.frame_rate,
+            [chunk.samples],
+            WINDOW_FRAMES,
+            first_frames=np.array([chunk.first_frame]),
         )
         features = self._features.run(feeds)[0]["features"][:, : lengths[0]]
         hidden, lengths, weights = self._encoder.run_in_order(features, lengths.astype(np.int32))
-        (totals,) = cif.centre_totals(weights, np.array([state.weight]))
+        (totals,) = cif.running_totals(weights * cif.IN_CENTRE[: weights.shape[1]], state.weight)
         weight = totals[-1] + self.description.tail * chunk.last
         count = int(weight)
         shares = np.diff((totals - np.arange(count + 1)[:, None]).clip(0, 1))

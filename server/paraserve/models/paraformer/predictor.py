@@ -27,6 +27,10 @@ class Weigher:
             constants[node.op_type] = export.constant(node).item()
         return cls(export.linear(scope), constants["Mul"], constants["Sub"])
 
+    @property
+    def most(self) -> float:
+        return self.smoothing - self.noise
+
     def add(self, net: Network, x: Value) -> Value:
         weights = net.op("Sigmoid", net.float_linear(net.widen(x), self.linear))
         return net.op("Relu", net.math("Sub", net.math("Mul", weights, self.smoothing), self.noise))

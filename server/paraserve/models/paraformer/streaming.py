@@ -9,7 +9,8 @@ from paraserve.models.family import Family, Published
 from paraserve.models.paraformer.decoder import Decoder
 from paraserve.models.paraformer.original import OriginalStreaming
 from paraserve.models.paraformer.predictor import Predictor
-from paraserve.models.paraformer.streaming_step import StreamingParaformer, build_graphs
+from paraserve.models.paraformer.streaming_graph import StreamingGraph
+from paraserve.models.paraformer.streaming_step import StreamingParaformer
 from paraserve.models.rebuild.export import Export
 from paraserve.models.sanm import Encoder
 from paraserve.models.store.folder import TWO_GRAPHS
@@ -46,7 +47,8 @@ class StreamingSource:
         return int(self._parts[2].output.weight.shape[1])
 
     def graphs(self, new_network: Callable[[], Network]) -> Iterator[tuple[str, Network]]:
-        return build_graphs(new_network, self._front_end, self._parts, self._tail)
+        StreamingGraph(net := new_network(), self._front_end).build(*self._parts, self._tail)
+        yield "step", net
 
     @cached_property
     def _parts(self) -> tuple[Encoder, Predictor, Decoder]:

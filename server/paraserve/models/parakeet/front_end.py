@@ -11,6 +11,7 @@ from paraserve.models import fbank
 from paraserve.models.fbank import FFT_SIZE
 from paraserve.models.features import add_logarithm, add_mel_energies
 from paraserve.runtime import padding
+from paraserve.runtime.device import Device
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Network
 
@@ -27,12 +28,12 @@ _LOG_GUARD, _DEVIATION_GUARD = 2.0**-24, 1e-5
 _LEAD = MEL_FRAME_SAMPLES // 2
 
 
-def feeds(clips: Sequence[Floats], padded_frames: int) -> dict[str, Array]:
+def feeds(clips: Sequence[Floats], padded_frames: int, device: Device) -> dict[str, Array]:
     mel_frames = padded_frames * FRAME_RATE.shift
     hop_starts = np.arange(mel_frames + 2) * HOP_SAMPLES - _LEAD
     lengths = np.array([*map(len, clips)])[:, None, None]
     return {
-        "samples": padding.pad(clips, hop_starts[-1] + HOP_SAMPLES),
+        "samples": padding.pad(clips, hop_starts[-1] + HOP_SAMPLES, device),
         "samples_left": (lengths - hop_starts[:, None]).astype(np.float32),
         "mel_frames_mask": np.arange(mel_frames)[:, None] < lengths // HOP_SAMPLES,
     }

@@ -70,7 +70,7 @@ def _lay_out(batch: Sequence[Utterance], device: Device) -> tuple[dict[str, Arra
     """The encoder's feeds, each item's frames, and the frames that all are padded to."""
     lengths = np.array([FRAME_RATE.count_frames(len(each.samples)) for each in batch])
     frames = padding.bucket(int(lengths.max()), device)
-    feeds = front_end.feeds([each.samples for each in batch], frames)
+    feeds = front_end.feeds([each.samples for each in batch], frames, device)
     return feeds | conformer.feeds(lengths, frames), lengths, frames
 
 

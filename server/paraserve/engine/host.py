@@ -1,0 +1,119 @@
+"""Serves an engine's workers from one event loop. `remote.py` is the other end."""
+
+import asyncio
+import os
+import socket
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from paraserve.engine.channel import Channel
+from paraserve.engine.engine import Engine
+from paraserve.engine.table import create_table, read_table
+from paraserve.engine.wire import pack_outcome, unpack_work
+from paraserve.messages.arrays import Floats
+from paraserve.messages.jobs import Chunk, Job, Outcome, Priority, Reply
+
+# Waking costs more than a job does. So once this many come within a tick, workers are read only
+# at each tick, all together.
+_TICK_SECONDS, _BUSY_JOBS = 0.02, 40
+_PRIORITIES = [*Priority]
+
+
+class EngineHost:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.workers: set[_Worker] = set()
+        self._loop = asyncio.get_running_loop()
+        self._arrivals: list[tuple[Job, Reply]] = []
+        self._replies: deque[tuple[_Worker, int, Outcome | None, float]] = deque()
+        self._woken = False
+        self._tick_end, self._recent_jobs = 0.0, 0
+
+    async def accept(self, connection: socket.socket) -> None:
+        table = read_table(descriptor := create_table())
+        with suppress(ConnectionError):  # The channel will find that the worker has gone.
+            socket.send_fds(connection, [b"."], [descriptor])
+        os.close(descriptor)
+        await self._loop.connect_accepted_socket(lambda: _Worker(self, table).channel, connection)
+
+    def add(self, job: Job, reply: Reply) -> None:
+        """Jobs that arrive together reach the scheduler together."""
+        if not self._arrivals:
+            self._loop.call_soon(self._submit)
+        self._arrivals.append((job, reply))
+
+    def later(self, step: Callable[[int], None], subject: int) -> None:
+        """After the jobs that came before it."""
+        self._loop.call_soon(step, subject)
+
+    def reply(
+        self, worker: "_Worker", job_id: int, outcome: Outcome | None, seconds: float
+    ) -> None:
+        """From any thread. A batch's replies wake the loop only once."""
+        self._replies.append((worker, job_id, outcome, seconds))
+        if not self._woken:
+            self._woken = True
+            self._loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._woken = False
+        while self._replies:
+            worker, job_id, outcome, seconds = self._replies.popleft()
+            worker.jobs.discard(job_id)
+            worker.channel.send((job_id, pack_outcome(outcome), seconds))
+
+    def _submit(self) -> None:
+        arrivals, self._arrivals = self._arrivals, []
+        self.engine.submit_all(arrivals)
+        if (now := self._loop.time()) >= self._tick_end:
+            self._tick_end, self._recent_jobs = now + _TICK_SECONDS, 0
+        self._recent_jobs += len(arrivals)
+        if self._recent_jobs >= _BUSY_JOBS:
+            transports = [each for worker in self.workers if (each := worker.channel.transport)]
+            for transport in transports:
+                transport.pause_reading()
+            self._loop.call_at(self._tick_end, _resume, transports)
+
+
+def _resume(transports: list[asyncio.Transport]) -> None:
+    for transport in transports:
+        if not transport.is_closing():
+            transport.resume_reading()
+
+
+class _Worker:
+    def __init__(self, host: EngineHost, table: Floats) -> None:
+        self.jobs: set[int] = set()
+        self.channel = Channel(self._receive, self._release)
+        self._host, self._engine, self._table = host, host.engine, table
+        self._streams: set[int] = set()
+        self.channel.send(host.engine.descriptions)
+        host.workers.add(self)
+
+    def _receive(self, messages: list[Any]) -> None:
+        for kind, subject in messages:
+            if kind == "submit":
+                self._add(subject)
+            elif kind == "cancel":
+                self._host.later(self._engine.cancel, subject)
+            else:
+                self._streams.discard(subject)
+                self._host.later(self._engine.end_stream, subject)
+
+    def _add(self, message: tuple[Any, ...]) -> None:
+        job_id, model, start, end, packed, priority, urgent, caller, request = message
+        if isinstance(work := unpack_work(self._table[start:end], packed), Chunk):
+            self._streams.add(work.stream)
+        self.jobs.add(job_id)
+        job = Job(job_id, model, work, _PRIORITIES[priority], urgent, caller, request)
+        self._host.add(job, partial(self._host.reply, self, job_id))
+
+    def _release(self) -> None:
+        self._host.workers.discard(self)
+        for job_id in self.jobs:
+            self._host.later(self._engine.cancel, job_id)
+        for stream in self._streams:
+            self._host.later(self._engine.end_stream, stream)
