@@ -38,7 +38,7 @@ def _tiny(**changes: object) -> Shape:
 
 
 RECIPES = {
-    "large": Recipe(Shape(), 8404, int8=True),
+    "large": Recipe(Shape(attending_layers=6), 8359, int8=True),
     "large-streaming": Recipe(Shape(kind="streaming"), 8404, int8=True),
     "large-sense-voice": Recipe(Shape(kind="sense-voice"), 25055, int8=True),
     "sense-voice": Recipe(_tiny(kind="sense-voice", width=48, second_encoder_layers=2)),

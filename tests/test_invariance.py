@@ -160,6 +160,15 @@ def test_on_buckets_what_other_streams_say_changes_no_bit(load, device, precisio
     assert_same(run_interleaved(model, cuts[:1] + cuts[4:], [9, 2, 6, 0])[0], first)
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda-graphs", pytest.param("cuda", marks=CUDA)])
+def test_a_stream_whose_weights_are_no_numbers_fails_alone(load, device):
+    model = load("2024-streaming", "fp32", device).model
+    speech, other = clip("weather"), clip("weather")[::-1]
+    broken, beside = run_interleaved(model, [other * np.float32(np.nan), speech], [0, 1])
+    assert np.isnan(broken.scores[:, 0]).any()
+    assert_same(beside, run_interleaved(model, [other, speech], [0, 1])[1])
+
+
 REPLAYED = pytest.mark.parametrize("device", ["cuda-graphs", pytest.param("cuda", marks=CUDA)])
 
 

@@ -2,10 +2,12 @@
 
 import errno
 import itertools
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib import import_module
 from unittest import mock
 
 import grpc
@@ -15,9 +17,13 @@ import pytest
 from paraserve.client import Config, RawFormat
 from paraserve.engine import engine
 from paraserve.errors import IdleError, OverloadedError, TooLargeError
+from paraserve.messages.description import ModelDescription
+from paraserve.messages.frames import LowFrameRate
 from paraserve.models.paraformer.offline import OfflineParaformer
+from paraserve.recognition.admission import Admission
+from paraserve.recognition.budgets import COUNTS_A_WORKER, SharedCounters
 from paraserve.recognition.upload import Upload
-from paraserve.settings import Limits
+from paraserve.settings import DeviceChoice, EngineOptions, Limits
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1.convert import write_config
 from paraserve.v1.speech_pb2_grpc import SpeechStub
@@ -205,3 +211,20 @@ def test_by_default_streams_are_admitted_by_what_their_models_cost(options):
             finals(server.client, [SPEECH])
         assert [each.end() for each in admitted] == [[TEXTS["tuhao"]]] * 4
         assert nothing_is_held(server)
+
+
+def test_the_default_limits_of_a_gpu_server_with_16_cores_admit_2000_streams():
+    def model(speed, **more):
+        return ModelDescription(LowFrameRate(), device="cuda", cost=1 / speed, **more)
+
+    serve_command = import_module("paraserve.cli.serve")
+    # An H100's speeds. The detector's is a guess.
+    offline, streaming = model(12_200), model(4400, streaming=True)
+    with (
+        mock.patch.object(serve_command, "usable_cores", return_value=16),
+        mock.patch.object(sys, "platform", "linux"),
+    ):
+        workers = serve_command._default_workers([EngineOptions(device=DeviceChoice("cuda"))])
+    counters = SharedCounters([0] * COUNTS_A_WORKER * workers, 0, workers)
+    models = [offline, streaming, model(50_000, detects_speech=True)]
+    assert Admission(Limits(), models, counters).most_streams(offline, streaming) >= 2000

@@ -50,7 +50,15 @@ def environment(tmp_path_factory):
 
 # A process sets its arena's cap once, so each case on memory has its own.
 @pytest.mark.parametrize(
-    "cases", ["kernels or copies", "is_flat", "cap_holds", "too_low", "beyond_the_cap"]
+    "cases",
+    [
+        "kernels or test_copies",
+        "streaming_batch",
+        "is_flat",
+        "cap_holds",
+        "too_low",
+        "beyond_the_cap",
+    ],
 )
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_on_a_mock_gpu(environment, runtime, cases):

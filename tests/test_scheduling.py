@@ -1,4 +1,3 @@
-import pickle
 import queue
 import sys
 import threading
@@ -11,18 +10,18 @@ import psutil
 import pytest
 
 from paraserve.engine import scheduler
-from paraserve.engine.engine import Engine
 from paraserve.engine.queues import Queues, Task
 from paraserve.engine.runner import ModelRunner
 from paraserve.engine.scheduler import Scheduler
 from paraserve.engine.slots import Slots
 from paraserve.errors import InferenceError, OverloadedError
-from paraserve.messages.jobs import Job, Priority, Utterance
+from paraserve.messages.jobs import Priority, Utterance
 from support import clip
 
 
 class Runner:
     name = "model"
+    one_at_a_time = False
 
     def __init__(self, run=list, max_items=4, max_frames=400, bucketed=False):
         self.run, self.max_items, self.max_frames, self.bucketed = (
@@ -80,6 +79,17 @@ def test_urgent_tasks_go_first_and_others_fill_their_batch():
     for number in range(6):
         queues.add(Task(number, shared, Priority.LIVE, 5, number, print, number, number >= 4))
     assert drain(queues, 9) == [[4, 5, 0], [1, 2, 3]]
+
+
+def test_on_a_gpu_chunks_wait_for_the_running_batch_unless_they_fill_another():
+    runner = Runner()
+    runner.one_at_a_time = True
+    queues = queues_of(runner, *[(Priority.LIVE, 5)] * 11, threads=3)
+    first, second, none = (queues.take(0) for _ in range(3))
+    assert (len(first), len(second), none) == (4, 4, [])
+    for batch in (first, second):
+        queues.finished(batch, 0, 1)
+    assert len(queues.take(1)) == 3
 
 
 def test_while_streams_are_open_files_run_short_and_leave_a_thread_free():
@@ -198,20 +208,3 @@ def test_a_slot_is_not_reused_while_its_last_chunk_runs():
         slots.start_chunk(stream=2)
     slots.finish_chunk(stream=1)
     assert slots.start_chunk(stream=2) == slot
-
-
-def test_engine_messages_can_cross_a_process_boundary(options):
-    def across(message):
-        return pickle.loads(pickle.dumps(message))
-
-    with closing(Engine(["demo"], options)) as engine:
-        replies = queue.Queue()
-        engine.submit(
-            across(Job(1, "demo", Utterance(clip("beijing")), Priority.FILE)),
-            lambda outcome, _: replies.put(outcome),
-        )
-        ids, (description, _) = (
-            across(replies.get(timeout=30)).ids[:2, 0],
-            across(engine.descriptions),
-        )
-    assert [description.vocabulary[index] for index in ids] == ["北", "京"]

@@ -25,6 +25,9 @@ _PAGES = Path("/proc/self/statm")
 _PR_SET_PDEATHSIG = 1
 _MOST_DESCRIPTORS = 65_536
 
+other_heaps: list[Callable[[], object]] = []
+"""For each library that keeps freed memory itself, what makes it let go."""
+
 
 def usable_cores() -> int:
     visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -67,6 +70,11 @@ def to_its_end(work: Awaitable[T]) -> asyncio.Future[T]:
     return asyncio.shield(running)
 
 
+async def gather(steps: list[Awaitable[T]]) -> list[T]:
+    """Most requests have one, which needs no task of its own."""
+    return [await steps[0]] if len(steps) == 1 else await asyncio.gather(*steps)
+
+
 async def first_of(*events: asyncio.Event) -> None:
     waits = [asyncio.create_task(event.wait()) for event in events]
     try:
@@ -89,6 +97,8 @@ async def readable(descriptor: int) -> None:
 
 def return_freed() -> None:
     """Loading and long utterances leave holes in the heap, which glibc keeps unless asked."""
+    for shrink in other_heaps:
+        shrink()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

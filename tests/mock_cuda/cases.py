@@ -1,10 +1,12 @@
 """What the CUDA provider does on the host: placement, copies and memory. Nothing is computed."""
 
+import ctypes
 import itertools
 import queue
 import random
 import sys
 import threading
+import tracemalloc
 from contextlib import closing
 from dataclasses import replace
 from unittest import mock
@@ -12,16 +14,17 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from paraserve.engine.dummy import dummy_batch
 from paraserve.engine.engine import Engine
 from paraserve.errors import SetupError
 from paraserve.messages.jobs import Chunk, Job, Priority, Tokens, Utterance
 from paraserve.models.family import Rebuilt
-from paraserve.models.paraformer import encoding, offline, streaming_step
 from paraserve.models.rebuild import building
 from paraserve.models.registry import read_source
 from paraserve.models.store.lookup import find_model, find_silero
-from paraserve.runtime.device import choose_device, gpu_bytes_used
+from paraserve.runtime.device import choose_device, cuda_runtime, gpu_bytes_used
 from paraserve.runtime.layers import Network
+from paraserve.runtime.replay import ReplaySession
 from paraserve.runtime.session import Session, upload
 from paraserve.settings import DeviceChoice, Hub, Precision
 from support import PARAKEETS, RATE, all_speech, model_path
@@ -132,16 +135,21 @@ def start(options):
         self._build(precision)
         return self._verdict("not verified", precision)
 
-    def encode(*arguments):
-        encoded = encoding.encode(*arguments)
-        return replace(encoded, weights=encoded.feeds["frames_mask"][..., 0] * np.float32(0.28))
+    def run(real_run, session, feeds, *rest, **named):
+        outputs, kept = real_run(session, feeds, *rest, **named)
+        outputs = {name: np.zeros_like(value) for name, value in outputs.items()}
+        if "weights" in outputs:
+            outputs["weights"] = feeds["frames_mask"] * np.float32(0.28)
+        return outputs, kept
 
     on_gpu = replace(options, device=DeviceChoice("cuda"), cuda_graphs=False)
     with (
         mock.patch.object(building.Rebuild, "run", unverified),
         mock.patch("paraserve.engine.engine.SelfCheck.findings", return_value=[]),
-        mock.patch.object(offline, "encode", encode),
-        mock.patch.object(streaming_step, "encode", encode),
+        mock.patch.object(Session, "run", lambda *a, real=Session.run, **k: run(real, *a, **k)),
+        mock.patch.object(
+            ReplaySession, "run", lambda *a, real=ReplaySession.run, **k: run(real, *a, **k)
+        ),
     ):
         yield lambda **more: closing(Engine(["demo", "demo-streaming"], replace(on_gpu, **more)))
 
@@ -160,9 +168,32 @@ def serve_mixed_load(engine):
 
 def test_memory_is_flat_after_the_start(start):
     with start() as engine:
-        before = gpu_bytes_used()
+        before, registrations = gpu_bytes_used(), count("mock_registrations")
         serve_mixed_load(engine)
+        assert count("mock_registrations") == registrations
         assert gpu_bytes_used() == before > 0
+
+
+def count(name):
+    return ctypes.c_long.in_dll(cuda_runtime(), name).value
+
+
+@pytest.mark.parametrize("replayed", [True, False])
+def test_a_streaming_batch_takes_no_new_buffer_and_four_copies(cuda, start, replayed):
+    with start(cuda_graphs=replayed, warm_up=False) as engine:
+        runner = engine._runners["demo-streaming"]
+        batch = dummy_batch(runner.description, 64 if replayed else 512, 20)
+        assert bool(runner.filler_for(batch)) == replayed
+        runner.run(batch)
+        copies, registrations = count("mock_copies"), count("mock_registrations")
+        tracemalloc.start()
+        runner.run(batch)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        # Outside a replay, the older runtime also copies a table for each Concat.
+        assert count("mock_copies") - copies == 4 or (cuda.is_old and not replayed)
+        assert count("mock_registrations") == registrations > 0
+        assert peak < sum(chunk.samples.nbytes for chunk, _ in batch) / 5
 
 
 def test_a_cap_holds_and_fails_no_request(start, caplog):

@@ -7,9 +7,11 @@
 
 #define TOTAL_BYTES (80UL << 30)
 #define PAGE 4096
+#define DEVICE_TO_DEVICE 3
 #define RETURNS(name, value) int name(int *out) { *out = value; return 0; }
 #define MAKES_HANDLE(name) int name(void **out) { *out = malloc(1); return 0; }
 
+_Atomic long mock_copies, mock_registrations;
 static _Atomic size_t used_bytes;
 static _Thread_local long launches;
 
@@ -68,8 +70,19 @@ int cudaMemGetInfo(size_t *free, size_t *total) {
 
 int cudaMallocHost(void **out, size_t bytes) { return posix_memalign(out, PAGE, bytes); }
 int cudaFreeHost(void *memory) { free(memory); return 0; }
-int cudaMemcpy(void *to, void *from, size_t bytes) { memmove(to, from, bytes); return 0; }
-int cudaMemcpyAsync(void *to, void *from, size_t bytes) { return cudaMemcpy(to, from, bytes); }
+int cudaMemcpy(void *to, void *from, size_t bytes, int kind) {
+    mock_copies += kind != DEVICE_TO_DEVICE;
+    memmove(to, from, bytes);
+    return 0;
+}
+
+int cudaMemcpyAsync(void *to, void *from, size_t bytes, int kind) {
+    return cudaMemcpy(to, from, bytes, kind);
+}
+
+int cudaHostRegister(void) { mock_registrations++; return 0; }
+int cudaHostUnregister(void) { return 0; }
+int cudaStreamEndCapture(void *stream, void **graph) { *graph = malloc(1); return 0; }
 
 // Kernels take a while, so that runs on several threads hold their memory at the same time.
 int cudaLaunchKernel(void) { launches++; return 0; }

@@ -27,6 +27,7 @@ _QUIETEST = np.diff(_BAND_EDGES).astype(np.float32) * (3 / 8 / 12 / 32768**2)
 # A click, once smoothed, lasts four frames.
 _SHORTEST_SPEECH_FRAMES = 5
 _QUIET_FRAMES = 5
+_HISTORY_FRAMES = _PEAK_FRAMES + _SMOOTHING_FRAMES - 2
 
 
 class LevelDetector:
@@ -34,17 +35,23 @@ class LevelDetector:
 
     def __init__(self) -> None:
         self._energies: Floats | None = None
+        self._skipped: list[Floats] = []
+
+    def skip(self, samples: Floats) -> None:
+        """Takes whole frames that need no judging. Only the last of them will be looked at."""
+        self._skipped += [samples] if len(samples) else []
+        if sum(map(len, self._skipped[1:])) >= _HISTORY_FRAMES * FRAME_SAMPLES:
+            del self._skipped[0]
 
     def push(self, samples: Floats) -> tuple[Flags, Flags]:
         """Takes whole frames. Gives those that stand out from the floor, and the loud ones."""
         if not (count := len(samples) // FRAME_SAMPLES):
             return np.empty(0, np.bool_), np.empty(0, np.bool_)
-        energies = _band_energies(samples)
-        history = _PEAK_FRAMES + _SMOOTHING_FRAMES - 2
+        energies, self._skipped = _band_energies(np.concatenate([*self._skipped, samples])), []
         if self._energies is None:
-            self._energies = energies[:1].repeat(history, axis=0)
-        energies = np.concatenate([self._energies, energies])
-        self._energies = energies[-history:]
+            self._energies = energies[:1].repeat(_HISTORY_FRAMES, axis=0)
+        energies = np.concatenate([self._energies, energies])[-_HISTORY_FRAMES - count :]
+        self._energies = energies[count:]
         levels = _smooth(energies)
         totals = levels.sum(axis=1)
         floors = sliding(np.minimum, levels[_PEAK_FRAMES - _FLOOR_FRAMES :], _FLOOR_FRAMES)
@@ -58,9 +65,10 @@ def find_sound(samples: Floats) -> Flags:
 
     With hindsight, a noise that starts and then stays is not speech either.
     """
-    energies = _band_energies(np.pad(samples, (0, -len(samples) % FRAME_SAMPLES), "reflect"))
-    if len(energies) < _SHORTEST_SPEECH_FRAMES:
-        return np.zeros(len(energies), np.bool_)
+    if (count := -(-len(samples) // FRAME_SAMPLES)) < _SHORTEST_SPEECH_FRAMES:
+        return np.zeros(count, np.bool_)
+    mirrored = samples[-2 : -2 - FRAME_SAMPLES : -1][: count * FRAME_SAMPLES - len(samples)]
+    energies = _band_energies(np.concatenate([samples, mirrored]))
     levels = _smooth(_extend(energies, _SMOOTHING_FRAMES // 2))
     window = min(_FLOOR_FRAMES, len(levels))
     lows = _extend(sliding(np.minimum, levels, window), window - 1)

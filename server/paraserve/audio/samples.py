@@ -58,7 +58,8 @@ class Converter:
         self._changes_left += len(frames) * self._ratio / SAMPLE_RATE
         frames = np.concatenate([self._held, frames]) if len(self._held) else frames
         ready = len(frames) - len(frames) % self._block if len(frames) >= self._opening else 0
-        frames, self._held = np.split(frames, [len(frames) if last else ready])
+        ready = len(frames) if last else ready
+        frames, self._held = frames[:ready], frames[ready:]
         if self._floats and len(frames):
             frames = check_floats(self._to_unit_scale(frames))
         if frames.shape[1] > self.tracks:

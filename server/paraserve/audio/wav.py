@@ -2,6 +2,7 @@
 
 import io
 import re
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,7 +19,8 @@ SAMPLE_BYTES = {
     "FLOAT": 4,
     "DOUBLE": 8,
 }
-MAGIC_BYTES = 12
+MAGIC_BYTES, HEADER_BYTES = 12, 44
+_PLAIN_FORMAT = struct.pack("<4sI2H2I2H", b"fmt ", 16, 1, 1, 16_000, 32_000, 2, 16)
 _DESCRIPTION_BYTES = 40
 _LONGEST_HEADER_BYTES = 1 << 20
 # Recorders that cannot know the length write 0, or a number near 2 or 4 GiB.
@@ -53,6 +55,12 @@ class StaleLength:
 
 def is_wav(data: bytes) -> bool:
     return data[:4] == b"RIFF" and data[8:12] == b"WAVE"
+
+
+def is_plain(opening: bytes, size: int) -> bool:
+    """Whether a file of this size is the shortest header, then 16-bit mono at 16 kHz."""
+    has_one_chunk = opening[36:40] == b"data" and _size(opening, 36) == size - HEADER_BYTES
+    return is_wav(opening) and opening[12:36] == _PLAIN_FORMAT and has_one_chunk
 
 
 class WavReader:

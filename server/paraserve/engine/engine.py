@@ -17,8 +17,8 @@ from paraserve.engine.warm_up import SideBySide, shrink_to_fit
 from paraserve.errors import OverloadedError, SetupError
 from paraserve.messages.jobs import BatchReport, Chunk, Job, Outcome, Priority, Reply
 from paraserve.models.loading import load_models
+from paraserve.runtime.arenas import share_gpu_arena
 from paraserve.runtime.device import Device, choose_device
-from paraserve.runtime.session import share_gpu_arena
 from paraserve.settings import EngineOptions
 
 # One thread prepares its batch on the host while the others keep the GPU busy.

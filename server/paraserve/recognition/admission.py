@@ -13,9 +13,9 @@ from paraserve.settings import MOST_STREAMS, Limits
 
 _QUEUE_WORK_SECONDS, _MOST_QUEUED_SECONDS = 60, 4 * 3600
 # Beyond this share of a device, live latency climbs steeply.
-_LIVE_SHARE = 0.6
+_LIVE_SHARE = {"cpu": 0.6, "cuda": 0.7}
 # The streams that one process can read with time to spare, and how far past that it may be pushed.
-_STREAMS_A_WORKER, _MOST_IMBALANCE = 150, 1.5
+_STREAMS_A_WORKER, _MOST_IMBALANCE = 200, 1.5
 # An offline model that gives a stream's interims decodes its audio about this many more times.
 _REPEATS = 3
 _SENTENCE_SECONDS = 6
@@ -77,7 +77,7 @@ class Admission:
         if self.limits.streams or not cost:
             return 0
         host = 1 / (_STREAMS_A_WORKER * self._counters.workers)
-        return int(_WHOLE * max(cost / self._counters.engines / _LIVE_SHARE, host))
+        return int(_WHOLE * max(cost / self._counters.engines / _LIVE_SHARE[finals.device], host))
 
     def most_streams(self, finals: ModelDescription, interims: ModelDescription | None) -> int:
         return max(1, min(self.streams.limit, _WHOLE // (self.stream_share(finals, interims) or 1)))

@@ -20,6 +20,7 @@ _GAP_FRAMES, _SHORT_CLIP_GAP_FRAMES = 50, 150
 # Kept after and before the speech around a longer gap, since VAD is late to notice an onset.
 _TAIL_FRAMES, _LEAD_FRAMES = 15, 20
 _LAG_FRAMES = 10
+_BORDER = np.ones(1, np.bool_)
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Packer:
         self._history: list[Flags] = []
 
     def push(self, more: Piece, *, last: bool) -> Iterator[Piece]:
-        self._history.append(np.stack([more.speech > 0, more.sound]))
+        self._history.append(np.array([more.speech > 0, more.sound]))
         if self._held:
             pairs = zip(vars(self._held).values(), vars(more).values(), strict=True)
             more = Piece(*map(np.concatenate, pairs))
@@ -92,7 +93,7 @@ class Packer:
 
     def other_sound(self) -> Iterator[tuple[float, float]]:
         """The seconds at which each long stretch of sound without speech starts and ends."""
-        speech, sound = np.hstack(self._history)
+        speech, sound = np.concatenate(self._history, axis=1)
         for start, end in _runs_without(speech).tolist():
             if is_long_sound(int(sound[start:end].sum()), end - start):
                 yield start * FRAME_SECONDS, end * FRAME_SECONDS
@@ -112,6 +113,8 @@ class Packer:
 
     def _next_cut(self, piece: Piece) -> int:
         """In the longest gap of a full piece's second half. 0 if it is not full yet."""
+        if self._several_turns and len(piece) <= self._longest:
+            return 0
         gaps = [
             each
             for each in _gaps(piece)
@@ -146,4 +149,5 @@ def _gaps(piece: Piece) -> list[_Gap]:
 
 
 def _runs_without(speech: Flags) -> Ints:
-    return np.flatnonzero(np.diff(speech, prepend=True, append=True)).reshape(-1, 2)
+    bordered = np.concatenate([_BORDER, speech, _BORDER])
+    return np.flatnonzero(bordered[1:] != bordered[:-1]).reshape(-1, 2)

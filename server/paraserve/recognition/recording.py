@@ -16,6 +16,7 @@ from paraserve.audio.files import decode_file
 from paraserve.audio.level import FRAME_SAMPLES, Flags, find_sound
 from paraserve.audio.samples import check_duration
 from paraserve.audio.warnings import Warnings
+from paraserve.audio.wav import HEADER_BYTES, is_plain, is_wav
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import LONGEST_SAMPLES, Priority
 from paraserve.recognition.account import Holding
@@ -25,14 +26,14 @@ from paraserve.recognition.pools import Pool
 from paraserve.recognition.transcriber import Transcriber
 from paraserve.recognition.vad import BLOCK_SAMPLES, CONTEXT_SAMPLES, find_speech
 from paraserve.text.words import channel_text, join
-from paraserve.types import Progress, Segment, Transcript, in_order
+from paraserve.types import Progress, RawFormat, Segment, Transcript, in_order
 
 _MOST_PIECES_AHEAD = 64
 # Read and judged at a time. It is more than a short clip, so the first read tells which this is.
 _SPAN_SAMPLES = 2 * BLOCK_SAMPLES
 # A span is held as it was read, by track, and as pieces. No later span is larger than the first.
 _COPIES = 4
-_LARGE_BYTES = 1 << 20
+_QUICK_BYTES, _LARGE_BYTES = 1 << 18, 1 << 20
 _BYTES_A_WORD = 400
 
 
@@ -55,6 +56,7 @@ class Recording:
         self._warnings, self._report, self._file = warnings, report, file
         self._start, self._end = file.tell(), file.seek(0, os.SEEK_END)
         file.seek(self._start)
+        self._is_quick = _is_quick_to_read(file, self._end - self._start, self._route.config.raw)
         self._blocks = decode_file(
             file,
             self._route.config.raw,
@@ -161,7 +163,10 @@ class Recording:
     async def _next_spans(self, position: int) -> tuple[list[Piece], bool]:
         """One for each track, with its speech found, and whether they are the last."""
         context, spans = min(position, CONTEXT_SAMPLES), []
-        tracks, last = await self._account.off_loop(self._read, context)
+        if self._is_quick:
+            tracks, last = self._read(context)
+        else:
+            tracks, last = await self._account.off_loop(self._read, context)
         if not position:
             self._memory.resize(_COPIES * sum(samples.nbytes for samples, _ in tracks))
         if not last:
@@ -209,3 +214,11 @@ class Recording:
         tracks = [(each, find_sound(each)) for each in np.ascontiguousarray(audio[:wanted].T)]
         self.decode_seconds += time.monotonic() - started
         return tracks, not self._unread
+
+
+def _is_quick_to_read(file: IO[bytes], size: int, raw: RawFormat | None) -> bool:
+    """Samples that need no converting take less time to read than to hand to another thread."""
+    if size > _QUICK_BYTES:
+        return False
+    file.seek(-len(opening := file.read(HEADER_BYTES)), os.SEEK_CUR)
+    return is_plain(opening, size) or (raw == RawFormat() and not is_wav(opening))

@@ -101,9 +101,12 @@ class Track:
 
     async def _judge(self) -> None:
         endpointer = self._endpointer
-        attentive = endpointer.in_sentence or self._options.speech_events
         sound_before = self._vad.sound_frames
-        speech = await self._vad.push(endpointer.take_new_frames(), attentive=attentive)
+        speech = await self._vad.push(
+            endpointer.take_new_frames(),
+            in_sentence=endpointer.in_sentence,
+            attentive=self._options.speech_events,
+        )
         if not (endpointer.in_sentence or speech.any()):
             self._skipped_sound += self._vad.sound_frames - sound_before
         for found in endpointer.judge(speech):

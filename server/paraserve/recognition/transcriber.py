@@ -1,6 +1,5 @@
 """Takes a piece to its segments: the model, hotwords, skipped speech, word times, readable text."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +12,7 @@ from paraserve.errors import check_size
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import TIMES_A_TOKEN, Priority, Tokens
 from paraserve.messages.phrases import Phrases
+from paraserve.process import gather
 from paraserve.recognition.account import Account, Holding
 from paraserve.recognition.pieces import Piece
 from paraserve.recognition.postprocessor import Postprocessor
@@ -78,7 +78,7 @@ class Transcriber:
         timeline = Timeline(piece, tokens, words, model.description)
         postprocessor = Postprocessor(route, priority)
         turns = [words] if whole else timeline.turns(punctuated=postprocessor.punctuates)
-        parts = await asyncio.gather(*map(postprocessor.polish, turns))
+        parts = await gather([*map(postprocessor.polish, turns)])
         if postprocessor.punctuates and timeline.timed and not whole:
             parts = [each for turn in parts for each in split_sentences(turn)]
         return [

@@ -3,14 +3,13 @@
 Each frame gets the probability of speech, or 0 if it is judged to hold none.
 """
 
-import asyncio
-
 import numpy as np
 
 from paraserve.audio.level import FRAME_SAMPLES, Flags, LevelDetector, sliding
 from paraserve.messages.arrays import Floats
 from paraserve.messages.frames import VAD_CONTEXT_SAMPLES, VAD_FRAME_SAMPLES
 from paraserve.messages.jobs import Priority, Sound, SpeechProbabilities
+from paraserve.process import gather
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.routing import Route
 
@@ -89,12 +88,15 @@ class LiveVad:
         self._is_off = route.finals.description.vad == "off"
         self._level = LevelDetector()
         self.sound_frames = 0
-        """Those that have stood out from the background so far."""
+        """Those that have stood out from the background so far, between sentences."""
         self.step_samples = VAD_FRAME_SAMPLES if self._silero else FRAME_SAMPLES
         """Frames are judged when the audio reaches a multiple of this."""
 
-    async def push(self, samples: Floats, *, attentive: bool) -> Floats:
+    async def push(self, samples: Floats, *, in_sentence: bool, attentive: bool) -> Floats:
         """Takes whole frames. Unless `attentive`, steady sound is not worth asking Silero about."""
+        if self._silero and in_sentence:
+            self._level.skip(samples)
+            return await self._silero.push(samples)
         stands_out, loud = self._level.push(samples)
         self.sound_frames += int(np.count_nonzero(stands_out))
         if self._silero:
@@ -118,6 +120,4 @@ async def find_speech(route: Route, samples: Floats, sound: Flags, context: int)
         speech = await SileroStream(model, Priority.FILE).push(padded, skip=steady)
         return speech[(start - first) // FRAME_SAMPLES : (end - first) // FRAME_SAMPLES]
 
-    return np.concatenate(
-        await asyncio.gather(*map(block, range(context, len(samples), BLOCK_SAMPLES)))
-    )
+    return np.concatenate(await gather([*map(block, range(context, len(samples), BLOCK_SAMPLES))]))

@@ -17,7 +17,7 @@ from paraserve.settings import DeviceChoice, Precision
 
 log = logging.getLogger(__name__)
 
-CUDA_PROVIDER = "CUDAExecutionProvider"
+CPU_PROVIDER, CUDA_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
 RUNTIME_VERSION: str = ort.__version__
 RUNTIME_IS_OLD = tuple(int(part) for part in RUNTIME_VERSION.split(".")[:2]) < (1, 32)
 

@@ -95,8 +95,8 @@ class Graph:
     ) -> Value:
         return self.op("Slice", x, [start], [END if end is None else end], [axis], [step])
 
-    def split(self, x: Value, parts: int) -> list[Value]:
-        return self.ops("Split", [x], [x.dtype] * parts, axis=-1, num_outputs=parts)
+    def split(self, x: Value, parts: int, axis: int = -1) -> list[Value]:
+        return self.ops("Split", [x], [x.dtype] * parts, axis=axis, num_outputs=parts)
 
     def keep(self, x: Value, mask: Value) -> Value:
         """Zeroes `x` outside `mask`. Unlike a product, this also clears NaN."""

@@ -31,7 +31,7 @@ def next_bucket(rows: int) -> int:
 def pad(items: Sequence[Floats], length: int, device: Device | None = None) -> Floats:
     """Fills or cuts each item to `length`. Give the `device` for a batch's one large input."""
     shape = len(items), length, *items[0].shape[1:]
-    size = math.prod(shape)
+    size = int(math.prod(shape))
     batch = staging_buffer(size) if device and device.is_cuda else np.empty(size, np.float32)
     # numpy gives up the GIL for each copy, and a busy engine then queues to get it back.
     flat, step = batch.data, size // len(items)

@@ -1,7 +1,6 @@
 """Runs one graph on one device."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,13 +10,13 @@ import onnxruntime as ort
 
 from paraserve.errors import InferenceError, SetupError
 from paraserve.messages.arrays import Array
-from paraserve.runtime.device import CUDA_PROVIDER, Device
+from paraserve.runtime.arenas import share_cpu_arena
+from paraserve.runtime.device import CPU_PROVIDER, CUDA_PROVIDER, Device
 from paraserve.runtime.graph import Graph
 
 # Its warnings describe graphs that the user never wrote.
 ort.set_default_logger_severity(3)
 
-_CPU_PROVIDER = "CPUExecutionProvider"
 # A smaller copy holds the GIL for less time than a run of its own would.
 _LARGE_BYTES = 8 << 20
 _CUDA_OPTIONS = {
@@ -130,12 +129,16 @@ def open_session(
     graph: Path | bytes, device: Device, *, threads: int = 1, capture: bool = False
 ) -> Any:
     options = _options(threads)
-    provider: object = _CPU_PROVIDER
+    provider: object = CPU_PROVIDER
     if device.is_cuda:
         provider = CUDA_PROVIDER, _CUDA_OPTIONS | {"enable_cuda_graph": str(int(capture))}
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        # A captured graph keeps using its scratch memory, so it cannot borrow from a shared arena.
-        options.add_session_config_entry("session.use_env_allocators", str(int(not capture)))
+    else:
+        share_cpu_arena()
+        # A weight in the arena would keep the memory around it from being given back.
+        options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+    # A captured graph keeps using its scratch memory, so it cannot borrow from a shared arena.
+    options.add_session_config_entry("session.use_env_allocators", str(int(not capture)))
     try:
         session = ort.InferenceSession(graph, options, [provider], enable_fallback=False)
     except Exception as error:
@@ -158,22 +161,12 @@ def prepack(graph: Path) -> None:
     )
     options.add_session_config_entry("session.save_external_prepacked_constant_initializers", "1")
     try:
-        ort.InferenceSession(graph, options, [_CPU_PROVIDER])
+        ort.InferenceSession(graph, options, [CPU_PROVIDER])
     except Exception as error:
         # A full disk ends here too, and must not be remembered as a verdict on the model.
         raise OSError(f"ONNX Runtime cannot prepare the graph: {error}") from error
     packed.replace(graph)
     graph.with_name(f"{graph.name}.weights").unlink(missing_ok=True)
-
-
-def share_gpu_arena(limit_megabytes: int | None) -> None:
-    """Makes the sessions opened after this draw weights and scratch memory from one arena."""
-    memory = ort.OrtMemoryInfo(
-        "Cuda", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
-    )
-    arena = ort.OrtArenaCfg({"max_mem": limit_megabytes << 20} if limit_megabytes else {})
-    with suppress(RuntimeError):  # An earlier engine in this process has done it.
-        ort.create_and_register_allocator_v2(CUDA_PROVIDER, memory, {}, arena)
 
 
 def _options(threads: int) -> Any:
@@ -182,7 +175,6 @@ def _options(threads: int) -> Any:
     options.log_severity_level = 4  # Failures arrive as exceptions.
     # Patterns are kept for every shape ever seen, and replayed when a shape comes back.
     options.enable_mem_pattern = False
-    # Each session's arena would keep its own peak for good; the C allocator's is shared.
     options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return options

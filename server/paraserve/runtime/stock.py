@@ -7,7 +7,7 @@ import onnxruntime as ort
 
 from paraserve.errors import InferenceError, SetupError
 from paraserve.messages.arrays import Array
-from paraserve.runtime.device import CUDA_PROVIDER, Device
+from paraserve.runtime.device import CPU_PROVIDER, CUDA_PROVIDER, Device
 
 
 class StockSession:
@@ -20,7 +20,7 @@ class StockSession:
         )
         if not optimised:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        provider = CUDA_PROVIDER if device.is_cuda else "CPUExecutionProvider"
+        provider = CUDA_PROVIDER if device.is_cuda else CPU_PROVIDER
         try:
             self._session = ort.InferenceSession(graph, options, [provider], enable_fallback=False)
         except Exception as error:  # Its exception classes share no base.

@@ -18,6 +18,7 @@ from paraserve.api.gate import LAST_FINALS_SECONDS, Gate
 from paraserve.api.grpc_server import open_grpc
 from paraserve.api.health import Health
 from paraserve.api.http_server import Scrape, open_http
+from paraserve.api.naps import nap_while_busy
 from paraserve.api.ports import Running
 from paraserve.api.watchdog import watch
 from paraserve.messages.jobs import EnginePort
@@ -87,4 +88,6 @@ async def open_apis(
         gate.service, gate.serving = outlives_calls.enter_context(closing(service)), True
         watchdog = asyncio.create_task(watch(gate, service.admission, engine_bytes))
         outlives_calls.callback(watchdog.cancel)
+        naps = asyncio.create_task(nap_while_busy(service.admission.streams.own))
+        outlives_calls.callback(naps.cancel)
         yield Running(grpc_address, http, service.describe_limits(), gate.replace_keys, lost)

@@ -52,15 +52,17 @@ class StreamingGraph:
         (is_first,) = net.ops("Less", [numbers, np.float32(1)], [np.bool_])
 
         pool = net.input("pool", np.float32, "pool_size", encoder.width)
-        sizes = [1, *(layer.fsmn.taps_before for layer in decoder.layers)]
-        pool_rows = self._rows_from(net.math("Mul", self._by_item("slot"), sum(sizes)), sum(sizes))
+        layers, history = len(decoder.layers), decoder.layers[0].fsmn.taps_before
+        size = 1 + layers * history
+        pool_rows = self._rows_from(net.math("Mul", self._by_item("slot"), size), size)
         state = net.keep(net.op("Gather", pool, pool_rows), self._continuing)
-        begun, *histories = net.ops("Split", [state, sizes], [np.float32] * len(sizes), axis=1)
+        # On CUDA, a split into unequal parts would copy its tables from the host.
+        begun, histories = net.slice(state, 1, 0, 1), net.split(net.slice(state, 1, 1), layers, 1)
         embeddings = net.op("Add", embeddings, net.keep(begun, is_first))
         new_state = [net.slice(embeddings, 1, -1)]
 
-        first = net.op("Mul", self._by_item("item"), net.math("Add", padded_tokens, sizes[1]))
-        newest_rows = self._rows_from(net.op("Add", first, net.cast(count, np.int64)), sizes[1])
+        first = net.op("Mul", self._by_item("item"), net.math("Add", padded_tokens, history))
+        newest_rows = self._rows_from(net.op("Add", first, net.cast(count, np.int64)), history)
 
         def remember(fsmn: Fsmn, x: Value) -> Value:
             # The filter looks only backwards, so padding after an item's tokens needs no mask.
