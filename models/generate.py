@@ -101,7 +101,9 @@ def calibrate(model: torch.nn.Module, clips: list[np.ndarray]) -> None:
     for hidden, weights in zip(states, alphas, strict=True):
         count = weights.sum(1).int()
         embeds = network.cif_weights(weights, int(count)) @ hidden
-        logits.append(model.decoder(hidden, torch.tensor([hidden.shape[1]]), embeds, count)[0][0])
+        length = torch.tensor([hidden.shape[1]])
+        no_hotword = [hidden[:, :1]] * hasattr(model.decoder, "bias_decoder")
+        logits.append(model.decoder(hidden, length, embeds, count, *no_hotword)[0][0])
     output, mean = model.decoder.output_layer, torch.cat(logits).mean(0)
     gain = 2 / (torch.cat(logits) - mean).std()
     output.weight *= gain
@@ -109,21 +111,30 @@ def calibrate(model: torch.nn.Module, clips: list[np.ndarray]) -> None:
     output.bias[[0, 1, 2, -1]] = -30
 
 
-def generate(recipe: Recipe, folder: Path, seed: int, speech: Path) -> None:
+def random_model(
+    shape: Shape, vocabulary_size: int, seed: int, speech: Path, *, twin_layers: bool = False
+) -> tuple[torch.nn.Module, list[str], network.Cmvn]:
     torch.manual_seed(seed)
     paths = sorted(speech.glob("*.flac"))[:12]
     clips = [network.stack(log_mel(soundfile.read(path, dtype="float32")[0])) for path in paths]
-    cmvn, is_ctc = network.Cmvn.measure(np.vstack(clips)), recipe.shape.kind == "sense-voice"
-    tokens = (sense_voice.vocabulary if is_ctc else vocabulary)(recipe.vocabulary_size)
-    model = network.build(recipe.shape, len(tokens)).eval()
+    cmvn, is_ctc = network.Cmvn.measure(np.vstack(clips)), shape.kind == "sense-voice"
+    tokens = (sense_voice.vocabulary if is_ctc else vocabulary)(vocabulary_size)
+    model = network.build(shape, len(tokens)).eval()
     with torch.no_grad():
-        randomise(model, recipe.shape)
-        if recipe.twin_layers:
+        randomise(model, shape)
+        if twin_layers:
             first, second = model.encoder.encoders
             for source, twin in zip(first.parameters(), second.parameters(), strict=True):
                 if twin.ndim != 2:
                     twin.copy_(source)
         (sense_voice.calibrate if is_ctc else calibrate)(model, [cmvn(rows) for rows in clips])
+    return model, tokens, cmvn
+
+
+def generate(recipe: Recipe, folder: Path, seed: int, speech: Path) -> None:
+    model, tokens, cmvn = random_model(
+        recipe.shape, recipe.vocabulary_size, seed, speech, twin_layers=recipe.twin_layers
+    )
     network.export_funasr_layout(model, recipe.shape, tokens, cmvn, folder, int8=recipe.int8)
     if recipe.per_tensor:
         quantize_dynamic(

@@ -21,10 +21,12 @@ from funasr.utils import export_utils
 LFR_WINDOW, LFR_SHIFT = 7, 6
 FEATURE_WIDTH = 560
 
-Kind = Literal["offline", "timing", "streaming", "sense-voice"]
+Kind = Literal["offline", "timing", "seaco", "contextual", "streaming", "sense-voice"]
 _MODEL_CLASSES = {
     "offline": "Paraformer",
     "timing": "BiCifParaformer",
+    "seaco": "SeacoParaformer",
+    "contextual": "ContextualParaformer",
     "streaming": "ParaformerStreaming",
     "sense-voice": "SenseVoiceSmall",
 }
@@ -83,7 +85,7 @@ def config(shape: Shape) -> dict[str, Any]:
         "r_order": 1,
         "tail_threshold": shape.tail,
     }
-    if shape.kind == "timing":
+    if timed := shape.kind in {"timing", "seaco"}:
         predictor |= {
             "smooth_factor2": 0.25,
             "noise_threshold2": 0.01,
@@ -109,7 +111,7 @@ def config(shape: Shape) -> dict[str, Any]:
             "att_layer_num": shape.attending_layers,
             "sanm_shfit": shape.kernel // 2 if streaming else 0,
         },
-        "predictor": "CifPredictorV3" if shape.kind == "timing" else "CifPredictorV2",
+        "predictor": "CifPredictorV3" if timed else "CifPredictorV2",
         "predictor_conf": predictor,
         "frontend": "WavFrontendOnline" if streaming else "WavFrontend",
         "frontend_conf": {
@@ -123,6 +125,14 @@ def config(shape: Shape) -> dict[str, Any]:
             "dither": 0.0,
         },
     }
+    if shape.kind in {"seaco", "contextual"}:
+        settings["model_conf"]["inner_dim"] = shape.width
+    if shape.kind == "seaco":
+        settings["model_conf"]["NO_BIAS"] = 0
+        settings["seaco_decoder"] = settings["decoder"]
+        settings["seaco_decoder_conf"] = layer | {"use_output_layer": False, "wo_input_layer": True}
+    if shape.kind == "contextual":
+        settings["decoder"] = "ContextualParaformerDecoder"
     if shape.kind == "sense-voice":
         settings["encoder"] = "SenseVoiceEncoderSmall"
         settings["encoder_conf"]["tp_blocks"] = shape.second_encoder_layers
@@ -178,6 +188,10 @@ def export_funasr_layout(
 ) -> None:
     classes = {part: config(shape)[part] for part in ("encoder", "predictor", "decoder")}
     run_exporter(model, folder, int8=int8, **classes)
+    write_side_files(shape, tokens, cmvn, folder)
+
+
+def write_side_files(shape: Shape, tokens: list[str], cmvn: Cmvn, folder: Path) -> None:
     (folder / "config.yaml").write_text(yaml.safe_dump(config(shape)))
     (folder / "tokens.json").write_text(json.dumps(tokens, ensure_ascii=False), encoding="utf-8")
     (folder / "am.mvn").write_text(

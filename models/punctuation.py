@@ -4,6 +4,7 @@ import argparse
 import json
 import random
 from pathlib import Path
+from typing import Any
 
 import onnx
 import torch
@@ -50,7 +51,8 @@ def train(model: torch.nn.Module, tokens: list[str]) -> None:
         optimiser.step()
 
 
-def export(name: str, folder: Path) -> None:
+def build(name: str) -> tuple[torch.nn.Module, list[str], dict[str, Any]]:
+    """The model, its tokens, and its config.yaml."""
     torch.manual_seed(0)
     width, heads, hidden, layers, extra = SHAPES[name]
     known = dict.fromkeys(unit for word in lexicon.BY_TEXT.values() for unit in units(word))
@@ -65,15 +67,20 @@ def export(name: str, folder: Path) -> None:
         "kernel_size": 11,
         "dropout_rate": 0.0,
     }
-    model = tables.model_classes["CTTransformer"](
-        "SANMEncoder", encoder, len(tokens), MARKS, embed_unit=width, att_unit=width
-    )
+    own = {"punc_list": MARKS, "embed_unit": width, "att_unit": width}
+    config = {"encoder": "SANMEncoder", "encoder_conf": encoder}
+    model = tables.model_classes["CTTransformer"](**config, **own, vocab_size=len(tokens))
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += torch.randn_like(parameter) * (0.1 if parameter.ndim == 1 else 0)
         model.decoder.bias[:2] = torch.tensor([-9, 0.8])
     if not extra:
         train(model, tokens)
+    return model, tokens, config | {"model": "CTTransformer", "model_conf": own}
+
+
+def export(name: str, folder: Path) -> None:
+    model, tokens, _ = build(name)
     network.run_exporter(model, folder, int8=name == "punctuation", encoder="SANMEncoder")
     metadata = {
         "model_type": "ct_transformer",

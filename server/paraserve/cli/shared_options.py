@@ -26,7 +26,8 @@ Models = Annotated[
     option(
         "model",
         "A name from `paraserve models`, a folder, or a hub id. demo is a toy that needs no"
-        " download. Repeat it for several.",
+        " download. Repeat it for several. NAME=SOURCE renames one, and NAME:de,fr=SOURCE also"
+        " states its languages.",
     ),
 ]
 Server = Annotated[str | None, option("server", "Send the audio to HOST:PORT.")]

@@ -1,15 +1,12 @@
 """What a model family declares about itself. `registry.py` lists the families."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 from paraserve.messages.description import ModelDescription
 from paraserve.messages.jobs import Chunk, Sentence, Sound, SpeechProbabilities, Tokens, Utterance
-from paraserve.models.rebuild.export import Export
-from paraserve.models.store.folder import Layout, ModelFolder
-from paraserve.models.store.side_files import read_json
+from paraserve.models.published import Published
 from paraserve.runtime.device import Device
 from paraserve.runtime.layers import Network
 from paraserve.runtime.session import GraphRunner
@@ -68,32 +65,10 @@ class Source(Protocol):
     def graphs(self, new_network: Callable[[], Network]) -> Iterator[tuple[str, Network]]: ...
 
 
-class Published:
-    """A folder's files, each parsed at most once however many families look at it."""
-
-    def __init__(self, folder: ModelFolder) -> None:
-        self.folder = folder
-
-    @cached_property
-    def export(self) -> Export:
-        """The first graph of an ONNX layout."""
-        return Export(self.folder.weights[0])
-
-    @cached_property
-    def config(self) -> dict[str, Any]:
-        """Of the transformers layout."""
-        return read_json(self.folder.path / "config.json")
-
-    @property
-    def architecture(self) -> str:
-        return str((self.config.get("architectures") or ["an unnamed architecture"])[0])
-
-
 @dataclass(frozen=True)
 class Family:
     name: str
-    layout: Layout
-    matches: Callable[[Published], bool]
-    """Whether a folder in that layout holds a model of this family."""
+    architectures: Collection[str]
+    """The classes that its models are published as."""
     read: Callable[[Published], Source]
     open: Callable[[Rebuilt], Model]

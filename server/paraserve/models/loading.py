@@ -16,7 +16,7 @@ from paraserve.messages.jobs import Sentence
 from paraserve.models.family import Family, Model, Rebuilt
 from paraserve.models.punctuation import dummy_words
 from paraserve.models.rebuild import building, cache
-from paraserve.models.rebuild.export import MismatchError
+from paraserve.models.rebuild.weights import MismatchError
 from paraserve.models.registry import FAMILIES, read_source
 from paraserve.models.store.folder import BUNDLED, SILERO, ModelFolder
 from paraserve.models.store.lookup import find_model, find_silero
@@ -53,7 +53,9 @@ def load_models(
         raise SetupError("Silero VAD is no --model; give its folder to --vad.")
     folders += filter(None, [find_silero(options.vad, options.hub)])
     if len({folder.name for folder in folders}) < len(folders):
-        raise SetupError("Two model folders have the same name; rename one.")
+        raise SetupError(
+            "Two models have the same name; give one another with --model NAME=SOURCE."
+        )
     descriptions = []
     for folder in folders:
         yield (loaded := load_model(folder, device, options))
@@ -81,8 +83,8 @@ def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> L
         log.warning("%s: %s.", name, note)
         declared = replace(model.description, rebuilt=False, note=note)
         description = _complete(declared, folder, device, "as published")
-    if folder.note:
-        log.warning("%s is %s.", name, folder.note)
+    if description.note and description.rebuilt:
+        log.warning("%s is %s.", name, description.note)
     gc.collect()
     process.return_freed()
     return LoadedModel(description, model, device, family, sessions)
@@ -142,14 +144,14 @@ def _prepare(
 
 
 def _unmodified(folder: ModelFolder, why: str, options: EngineOptions) -> Model:
+    if not (model := read_source(folder)[1].original(dequantised=False)):
+        raise SetupError(f"{folder.name} cannot be loaded: {why}.")
     if options.device.kind == "cuda":
         raise SetupError(
             f"{folder.name} cannot be rebuilt ({why}), and unmodified exports are not safe on CUDA."
             " Use --device cpu."
         )
-    if model := read_source(folder)[1].original(dequantised=False):
-        return model
-    raise SetupError(f"{folder.name} cannot be loaded: {why}.")
+    return model
 
 
 def _probe_files(folder: Path) -> list[Path]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,10 +12,10 @@ from paraserve.messages.description import ModelDescription
 from paraserve.messages.frames import LowFrameRate
 from paraserve.messages.jobs import Sentence, Tokens
 from paraserve.models.candidates import add_candidates, candidates_of, split_candidates
-from paraserve.models.family import Family, Published, Rebuilt
+from paraserve.models.family import Family, Rebuilt
 from paraserve.models.features import add_positions, positions_of
+from paraserve.models.published import Published
 from paraserve.models.sanm import Encoder
-from paraserve.models.store.folder import ONE_GRAPH
 from paraserve.runtime import padding
 from paraserve.runtime.device import cpu
 from paraserve.runtime.layers import Linear, Network
@@ -58,12 +57,18 @@ class Punctuator:
 
 class PunctuationSource:
     def __init__(self, published: Published) -> None:
-        self._export = published.export
+        self._published = published
         self._vocabulary = published.folder.vocabulary
+        if (published.folder.path / "jieba_usr_dict").exists() and not published.is_export:
+            raise SetupError(
+                f"{published.folder.name} has a jieba_usr_dict, so it takes whole Mandarin words;"
+                " only punctuation models that take characters work, such as punct-zh-en."
+            )
 
-    def original(self, *, dequantised: bool) -> Punctuator:
-        graph: Path | bytes = self._export.runnable(dequantised=dequantised)
-        session = Session(graph, cpu())
+    def original(self, *, dequantised: bool) -> Punctuator | None:
+        if not (exports := self._published.exports):
+            return None
+        session = Session(exports[0].runnable(dequantised=dequantised), cpu())
 
         def score_one(ids: Ints) -> tuple[Ints, Floats]:
             (logits,) = session.run_in_order(
@@ -89,22 +94,17 @@ class PunctuationSource:
 
     @cached_property
     def _parts(self) -> tuple[Floats, Encoder, Linear]:
-        export = self._export
-        output = export.linear("decoder")
+        weights = self._published.weights
+        output = weights.linear("decoder")
         if output.weight.shape[1] != len(PUNCTUATION):
             raise SetupError(
                 f"This punctuation model has other marks than {' '.join(PUNCTUATION).strip()}."
             )
-        return export.constant(export.node("embed", "Gather")), Encoder.read(export), output
+        return weights["embed.weight"], Encoder.read(weights), output
 
 
 def dummy_words(vocabulary: Sequence[str], count: int, seed: int) -> list[str]:
     return [vocabulary[(seed * 104_729 + index) * 7919 % len(vocabulary)] for index in range(count)]
 
 
-def _matches(published: Published) -> bool:
-    inputs = published.export.input_names
-    return len(inputs) == 2 and "text_lengths" in inputs
-
-
-FAMILY = Family("ct-transformer", ONE_GRAPH, _matches, PunctuationSource, Punctuator.rebuilt)
+FAMILY = Family("ct-transformer", ["CTTransformer"], PunctuationSource, Punctuator.rebuilt)

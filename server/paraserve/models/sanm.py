@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from paraserve.messages.arrays import Floats
-from paraserve.models.rebuild.export import Export, MismatchError
+from paraserve.models.rebuild.weights import MismatchError, Weights
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Linear, Network, Norm, Rows, headroom
 from paraserve.settings import Precision
@@ -22,11 +22,11 @@ class Fsmn:
     taps_before: int
 
     @classmethod
-    def read(cls, export: Export, scope: str, *, causal: bool = False) -> Self:
-        weight, _, taps_before = export.convolution(f"{scope}/self_attn/fsmn_block")
-        kernel = weight[:, 0].copy()
-        if causal:
-            taps_before = kernel.shape[1] - 1
+    def read(cls, weights: Weights, name: str, shift: float) -> Self:
+        """`shift` moves the filter back from the centre, at most until it is causal."""
+        kernel = weights[f"{name}.self_attn.fsmn_block.weight"][:, 0].copy()
+        reach = kernel.shape[1] - 1
+        taps_before = int(min(reach // 2 + max(0, shift), reach))
         kernel[:, taps_before] += 1
         return cls(kernel, taps_before)
 
@@ -40,7 +40,7 @@ class Fsmn:
 class EncoderLayer:
     attention_norm: Norm
     query_key_value: Linear
-    head_width: int
+    heads: int
     attention_out: Linear
     fsmn: Fsmn
     feed_forward_norm: Norm
@@ -48,16 +48,16 @@ class EncoderLayer:
     contract: Linear
 
     @classmethod
-    def read(cls, export: Export, scope: str) -> Self:
+    def read(cls, weights: Weights, name: str) -> Self:
         return cls(
-            export.norm(f"{scope}/norm1"),
-            export.linear(f"{scope}/self_attn/linear_q_k_v"),
-            export.head_width(f"{scope}/self_attn"),
-            export.linear(f"{scope}/self_attn/linear_out"),
-            Fsmn.read(export, scope),
-            export.norm(f"{scope}/norm2"),
-            export.linear(f"{scope}/feed_forward/w_1"),
-            export.linear(f"{scope}/feed_forward/w_2"),
+            weights.norm(f"{name}.norm1"),
+            weights.linear(f"{name}.self_attn.linear_q_k_v"),
+            int(weights.setting("encoder.attention_heads")),
+            weights.linear(f"{name}.self_attn.linear_out"),
+            Fsmn.read(weights, name, weights.setting("encoder.sanm_shfit")),
+            weights.norm(f"{name}.norm2"),
+            weights.linear(f"{name}.feed_forward.w_1"),
+            weights.linear(f"{name}.feed_forward.w_2"),
         )
 
     @property
@@ -72,8 +72,8 @@ class EncoderLayer:
         projected = net.normed_linear(x, norm, self.query_key_value.for_smaller_input(gain))
         query, key, value = net.split(projected, 3)
         value = net.keep(value, frames.mask)
-        heads, scale = self.width // self.head_width, gain**2 * self.head_width**-0.5
-        context = net.attention(query, key, value, frames, heads, scale)
+        scale = gain**2 * (self.width // self.heads) ** -0.5
+        context = net.attention(query, key, value, frames, self.heads, scale)
         attended = net.linear(context, self.attention_out.for_smaller_input(gain))
         branch = net.op("Add", attended, self.fsmn.add(net, value))
         keeps_width = len(self.attention_norm.scale) == self.width
@@ -103,15 +103,15 @@ class Encoder:
     @classmethod
     def read(
         cls,
-        export: Export,
+        weights: Weights,
         stacks: Sequence[str] = ("encoders0", "encoders"),
         norm: str = "after_norm",
     ) -> Self:
-        scopes = [scope for stack in stacks for scope in export.layers(f"encoder/{stack}")]
-        if not scopes:
-            raise MismatchError(f"no node at /encoder/{stacks[0]}.0/norm1")
+        names = [name for stack in stacks for name in weights.layers(f"encoder.{stack}")]
+        if not names:
+            raise MismatchError(f"it has no encoder.{stacks[0]}.0.norm1.weight")
         return cls(
-            [EncoderLayer.read(export, each) for each in scopes], export.norm(f"encoder/{norm}")
+            [EncoderLayer.read(weights, each) for each in names], weights.norm(f"encoder.{norm}")
         )
 
     @property

@@ -14,7 +14,7 @@ from paraserve.messages.arrays import Floats, Ints
 from paraserve.messages.description import ModelDescription
 from paraserve.messages.jobs import Labels, Tokens, Utterance
 from paraserve.models.candidates import add_candidates, candidates_of, split_candidates
-from paraserve.models.family import Family, Published, Rebuilt
+from paraserve.models.family import Family, Rebuilt
 from paraserve.models.features import (
     FrontEnd,
     add_features,
@@ -23,10 +23,8 @@ from paraserve.models.features import (
     feature_session,
     positions_of,
 )
-from paraserve.models.rebuild.export import MismatchError
+from paraserve.models.published import Published
 from paraserve.models.sanm import Encoder
-from paraserve.models.store.folder import ONE_GRAPH
-from paraserve.models.store.side_files import read_front_end
 from paraserve.runtime import padding
 from paraserve.runtime.device import cpu
 from paraserve.runtime.layers import Linear, Network
@@ -132,7 +130,7 @@ class SenseVoice:
 
 
 @dataclass(frozen=True)
-class _Weights:
+class _Parts:
     prompts: Floats
     encoders: tuple[Encoder, Encoder]
     output: Linear
@@ -140,12 +138,13 @@ class _Weights:
 
 class SenseVoiceSource:
     def __init__(self, published: Published) -> None:
-        self._export = published.export
+        self._published, self._front_end = published, published.front_end
         self._vocabulary = published.folder.vocabulary
-        self._front_end = read_front_end(published.folder.path, self._export.metadata)
 
-    def original(self, *, dequantised: bool) -> SenseVoice:
-        score = _original_scorer(self._export.runnable(dequantised=dequantised), self._front_end)
+    def original(self, *, dequantised: bool) -> SenseVoice | None:
+        if not (exports := self._published.exports):
+            return None
+        score = _original_scorer(exports[0].runnable(dequantised=dequantised), self._front_end)
         return SenseVoice(score, replace(self.description(), word_times=False), self._vocabulary)
 
     def description(self) -> ModelDescription:
@@ -157,33 +156,26 @@ class SenseVoiceSource:
         )
 
     def vocabulary_size(self) -> int:
-        return int(self._weights.output.weight.shape[1])
+        return int(self._parts.output.weight.shape[1])
 
     def graphs(self, new_network: Callable[[], Network]) -> Iterator[tuple[str, Network]]:
-        net, weights = new_network(), self._weights
-        first, second = weights.encoders
+        net, parts = new_network(), self._parts
+        first, second = parts.encoders
         prompts = net.input("prompts", np.int64, "batch", _PROMPT_FRAMES)
-        (prompt_frames,) = net.ops("Gather", [weights.prompts, prompts], [np.float32])
+        (prompt_frames,) = net.ops("Gather", [parts.prompts, prompts], [np.float32])
         x = net.op("Concat", prompt_frames, add_features(net, self._front_end), axis=1)
         x = add_positions(net, x, self._front_end.width, first.width)
         frames = net.rows_input("frames")
         add_candidates(
-            net, net.linear(second.add(net, first.add(net, x, frames), frames), weights.output)
+            net, net.linear(second.add(net, first.add(net, x, frames), frames), parts.output)
         )
         yield "encoder", net
 
     @cached_property
-    def _weights(self) -> _Weights:
-        export = self._export
-        tables = [
-            table for node in export.nodes("embed", "Gather") for table in export.constants(node)
-        ]
-        if not tables:
-            raise MismatchError("no Gather node at /embed")
-        encoders = Encoder.read(export), Encoder.read(export, ("tp_encoders",), "tp_norm")
-        return _Weights(
-            tables[0], encoders, export.linear("ctc_lo" if export.has("ctc_lo") else "ctc/ctc_lo")
-        )
+    def _parts(self) -> _Parts:
+        weights = self._published.weights
+        encoders = Encoder.read(weights), Encoder.read(weights, ("tp_encoders",), "tp_norm")
+        return _Parts(weights["embed.weight"], encoders, weights.linear("ctc.ctc_lo"))
 
 
 def _original_scorer(graph: Path | bytes, front_end: FrontEnd) -> Scorer:
@@ -199,8 +191,4 @@ def _original_scorer(graph: Path | bytes, front_end: FrontEnd) -> Scorer:
     return lambda clips, prompts: list(map(score_one, clips, prompts))
 
 
-def _matches(published: Published) -> bool:
-    return "language" in published.export.input_names
-
-
-FAMILY = Family("sense-voice", ONE_GRAPH, _matches, SenseVoiceSource, SenseVoice.rebuilt)
+FAMILY = Family("sense-voice", ["SenseVoiceSmall"], SenseVoiceSource, SenseVoice.rebuilt)

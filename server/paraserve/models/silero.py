@@ -3,17 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-import safetensors.numpy
 
-from paraserve.errors import SetupError
 from paraserve.messages.arrays import Floats
 from paraserve.messages.description import ModelDescription
 from paraserve.messages.frames import VAD_CONTEXT_SAMPLES, VAD_FRAME_SAMPLES, LowFrameRate
 from paraserve.messages.jobs import Sound, SpeechProbabilities
-from paraserve.models.family import Family, Published, Rebuilt
-from paraserve.models.store.folder import SILERO
+from paraserve.models.family import Family, Rebuilt
+from paraserve.models.published import Published
+from paraserve.models.rebuild.weights import Weights, read_safetensors
 from paraserve.runtime import padding
-from paraserve.runtime.graph import Value
+from paraserve.runtime.graph import Operand, Value
 from paraserve.runtime.layers import Linear, Network
 
 _WIDTH = 128
@@ -45,10 +44,7 @@ class Silero:
 
 class SileroSource:
     def __init__(self, published: Published) -> None:
-        try:
-            self._weights = safetensors.numpy.load_file(path := published.folder.weights[0])
-        except safetensors.SafetensorError as error:
-            raise SetupError(f"{path} is not whole ({error}); download it again.") from error
+        self._weights = Weights(read_safetensors(published.folder.weights[0]), {})
 
     def original(self, *, dequantised: bool) -> None:
         return None
@@ -68,19 +64,12 @@ class SileroSource:
             )
             x, steps = net.op("Relu", net.float_linear(x, layer)), -(-steps // stride)
 
-        def gates(name: str) -> Floats:
-            """PyTorch has them in the order input, forget, cell, output, and ONNX in another."""
-            parts = np.split(weights[f"lstm_cell.{name}"], 4)
-            return np.concatenate([parts[index] for index in (0, 3, 1, 2)])[None]
-
         state = net.op(
             "Transpose", net.input("state", np.float32, "batch", 2, _WIDTH), perm=[1, 0, 2]
         )
-        operands = (
+        operands: tuple[Operand, ...] = (
             net.op("Transpose", x, perm=[1, 0, 2]),
-            gates("weight_ih"),
-            gates("weight_hh"),
-            np.hstack([gates("bias_ih"), gates("bias_hh")]),
+            *weights.lstm("lstm_cell", ""),
             net.input("lengths", np.int32, "batch"),
             net.slice(state, 0, 0, 1),
             net.slice(state, 0, 1),
@@ -128,4 +117,4 @@ def _unrolled(weight: Floats, bias: Floats, steps: int, stride: int) -> Linear:
     return Linear(matrix[1:-1].reshape(steps * inputs, -1), np.tile(bias, matrix.shape[2]))
 
 
-FAMILY = Family("silero", SILERO, lambda _: True, SileroSource, Silero)
+FAMILY = Family("silero", ["Silero"], SileroSource, Silero)

@@ -1,6 +1,5 @@
 """Picks the models for a request, and refuses options that they cannot honour."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,6 +7,7 @@ from paraserve.errors import InvalidRequestError, SetupError, UnknownModelError,
 from paraserve.messages.description import ModelDescription
 from paraserve.recognition.model_client import ModelClient
 from paraserve.text import numbers
+from paraserve.text.scripts import language_codes
 from paraserve.types import MOST_LANGUAGES, Config, ModelInfo
 
 _LONGEST_TAG = 64
@@ -50,8 +50,7 @@ def route(config: Config, loaded: Sequence[ModelClient]) -> Route:
     models = [each for each in loaded if each.description.transcribes]
     check_size("languages", len(config.languages), MOST_LANGUAGES)
     check_size("characters in a language", max(map(len, config.languages), default=0), _LONGEST_TAG)
-    codes = (re.split("[-_]", tag.strip().lower())[0] for tag in config.languages)
-    languages = tuple(dict.fromkeys(filter(None, codes)))
+    languages = language_codes(config.languages)
     finals = (
         _named(config.model, languages, models) if config.model else _speaking(languages, models)
     )
@@ -66,8 +65,9 @@ def route(config: Config, loaded: Sequence[ModelClient]) -> Route:
     expected = languages or (
         info.languages if finals.description.writes_text else info.languages[:1]
     )
+    others = [each for each in models if expected and each.description.languages]
     streaming = (
-        each for each in (finals, *models) if each.description.streaming and _knows(each, expected)
+        each for each in (finals, *others) if each.description.streaming and _knows(each, expected)
     )
     config = replace(config, languages=languages)
     vad = next((each for each in loaded if each.description.detects_speech), None)
@@ -75,7 +75,7 @@ def route(config: Config, loaded: Sequence[ModelClient]) -> Route:
 
 
 def _can_write_numbers(model: ModelDescription) -> bool:
-    return model.writes_text or numbers.LANGUAGES.issuperset(model.languages)
+    return model.writes_text or numbers.LANGUAGES.issuperset(model.languages or [""])
 
 
 def _punctuator(
@@ -115,16 +115,17 @@ def _speaking(languages: Sequence[str], models: Sequence[ModelClient]) -> ModelC
     if not able:
         raise UnknownModelError(f"No model knows {_list(languages)}. {_offer(models)}")
 
-    def rank(model: ModelClient) -> tuple[bool, bool]:
-        return model.description.streaming, bool(languages) and model.description.languages[
-            0
-        ] != languages[0]
+    def rank(model: ModelClient) -> tuple[bool, bool, bool]:
+        known = model.description.languages
+        is_main = not languages or [*known[:1]] == [languages[0]]
+        return bool(languages) and not known, model.description.streaming, not is_main
 
     return min(able, key=rank)
 
 
 def _knows(model: ModelClient, languages: Sequence[str]) -> bool:
-    return set(languages) <= set(model.description.languages)
+    """One whose languages are not known is given the benefit of the doubt."""
+    return not (known := model.description.languages) or set(languages) <= set(known)
 
 
 def _list(languages: Sequence[str]) -> str:
@@ -133,6 +134,7 @@ def _list(languages: Sequence[str]) -> str:
 
 def _offer(models: Sequence[ModelClient]) -> str:
     offers = (
-        f"{each.description.name} ({' '.join(each.description.languages)})" for each in models
+        f"{each.description.name} ({' '.join(each.description.languages) or 'any'})"
+        for each in models
     )
     return f"This server has: {', '.join(offers)}."

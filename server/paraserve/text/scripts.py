@@ -1,5 +1,6 @@
 """The scripts of Europe's languages, for holding a model that knows several to those asked for."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from enum import IntFlag, auto
@@ -48,3 +49,9 @@ def _of_token(token: str) -> Script:
     letters = filter(str.isalpha, token if is_spoken(token) else "")
     names = (unicodedata.name(letter).partition(" ")[0] for letter in letters)
     return reduce(or_, (Script.__members__.get(name, Script(0)) for name in names), Script(0))
+
+
+def language_codes(tags: Iterable[str]) -> tuple[str, ...]:
+    """`zh` for `zh-CN`, each once."""
+    codes = (re.split("[-_]", tag.strip().lower())[0] for tag in tags)
+    return tuple(dict.fromkeys(filter(None, codes)))

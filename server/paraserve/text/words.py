@@ -9,7 +9,9 @@ from paraserve.types import Segment
 END_TOKEN = "</s>"
 WORD_START = "▁"
 
-_UNSPOKEN = frozenset({"<blank>", "<pad>", "<s>", END_TOKEN, "<unk>", "<OOV>", " "})
+_UNSPOKEN = frozenset(
+    {"<blank>", "<pad>", "<s>", END_TOKEN, "<unk>", "<OOV>", "[PAD]", "[UNK]", " "}
+)
 _TAG = "<|"
 _CLOSING_MARKS = frozenset([*".,?!;:", "..."])
 CONTINUES = "@@"

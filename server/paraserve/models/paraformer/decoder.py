@@ -1,10 +1,12 @@
 """The decoder, which turns all token embeddings into candidates at once."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from paraserve.models.rebuild.export import Export
+from paraserve.models.paraformer.contextual import LAST_LAYER, mix_in_no_hotword
+from paraserve.models.rebuild.weights import Weights
 from paraserve.models.sanm import Fsmn
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Linear, Network, Norm, Rows
@@ -18,12 +20,12 @@ class FeedForward:
     contract: Linear
 
     @classmethod
-    def read(cls, export: Export, scope: str) -> Self:
+    def read(cls, weights: Weights, name: str) -> Self:
         return cls(
-            export.norm(f"{scope}/norm1"),
-            export.linear(f"{scope}/feed_forward/w_1"),
-            export.norm(f"{scope}/feed_forward/norm"),
-            export.linear(f"{scope}/feed_forward/w_2"),
+            weights.norm(f"{name}.norm1"),
+            weights.linear(f"{name}.feed_forward.w_1"),
+            weights.norm(f"{name}.feed_forward.norm"),
+            weights.linear(f"{name}.feed_forward.w_2"),
         )
 
     def add(self, net: Network, x: Value) -> Value:
@@ -36,24 +38,25 @@ class CrossAttention:
     norm: Norm
     query: Linear
     key_value: Linear
-    head_width: int
+    heads: int
     out: Linear
 
     @classmethod
-    def read(cls, export: Export, scope: str) -> Self:
+    def read(cls, weights: Weights, name: str) -> Self:
+        out = weights.linear(f"{name}.src_attn.linear_out")
         return cls(
-            export.norm(f"{scope}/norm3"),
-            export.linear(f"{scope}/src_attn/linear_q"),
-            export.linear(f"{scope}/src_attn/linear_k_v"),
-            export.head_width(f"{scope}/src_attn"),
-            export.linear(f"{scope}/src_attn/linear_out"),
+            weights.norm(f"{name}.norm3"),
+            weights.linear(f"{name}.src_attn.linear_q"),
+            weights.linear(f"{name}.src_attn.linear_k_v"),
+            int(weights.setting("decoder.attention_heads")),
+            mix_in_no_hotword(weights, out) if name == LAST_LAYER else out,
         )
 
     def add(self, net: Network, x: Value, hidden: Value, frames: Rows) -> Value:
         query = net.normed_linear(x, self.norm, self.query)
         key, value = net.split(net.linear(hidden, self.key_value), 2)
-        heads = len(self.norm.scale) // self.head_width
-        context = net.attention(query, key, value, frames, heads, self.head_width**-0.5)
+        scale = (len(self.norm.scale) // self.heads) ** -0.5
+        context = net.attention(query, key, value, frames, self.heads, scale)
         return net.linear(context, self.out)
 
 
@@ -65,12 +68,14 @@ class DecoderLayer:
     attention: CrossAttention | None
 
     @classmethod
-    def read(cls, export: Export, scope: str, *, causal: bool) -> Self:
+    def read(cls, weights: Weights, name: str, *, causal: bool) -> Self:
+        attends = f"{name}.norm3.weight" in weights
+        shift = weights.setting("decoder.sanm_shfit") if attends else 0
         return cls(
-            FeedForward.read(export, scope),
-            export.norm(f"{scope}/norm2"),
-            Fsmn.read(export, scope, causal=causal),
-            CrossAttention.read(export, scope) if export.has(f"{scope}/src_attn") else None,
+            FeedForward.read(weights, name),
+            weights.norm(f"{name}.norm2"),
+            Fsmn.read(weights, name, math.inf if causal else shift),
+            CrossAttention.read(weights, name) if attends else None,
         )
 
 
@@ -82,13 +87,16 @@ class Decoder:
     output: Linear
 
     @classmethod
-    def read(cls, export: Export, *, causal: bool) -> Self:
-        scopes = export.layers("decoder/decoders") + export.layers("decoder/decoders2")
+    def read(cls, weights: Weights, *, causal: bool) -> Self:
+        contextual = [LAST_LAYER] * (f"{LAST_LAYER}.norm1.weight" in weights)
+        names = (
+            weights.layers("decoder.decoders") + contextual + weights.layers("decoder.decoders2")
+        )
         return cls(
-            [DecoderLayer.read(export, scope, causal=causal) for scope in scopes],
-            FeedForward.read(export, "decoder/decoders3.0"),
-            export.norm("decoder/after_norm"),
-            export.linear("decoder/output_layer"),
+            [DecoderLayer.read(weights, name, causal=causal) for name in names],
+            FeedForward.read(weights, "decoder.decoders3.0"),
+            weights.norm("decoder.after_norm"),
+            weights.linear("decoder.output_layer"),
         )
 
     def add(

@@ -10,18 +10,22 @@ from paraserve.messages.arrays import Array, Doubles, Floats, Ints
 from paraserve.messages.description import ModelDescription
 from paraserve.messages.jobs import Tokens, Utterance
 from paraserve.models.candidates import add_candidates
-from paraserve.models.family import Family, Published, Rebuilt
+from paraserve.models.family import Family, Rebuilt
 from paraserve.models.features import add_features, add_positions, feature_feeds
 from paraserve.models.paraformer import cif, timing
 from paraserve.models.paraformer.decoder import Decoder
 from paraserve.models.paraformer.original import OriginalOffline
-from paraserve.models.paraformer.predictor import Predictor, TimingHead, read_tail
+from paraserve.models.paraformer.predictor import Predictor, TimingHead
+from paraserve.models.published import Published
 from paraserve.models.sanm import Encoder
-from paraserve.models.store.folder import ONE_GRAPH
-from paraserve.models.store.side_files import read_front_end
 from paraserve.runtime import padding
 from paraserve.runtime.layers import Network
 from paraserve.runtime.session import Resident
+
+_NOTES = {
+    f"{kind}Paraformer": f"{name} run as its backbone, with Paraserve's own hotword search"
+    for kind, name in (("Seaco", "a SeACo Paraformer"), ("Contextual", "a contextual Paraformer"))
+}
 
 
 @dataclass(frozen=True)
@@ -108,19 +112,22 @@ class OfflineParaformer:
 
 class OfflineSource:
     def __init__(self, published: Published) -> None:
-        self._export = published.export
-        self._front_end = read_front_end(published.folder.path, self._export.metadata)
+        self._published, self._front_end = published, published.front_end
+        self._note = _NOTES.get(published.architecture, "")
 
-    def original(self, *, dequantised: bool) -> OriginalOffline:
-        return OriginalOffline(self._export.runnable(dequantised=dequantised), self._front_end)
+    def original(self, *, dequantised: bool) -> OriginalOffline | None:
+        if self._note or not (exports := self._published.exports):
+            return None
+        return OriginalOffline(exports[0].runnable(dequantised=dequantised), self._front_end)
 
     def description(self) -> ModelDescription:
         steps_a_frame = self._parts[3].steps_a_frame if self._parts[3] else 0
         return ModelDescription(
             self._front_end.frame_rate,
-            tail=read_tail(self._export),
+            tail=self._published.weights.setting("predictor.tail_threshold"),
             timing_steps_a_frame=steps_a_frame,
             exact_times=steps_a_frame > 0,
+            note=self._note,
         )
 
     def vocabulary_size(self) -> int:
@@ -158,17 +165,15 @@ class OfflineSource:
 
     @cached_property
     def _parts(self) -> tuple[Encoder, Predictor, Decoder, TimingHead | None]:
-        export = self._export
+        weights = self._published.weights
         return (
-            Encoder.read(export),
-            Predictor.read(export, "predictor/"),
-            Decoder.read(export, causal=False),
-            TimingHead.read(export) if len(export.output_names) == 4 else None,
+            Encoder.read(weights),
+            Predictor.read(weights),
+            Decoder.read(weights, causal=False),
+            TimingHead.read(weights) if "predictor.upsample_cnn.weight" in weights else None,
         )
 
 
-def _matches(published: Published) -> bool:
-    return len(published.export.input_names) == 2 and len(published.export.output_names) in {2, 4}
-
-
-FAMILY = Family("paraformer", ONE_GRAPH, _matches, OfflineSource, OfflineParaformer)
+FAMILY = Family(
+    "paraformer", ["Paraformer", "BiCifParaformer", *_NOTES], OfflineSource, OfflineParaformer
+)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from paraserve.messages.arrays import Floats
-from paraserve.models.rebuild.export import Export, MismatchError
+from paraserve.models.rebuild.weights import MismatchError, Weights
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Linear, Network, Rows
 
@@ -20,12 +20,12 @@ class Weigher:
     noise: float
 
     @classmethod
-    def read(cls, export: Export, scope: str) -> Self:
-        node = export.after(export.node(scope, "Add"))
-        constants = {"Mul": 1.0, "Sub": 0.0}
-        while (node := export.after(node)).op_type in constants and export.constants(node):
-            constants[node.op_type] = export.constant(node).item()
-        return cls(export.linear(scope), constants["Mul"], constants["Sub"])
+    def read(cls, weights: Weights, suffix: str = "") -> Self:
+        return cls(
+            weights.linear(f"predictor.cif_output{suffix}"),
+            weights.setting(f"predictor.smooth_factor{suffix}"),
+            weights.setting(f"predictor.noise_threshold{suffix}"),
+        )
 
     @property
     def most(self) -> float:
@@ -45,13 +45,12 @@ class Predictor:
     weigher: Weigher
 
     @classmethod
-    def read(cls, export: Export, prefix: str) -> Self:
-        weight, bias, taps_before = export.convolution(f"{prefix}cif_conv1d")
-        outputs, inputs, taps = weight.shape
+    def read(cls, weights: Weights) -> Self:
+        outputs, inputs, taps = (weight := weights["predictor.cif_conv1d.weight"]).shape
         if inputs != outputs:
-            raise MismatchError(f"/{prefix}cif_conv1d/Conv is not a full convolution")
-        context = Linear.from_convolution(weight, bias)
-        return cls(context, taps, taps_before, Weigher.read(export, f"{prefix}cif_output"))
+            raise MismatchError("predictor.cif_conv1d is not a full convolution")
+        context = Linear.from_convolution(weight, weights["predictor.cif_conv1d.bias"])
+        return cls(context, taps, int(weights.setting("predictor.l_order")), Weigher.read(weights))
 
     def add(self, net: Network, hidden: Value, frames: Rows) -> Value:
         padded = net.pad_rows(hidden, self.taps_before, self.taps - 1 - self.taps_before)
@@ -68,13 +67,12 @@ class TimingHead:
     weigher: Weigher
 
     @classmethod
-    def read(cls, export: Export) -> Self:
-        prefix = "" if export.has("blstm") else "predictor/"
-        weight, bias = export.constants(export.node(f"{prefix}upsample_cnn", "ConvTranspose"))
+    def read(cls, weights: Weights) -> Self:
+        weight, bias = (weights[f"predictor.upsample_cnn.{part}"] for part in ("weight", "bias"))
         inputs, _, steps = weight.shape
         upsample = Linear(weight.transpose(0, 2, 1).reshape(inputs, -1), np.tile(bias, steps))
-        lstm = export.constants(export.node(f"{prefix}blstm", "LSTM"))[:3]
-        return cls(upsample, steps, lstm, Weigher.read(export, f"{prefix}cif_output2"))
+        lstm = weights.lstm("predictor.blstm", "_l0", "_l0_reverse")
+        return cls(upsample, steps, lstm, Weigher.read(weights, "2"))
 
     def add(self, net: Network, hidden: Value, step_counts: Value) -> Value:
         """Returns [steps, batch, 1]. The lengths keep the backward pass out of the padding."""
@@ -90,11 +88,3 @@ class TimingHead:
         )
         states = net.op("Reshape", net.op("Transpose", states, perm=[0, 2, 1, 3]), [0, 0, -1])
         return self.weigher.add(net, states)
-
-
-def read_tail(export: Export) -> float:
-    """The weight that is added after the last frame, to flush a token that is nearly complete."""
-    for node in export.nodes("predictor", "Mul"):
-        if export.before(node).op_type == "Sub" and export.constants(node):
-            return float(export.constant(node).item())
-    raise MismatchError("no tail threshold at /predictor")

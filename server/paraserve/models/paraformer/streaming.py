@@ -5,16 +5,14 @@ from functools import cached_property
 
 from paraserve.errors import SetupError
 from paraserve.messages.description import ModelDescription
-from paraserve.models.family import Family, Published
+from paraserve.models.family import Family
 from paraserve.models.paraformer.decoder import Decoder
 from paraserve.models.paraformer.original import OriginalStreaming
 from paraserve.models.paraformer.predictor import Predictor
 from paraserve.models.paraformer.streaming_graph import StreamingGraph
 from paraserve.models.paraformer.streaming_step import StreamingParaformer
-from paraserve.models.rebuild.export import Export
+from paraserve.models.published import Published
 from paraserve.models.sanm import Encoder
-from paraserve.models.store.folder import TWO_GRAPHS
-from paraserve.models.store.side_files import read_config, read_front_end
 from paraserve.runtime.layers import Network
 
 _PUBLISHED_TAIL = 0.45
@@ -22,18 +20,17 @@ _PUBLISHED_TAIL = 0.45
 
 class StreamingSource:
     def __init__(self, published: Published) -> None:
-        folder = published.folder
-        self._encoder, self._decoder = published.export, Export(folder.weights[1])
-        if len(self._decoder.input_names) < 5:
-            raise SetupError(f"{folder.weights[1]} is not a streaming Paraformer's decoder.")
-        self._front_end = read_front_end(folder.path, self._encoder.metadata)
-        predictor = read_config(folder.path).get("predictor_conf") or {}
+        self._published, self._front_end = published, published.front_end
+        if published.is_export and len(published.exports[1].input_names) < 5:
+            path = published.folder.weights[1]
+            raise SetupError(f"{path} is not a streaming Paraformer's decoder.")
+        predictor = published.config.get("predictor_conf") or {}
         self._tail = float(predictor.get("tail_threshold", _PUBLISHED_TAIL))
 
-    def original(self, *, dequantised: bool) -> OriginalStreaming:
-        encoder, decoder = (
-            each.runnable(dequantised=dequantised) for each in (self._encoder, self._decoder)
-        )
+    def original(self, *, dequantised: bool) -> OriginalStreaming | None:
+        if not (exports := self._published.exports):
+            return None
+        encoder, decoder = (each.runnable(dequantised=dequantised) for each in exports)
         return OriginalStreaming(encoder, decoder, self._front_end, self._tail)
 
     def description(self) -> ModelDescription:
@@ -52,16 +49,10 @@ class StreamingSource:
 
     @cached_property
     def _parts(self) -> tuple[Encoder, Predictor, Decoder]:
-        prefix = "" if self._encoder.has("cif_conv1d") else "predictor/"
-        return (
-            Encoder.read(self._encoder),
-            Predictor.read(self._encoder, prefix),
-            Decoder.read(self._decoder, causal=True),
-        )
+        weights = self._published.weights
+        return Encoder.read(weights), Predictor.read(weights), Decoder.read(weights, causal=True)
 
 
-def _matches(published: Published) -> bool:
-    return len(published.export.output_names) == 3
-
-
-FAMILY = Family("streaming-paraformer", TWO_GRAPHS, _matches, StreamingSource, StreamingParaformer)
+FAMILY = Family(
+    "streaming-paraformer", ["ParaformerStreaming"], StreamingSource, StreamingParaformer
+)

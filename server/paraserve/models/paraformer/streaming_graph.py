@@ -54,15 +54,18 @@ class StreamingGraph:
         pool = net.input("pool", np.float32, "pool_size", encoder.width)
         layers, history = len(decoder.layers), decoder.layers[0].fsmn.taps_before
         size = 1 + layers * history
-        pool_rows = self._rows_from(net.math("Mul", self._by_item("slot"), size), size)
-        state = net.keep(net.op("Gather", pool, pool_rows), self._continuing)
+        first_row = net.math("Mul", self._by_item("slot"), size)
+
+        def read(rows: range) -> Value:
+            return net.keep(net.op("Gather", pool, self._rows(first_row, rows)), self._continuing)
+
         # On CUDA, a split into unequal parts would copy its tables from the host.
-        begun, histories = net.slice(state, 1, 0, 1), net.split(net.slice(state, 1, 1), layers, 1)
+        begun, histories = read(range(1)), net.split(read(range(1, size)), layers, axis=1)
         embeddings = net.op("Add", embeddings, net.keep(begun, is_first))
         new_state = [net.slice(embeddings, 1, -1)]
 
         first = net.op("Mul", self._by_item("item"), net.math("Add", padded_tokens, history))
-        newest_rows = self._rows_from(net.op("Add", first, net.cast(count, np.int64)), history)
+        newest_rows = self._rows(net.op("Add", first, net.cast(count, np.int64)), range(history))
 
         def remember(fsmn: Fsmn, x: Value) -> Value:
             # The filter looks only backwards, so padding after an item's tokens needs no mask.
@@ -74,7 +77,8 @@ class StreamingGraph:
         logits = decoder.add(net, net.slice(embeddings, 1, 0, -1), hidden, frames, remember)
         ids, scores = best_candidates(net, logits)
         net.output("candidates", net.op("Concat", net.cast(ids, np.float32), scores, axis=2))
-        targets, updates = net.op("Unsqueeze", pool_rows, [2]), net.op("Concat", *new_state, axis=1)
+        targets = net.op("Unsqueeze", self._rows(first_row, range(size)), [2])
+        updates = net.op("Concat", *new_state, axis=1)
         net.output("new_pool", net.op("ScatterND", pool, targets, updates))
 
     def _add_counting(self, weights: Value, tail: float, most: int) -> tuple[Value, Value]:
@@ -111,9 +115,9 @@ class StreamingGraph:
         """[batch, 1, 1]"""
         return _column(self._net, self._first_rows, name)
 
-    def _rows_from(self, first: Value, count: int) -> Value:
-        """[batch, count]"""
-        return self._net.math("Add", self._net.op("Squeeze", first, [2]), np.arange(count))
+    def _rows(self, first: Value, offsets: range) -> Value:
+        """[batch, offsets]"""
+        return self._net.math("Add", self._net.op("Squeeze", first, [2]), np.array(offsets))
 
 
 def _column(net: Network, table: Value, name: str) -> Value:

@@ -10,13 +10,13 @@ from paraserve.messages.arrays import Array, Ints
 from paraserve.messages.description import ModelDescription
 from paraserve.messages.jobs import Tokens, Utterance
 from paraserve.models.candidates import add_candidates, split_candidates
-from paraserve.models.family import Family, Published, Rebuilt
+from paraserve.models.family import Family, Rebuilt
 from paraserve.models.parakeet import conformer, decoding, front_end, subsampling
 from paraserve.models.parakeet.beam import Beam
 from paraserve.models.parakeet.front_end import FRAME_RATE
 from paraserve.models.parakeet.step import add_start, build_step
-from paraserve.models.rebuild.checkpoint import Checkpoint, saved_as
-from paraserve.models.store.folder import TRANSFORMERS
+from paraserve.models.published import Published
+from paraserve.models.rebuild.checkpoint import Checkpoint
 from paraserve.runtime import padding
 from paraserve.runtime.device import Device
 from paraserve.runtime.graph import Value
@@ -133,5 +133,5 @@ class CtcSource(_Source):
         yield "encoder", net
 
 
-TDT = Family("parakeet-tdt", TRANSFORMERS, saved_as("ParakeetForTDT"), TdtSource, ParakeetTdt)
-CTC = Family("parakeet-ctc", TRANSFORMERS, saved_as("ParakeetForCTC"), CtcSource, ParakeetCtc)
+TDT = Family("parakeet-tdt", ["ParakeetForTDT"], TdtSource, ParakeetTdt)
+CTC = Family("parakeet-ctc", ["ParakeetForCTC"], CtcSource, ParakeetCtc)

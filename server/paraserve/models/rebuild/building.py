@@ -10,7 +10,7 @@ from paraserve.messages.jobs import Tokens
 from paraserve.models.family import Family, Rebuilt, Source
 from paraserve.models.rebuild import verify
 from paraserve.models.rebuild.cache import Verdict
-from paraserve.models.rebuild.export import MismatchError
+from paraserve.models.rebuild.weights import MismatchError
 from paraserve.runtime.device import Device
 from paraserve.runtime.layers import Network
 from paraserve.runtime.session import Session, prepack

@@ -15,7 +15,7 @@ from paraserve.messages.description import ModelDescription
 from paraserve.messages.jobs import Sentence, Tokens, Utterance
 from paraserve.messages.windows import Windows
 from paraserve.models.family import Model, StreamingModel
-from paraserve.models.rebuild.export import MismatchError
+from paraserve.models.rebuild.weights import MismatchError
 
 Probe = Floats | Sentence
 

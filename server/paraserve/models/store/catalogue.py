@@ -18,9 +18,9 @@ class Entry:
     licence: str
     about: str
     huggingface: str = ""
-    """Empty for a bundled model."""
+    """The publisher's own, unless only sherpa-onnx's export is known to hold these weights."""
     modelscope: str = ""
-    """Empty if the publisher has no ONNX export of these weights there."""
+    """A bundled model has neither."""
     revision: str | None = None
     """The commit on Hugging Face that we tested, so that every replica gets the same weights."""
     instead: str = ""
@@ -37,6 +37,7 @@ CATALOGUE = {
             "Apache-2.0",
             "the default",
             f"{_SHERPA}paraformer-zh-2024-03-09",
+            f"{_LARGE}_asr_nat-zh-cn-16k-common-vocab8358-tensorflow1",
             instead="paraformer-zh-8404",
         ),
         Entry(
@@ -58,21 +59,30 @@ CATALOGUE = {
             f"{_LARGE}-vad-punc_asr_nat-zh-cn-16k-common-vocab8404-onnx",
         ),
         Entry(
+            "paraformer-zh-seaco",
+            ("zh", "en"),
+            990,
+            "Apache-2.0",
+            "FunASR's own paraformer-zh",
+            modelscope="iic/speech_seaco_paraformer_large_asr_nat-zh-cn-16k-common-vocab8404-pytorch",
+            instead="paraformer-zh-timestamps",
+        ),
+        Entry(
             "paraformer-zh-small",
             ("zh", "en"),
             83,
             "Apache-2.0",
             "a third of the size",
             f"{_SHERPA}paraformer-zh-small-2024-03-09",
-            "crazyant/speech_paraformer_asr_nat-zh-cn-16k-common-vocab8358-onnx",
+            "iic/speech_paraformer_asr_nat-zh-cn-16k-common-vocab8358-tensorflow1",
         ),
         Entry(
             "paraformer-zh-streaming",
             ("zh", "en"),
-            865,
+            881,
             "Apache-2.0",
             "for live streams",
-            f"{_SHERPA}streaming-paraformer-bilingual-zh-en",
+            "funasr/paraformer-zh-streaming",
             f"{_LARGE}_asr_nat-zh-cn-16k-common-vocab8404-online-onnx",
         ),
         Entry(
@@ -82,6 +92,7 @@ CATALOGUE = {
             "see its model card",
             "English",
             f"{_SHERPA}paraformer-en-2024-03-09",
+            "iic/speech_paraformer_asr-en-16k-vocab4199-pytorch",
             instead="parakeet",
         ),
         Entry(
@@ -90,7 +101,7 @@ CATALOGUE = {
             938,
             "FunASR model licence",
             "adds emotion and event",
-            f"{_SHERPA}sense-voice-zh-en-ja-ko-yue-2024-07-17",
+            "FunAudioLLM/SenseVoiceSmall",
             "iic/SenseVoiceSmall-onnx",
         ),
         Entry(

@@ -1,13 +1,13 @@
 """Picks out a model's files in the layouts of sherpa-onnx, FunASR and transformers."""
 
-import shlex
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import paraserve
 from paraserve.errors import SetupError
-from paraserve.models.store.vocabulary import read_vocabulary
+from paraserve.models.store.side_files import find_cmvn, named_in_config
+from paraserve.models.store.vocabulary import SENTENCE_PIECES, read_vocabulary
 
 BUNDLED = Path(paraserve.__file__).with_name("bundled")
 
@@ -28,7 +28,8 @@ class Layout:
     weights: tuple[_Choices, ...]
     vocabulary: _Choices
     settings: tuple[_Choices, ...]
-    needs_settings: bool = False
+    needed: tuple[_Choices, ...] = ()
+    """Those of the settings that it cannot do without."""
 
     def choose_weights(self, names: Collection[str]) -> list[str]:
         return _choose(self.weights, names)
@@ -44,17 +45,20 @@ def _graph(*stems: str) -> _Choices:
     return tuple(stem + end for stem in stems for end in (".onnx", ".int8.onnx", "_quant.onnx"))
 
 
-_ONNX_SIDE_FILES = ("tokens.txt", "tokens.json", "config.yaml"), (("am.mvn",), ("config.yaml",))
-TWO_GRAPHS = Layout((_graph("model", "encoder"), _graph("decoder")), *_ONNX_SIDE_FILES)
-ONE_GRAPH = Layout((_graph("model"),), *_ONNX_SIDE_FILES)
+_TOKENS = "tokens.txt", "tokens.json", SENTENCE_PIECES
+_SIDE_FILES = (*_TOKENS, "config.yaml"), (("am.mvn",), ("config.yaml",))
+TWO_GRAPHS = Layout((_graph("model", "encoder"), _graph("decoder")), *_SIDE_FILES)
+ONE_GRAPH = Layout((_graph("model"),), _SIDE_FILES[0], (*_SIDE_FILES[1], _graph("model_eb")))
+CHECKPOINT = Layout((("model.pt",),), *_SIDE_FILES, needed=(("config.yaml",),))
+_TRANSFORMERS_SETTINGS = ("config.json",), ("preprocessor_config.json", "processor_config.json")
 TRANSFORMERS = Layout(
     (("model.safetensors",),),
     ("vocab.json", "tokenizer.json"),
-    (("config.json",), ("preprocessor_config.json", "processor_config.json")),
-    needs_settings=True,
+    (*_TRANSFORMERS_SETTINGS, ("added_tokens.json",)),
+    needed=_TRANSFORMERS_SETTINGS,
 )
 SILERO = Layout((("silero_vad_16k.safetensors",),), (), ())
-LAYOUTS = TWO_GRAPHS, ONE_GRAPH, TRANSFORMERS, SILERO
+LAYOUTS = TWO_GRAPHS, ONE_GRAPH, TRANSFORMERS, CHECKPOINT, SILERO
 
 
 @dataclass(frozen=True)
@@ -86,19 +90,30 @@ def impostor(file: Path) -> str:
 def read_folder(
     path: Path, name: str, languages: tuple[str, ...] = (), note: str = ""
 ) -> ModelFolder:
+    """`path` may also be one of the checkpoints that training leaves in a folder."""
+    path, chosen = (path.parent, [path]) if path.is_file() else (path, [])
     names = {file.name for file in path.iterdir() if file.exists()}
-    if not (layout := find_layout(names)):
+    if not (layout := CHECKPOINT if chosen else find_layout(names)):
         raise SetupError(_explain_missing_weights(path, names))
-    weights = tuple(path / each for each in layout.choose_weights(names))
+    weights = tuple(chosen or (path / each for each in layout.choose_weights(names)))
     side_files = tuple(path / each for each in layout.choose_side_files(names))
     for file in weights + side_files:
         if kind := impostor(file):
             raise SetupError(f"{file} is {kind}. Run `git lfs pull` there, or download it again.")
-    for choices in (*(layout.settings if layout.needs_settings else ()), layout.vocabulary):
+    for choices in (*layout.needed, layout.vocabulary):
         if choices and names.isdisjoint(choices):
             raise SetupError(f"{path} is not whole: it needs {' or '.join(choices)}.")
+    if layout is CHECKPOINT:
+        side_files = _with_those_elsewhere(path, side_files)
     vocabulary = read_vocabulary(side_files[-1]) if layout.vocabulary else []
     return ModelFolder(name, path, layout, weights, side_files, vocabulary, languages, note)
+
+
+def _with_those_elsewhere(folder: Path, side_files: tuple[Path, ...]) -> tuple[Path, ...]:
+    cmvn = [path] if (path := find_cmvn(folder)).parent != folder else []
+    keys = () if side_files[-1].name in _TOKENS else ("token_list", "bpemodel")
+    tokens = (named_in_config(folder, f"tokenizer_conf.{key}", _TOKENS) for key in keys)
+    return (*cmvn, *side_files, *next(filter(None, tokens), []))
 
 
 def _choose(files: tuple[_Choices, ...], names: Collection[str]) -> list[str]:
@@ -109,11 +124,4 @@ def _choose(files: tuple[_Choices, ...], names: Collection[str]) -> list[str]:
 def _explain_missing_weights(path: Path, names: set[str]) -> str:
     if any(name.startswith(("encoder.", "decoder.", "decoder_")) for name in names):
         return f"{path} holds half of a streaming model; it needs both encoder and decoder."
-    if "model.pt" in names:
-        return (
-            f"{path} holds PyTorch weights (model.pt) but no ONNX export. Export them once, in an"
-            " environment of their own:\n"
-            "  pip install funasr onnx 'torch<2.9' 'torchaudio<2.9'\n"
-            f"  funasr-export ++model={shlex.quote(str(path))} ++type=onnx ++quantize=false"
-        )
-    return f"{path} holds no model.onnx, model.int8.onnx, model_quant.onnx or model.safetensors."
+    return f"{path} holds no model.onnx, model.pt or model.safetensors."

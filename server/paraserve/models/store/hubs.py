@@ -128,7 +128,7 @@ def download(repository: Repository, advice: str) -> Path:
     try:
         names = client.list_files()
         if not (layout := find_layout(names)):
-            raise DownloadError("it holds no model.onnx and no model.safetensors")
+            raise DownloadError("it holds no model.onnx, model.pt or model.safetensors")
         # A folder cannot be read without its vocabulary, so that comes once the rest is sound.
         side_files = layout.choose_side_files(names)
         folder = _fetch(client, [*side_files[:-1], *layout.choose_weights(names)], checksums=True)

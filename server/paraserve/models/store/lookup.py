@@ -12,19 +12,32 @@ from paraserve.models.store import hubs
 from paraserve.models.store.catalogue import CATALOGUE, Entry
 from paraserve.models.store.folder import BUNDLED, SILERO, ModelFolder, read_folder
 from paraserve.settings import Hub
+from paraserve.text.scripts import language_codes
 
 log = logging.getLogger(__name__)
 
 _GET_SILERO = "For Silero VAD, run: pip install --no-deps silero-vad==6.3"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_NAMED = re.compile(r"(?P<name>\w[\w.-]*)(:(?P<languages>[a-zA-Z_,-]+))?=(?P<source>.+)")
+_CHECKPOINT = re.compile(r"\.pt($|\.)")
 _MIRRORS = {Hub.HUGGINGFACE: "HF_ENDPOINT", Hub.MODELSCOPE: "MODELSCOPE_ENDPOINT"}
 
 
 def find_model(model: str, hub: Hub = Hub.HUGGINGFACE) -> ModelFolder:
-    """Downloads the model if it is not on disk."""
+    """Takes SOURCE, NAME=SOURCE or NAME:LANGUAGES=SOURCE. Downloads what is not on disk."""
+    if not (named := _NAMED.fullmatch(model)) or Path(model).exists():
+        return _find_source(model, hub)
+    folder = _find_source(named["source"], hub)
+    languages = language_codes((named["languages"] or "").split(",")) or folder.languages
+    return replace(folder, name=named["name"], languages=languages)
+
+
+def _find_source(model: str, hub: Hub) -> ModelFolder:
     if entry := CATALOGUE.get(model):
         return on_disk(entry, hub) or _download(entry, hub)
     path = Path(model).expanduser()
+    if path.is_file() and _CHECKPOINT.search(path.name):
+        return read_folder(path, path.absolute().parent.name)
     if path.is_file():
         raise SetupError(f"--model takes the folder, not a file in it: use {path.parent}")
     if path.is_dir():
@@ -60,7 +73,7 @@ def find_silero(choice: str, hub: Hub) -> ModelFolder | None:
 
 
 def on_disk(entry: Entry, hub: Hub) -> ModelFolder | None:
-    if not entry.huggingface:
+    if not (entry.huggingface or entry.modelscope):
         return read_folder(BUNDLED / entry.name, entry.name, entry.languages, entry.about)
     repository = _repository(entry, hub)
     folder = _cached(repository, entry.name) if repository else None

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,16 @@ from paraserve.messages.frames import LowFrameRate
 from paraserve.models.fbank import MEL_BINS
 from paraserve.models.features import FrontEnd
 
+NOTHING = "null", "", "~", "[]"
+"""The ways to leave a setting empty."""
 _FIXED_SETTINGS = {
-    "fs": 16000,
+    "fs": "16000",
     "window": "hamming",
-    "n_mels": 80,
-    "frame_length": 25,
-    "frame_shift": 10,
+    "n_mels": "80",
+    "frame_length": "25",
+    "frame_shift": "10",
+    "snip_edges": "true",
+    "upsacle_samples": "true",
 }
 
 
@@ -38,6 +42,38 @@ def parse_config(text: str) -> dict[str, Any]:
     return dict(yaml.load(text, yaml.BaseLoader))
 
 
+def look_up(config: Mapping[str, Any], key: str) -> Any:
+    """`key` has a dot between its levels. None if it is left out."""
+    found: Any = config
+    for part in key.split("."):
+        found = found.get(part) if isinstance(found, dict) else None
+    return found
+
+
+def require(
+    path: Path, config: Mapping[str, Any], key: str, supported: Sequence[str], default: str = ""
+) -> None:
+    """Refuses a setting that our graphs do not build. The `default` is the first, unless given."""
+    value = default or supported[0] if (given := look_up(config, key)) is None else given
+    if str(value).lower() not in map(str.lower, supported):
+        works = "none" if supported is NOTHING else " or ".join(supported)
+        raise SetupError(f"{path} sets {key} to {value}; only {works} works.")
+
+
+def named_in_config(folder: Path, key: str, names: Collection[str]) -> list[Path]:
+    """Training copies no side file, but its config says where each is. Only `names` are taken."""
+    path = Path(str(look_up(read_config(folder), key)))
+    return [path] if path.name in names and path.is_file() else []
+
+
+def find_cmvn(folder: Path) -> Path:
+    own = folder / "am.mvn"
+    elsewhere = (
+        [] if own.exists() else named_in_config(folder, "frontend_conf.cmvn_file", [own.name])
+    )
+    return next(iter(elsewhere), own)
+
+
 def read_json(path: Path) -> dict[str, Any]:
     with reading(path) as text:
         return dict(json.loads(text))
@@ -50,18 +86,16 @@ def read_front_end(folder: Path, metadata: Mapping[str, str]) -> FrontEnd:
         )
         vectors = (metadata[key].split(",") for key in ("neg_mean", "inv_stddev"))
         return FrontEnd(frame_rate, *(np.array(vector, np.float32) for vector in vectors))
-    settings = read_config(folder).get("frontend_conf") or {}
+    config = read_config(folder)
     for key, supported in _FIXED_SETTINGS.items():
-        if settings.get(key, str(supported)) != str(supported):
-            raise SetupError(
-                f"{folder / 'config.yaml'} sets {key} to {settings[key]}; only {supported} works."
-            )
+        require(folder / "config.yaml", config, f"frontend_conf.{key}", [supported])
+    settings = config.get("frontend_conf") or {}
     frame_rate = LowFrameRate(
         int(settings.get("lfr_m", LowFrameRate.window)),
         int(settings.get("lfr_n", LowFrameRate.shift)),
     )
     width = frame_rate.window * MEL_BINS
-    with reading(folder / "am.mvn") as text:
+    with reading(find_cmvn(folder)) as text:
         found = re.findall(r"<(?:AddShift|Rescale)>[^[]*\[([^]]*)]", text)
         if [len(vector.split()) for vector in found] != [width] * 2:
             raise ValueError(f"expected {width} numbers for <AddShift> and <Rescale>")
@@ -73,4 +107,6 @@ def reading(path: Path) -> Iterator[str]:
     try:
         yield path.read_text(encoding="utf-8-sig")
     except (OSError, ValueError, TypeError, KeyError, yaml.YAMLError) as error:
-        raise SetupError(f"Cannot read {path}: {error}. Download it again.") from error
+        raise SetupError(
+            f"Cannot read {path}: {error}. Copy it here, or download it again."
+        ) from error

@@ -2,26 +2,60 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from paraserve.models.store.side_files import parse_config, reading
+import yaml
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from paraserve.errors import SetupError
+from paraserve.models.store.side_files import parse_config, read_json, reading
 from paraserve.text.words import WORD_START
+
+SENTENCE_PIECES = "chn_jpn_yue_eng_ko_spectok.bpe.model"
+_MOST_FOREIGN_SHARE = 0.02
+_QUOTED = re.compile(r"""'([^']|'')+'|"[^"\\]+\"""")
 
 
 def read_vocabulary(path: Path) -> list[str]:
+    if path.name == SENTENCE_PIECES:
+        return _from_sentence_pieces(path)
     with reading(path) as text:
-        return _PARSERS[path.name](text)
+        tokens = _PARSERS[path.name](text)
+    # transformers keeps the tokens that it adds to a vocab.json beside that.
+    if path.name == "vocab.json" and (added := path.with_name("added_tokens.json")).exists():
+        ids = read_json(added)
+        tokens += sorted((each for each in ids if ids[each] >= len(tokens)), key=ids.__getitem__)
+    return tokens
 
 
 def guess_languages(vocabulary: Sequence[str]) -> list[str]:
-    """For a model that is not in the catalogue: the scripts in it, commonest first."""
-    initials = [token.lstrip(WORD_START)[:1] for token in vocabulary]
+    """Mandarin and English, commonest first. Empty if there are letters that neither has."""
+    letters = [each for token in vocabulary if (each := token.lstrip(WORD_START)[:1]).isalpha()]
     counts = {
-        "zh": sum("\u4e00" <= initial <= "\u9fff" for initial in initials),
-        "en": sum(initial.isascii() and initial.isalpha() for initial in initials),
+        "zh": sum(unicodedata.name(letter, "").startswith("CJK") for letter in letters),
+        "en": sum(map(str.isascii, letters)),
     }
+    if sum(counts.values()) < (1 - _MOST_FOREIGN_SHARE) * len(letters):
+        return []
     return sorted(filter(counts.get, counts), key=counts.__getitem__, reverse=True)
+
+
+def _from_sentence_pieces(path: Path) -> list[str]:
+    """It is a protobuf message. Field 1 has the pieces, and field 1 of each its text."""
+
+    def first_fields(message: bytes) -> list[bytes]:
+        fields: Any = UnknownFieldSet(Empty.FromString(message))
+        return [field.data for field in fields if field.field_number == 1]
+
+    try:
+        return [first_fields(piece)[0].decode() for piece in first_fields(path.read_bytes())]
+    except DecodeError as error:
+        raise SetupError(f"{path} is not whole; download it again.") from error
 
 
 def _from_lines(text: str) -> list[str]:
@@ -29,9 +63,14 @@ def _from_lines(text: str) -> list[str]:
     lines = (line.strip(" \t") for line in text.split("\n"))
     fields = [re.split(r"[ \t]+", line) for line in lines if line]
     if all(len(each) == 1 for each in fields):
-        return [token for (token,) in fields]
-    tokens = {int(index): " ".join(token) or " " for *token, index in fields}
+        return [_unquoted(token) for (token,) in fields]
+    tokens = {int(index): _unquoted(" ".join(token) or " ") for *token, index in fields}
     return _in_order(tokens, len(fields))
+
+
+def _unquoted(token: str) -> str:
+    """Lists that were cut out of a YAML file keep its quotes, as in `'on'` and `"<unk>"`."""
+    return str(yaml.load(token, yaml.BaseLoader)) if _QUOTED.fullmatch(token) else token
 
 
 def _from_list(text: str) -> list[str]:

@@ -10,9 +10,9 @@ from paraserve.messages.description import ModelDescription
 from paraserve.messages.frames import LowFrameRate
 from paraserve.messages.jobs import Tokens, Utterance
 from paraserve.models.candidates import split_candidates
-from paraserve.models.family import Family, Published, Rebuilt
-from paraserve.models.rebuild.checkpoint import Checkpoint, saved_as
-from paraserve.models.store.folder import TRANSFORMERS
+from paraserve.models.family import Family, Rebuilt
+from paraserve.models.published import Published
+from paraserve.models.rebuild.checkpoint import Checkpoint
 from paraserve.models.wav2vec2.convolutions import (
     KERNELS,
     STRIDES,
@@ -26,7 +26,6 @@ from paraserve.runtime.layers import Network
 
 # Its frames, 25 ms long and 20 ms apart, fall where every second filter-bank frame does.
 _FRAME_RATE = LowFrameRate(window=1, shift=2)
-_BLANK = 0
 _BASE_ARCHITECTURE = {
     "feat_extract_norm": "group",
     "do_stable_layer_norm": False,
@@ -35,7 +34,6 @@ _BASE_ARCHITECTURE = {
     "conv_stride": list(STRIDES),
     "feat_extract_activation": "gelu",
     "hidden_act": "gelu",
-    "pad_token_id": _BLANK,
 }
 
 
@@ -46,7 +44,8 @@ class Wav2Vec2:
         self._device = parts.device
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
-        return ctc.as_asked(batch, self._frames(batch), _BLANK, _FRAME_RATE.frame_seconds)
+        blank = self.description.ctc_blank or 0
+        return ctc.as_asked(batch, self._frames(batch), blank, _FRAME_RATE.frame_seconds)
 
     def _frames(self, batch: Sequence[Utterance]) -> list[Tokens]:
         lengths = np.array([_FRAME_RATE.count_frames(len(each.samples)) for each in batch])
@@ -85,7 +84,10 @@ class Wav2Vec2Source:
     def description(self) -> ModelDescription:
         # It normalises all of its input alike, which suits neither of two unlike voices.
         return ModelDescription(
-            _FRAME_RATE, exact_times=True, ctc_blank=_BLANK, takes_several_turns=False
+            _FRAME_RATE,
+            exact_times=True,
+            ctc_blank=self._checkpoint.config.get("pad_token_id", 0),
+            takes_several_turns=False,
         )
 
     def vocabulary_size(self) -> int:
@@ -96,4 +98,4 @@ class Wav2Vec2Source:
         yield "transformer", build_transformer(new_network(), self._checkpoint)
 
 
-FAMILY = Family("wav2vec2", TRANSFORMERS, saved_as("Wav2Vec2ForCTC"), Wav2Vec2Source, Wav2Vec2)
+FAMILY = Family("wav2vec2", ["Wav2Vec2ForCTC"], Wav2Vec2Source, Wav2Vec2)
