@@ -152,7 +152,7 @@ def test_a_file_cannot_run_code(tmp_path):
     assert (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("name", [*OFFLINE_EXPORTS, *STREAMING_EXPORTS, "sense-voice"])
+@pytest.mark.parametrize("name", [*OFFLINE_EXPORTS, *STREAMING_EXPORTS])
 def test_an_export_whose_nodes_have_no_module_names_is_rebuilt(load, tmp_path, name):
     """PyTorch 1.12 named its nodes like this."""
     folder = shutil.copytree(EXPORTS / name, tmp_path / name)

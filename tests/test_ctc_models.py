@@ -6,7 +6,9 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import openai
 import pytest
+import safetensors.numpy
 import sherpa_onnx
 
 from paraserve.client import Config, ParaserveError
@@ -102,6 +104,37 @@ def test_wav2vec2_equals_transformers(load, device):
     rows = decode(load("wav2vec2", "fp32", device).model, clip("hello"), every_frame=True)
     np.testing.assert_allclose(rows.scores, -np.sort(-expected)[:, :4], atol=2e-3)
     np.testing.assert_allclose(rows.scores, np.take_along_axis(expected, rows.ids, 1), atol=2e-3)
+
+
+def test_a_fine_tuned_wav2vec2_in_another_language_with_its_blank_last(load, options, tmp_path):
+    """The same model, with its outputs moved round by one, as the usual recipe lays them out."""
+    folder = shutil.copytree(EXPORTS / "wav2vec2", tmp_path / "greek")
+    weights = safetensors.numpy.load_file(folder / "model.safetensors")
+    for name in ("lm_head.weight", "lm_head.bias"):
+        weights[name] = np.roll(weights[name], -1, axis=0)
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+    size = len(weights["lm_head.bias"])
+    config = json.loads((folder / "config.json").read_text()) | {"pad_token_id": size - 1}
+    files = {
+        "config.json": config,
+        "vocab.json": {chr(0x3B1 + index): index for index in range(size - 2)},
+        "added_tokens.json": {"[PAD]": size - 1, "[UNK]": size - 2},
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    moved, plain = (decode(load(each).model, clip("hello")) for each in (folder, "wav2vec2"))
+    np.testing.assert_array_equal(moved.ids[:, 0], plain.ids[:, 0] - 1)
+
+    with serve(["demo", str(folder)], options) as server:
+        assert [each.languages for each in server.client.models()] == [["zh", "en"], []]
+        greek = server.client.recognize(FILES[0], Config(languages=["el"]))
+        assert (greek.model, bool(greek.text), "[" in greek.text) == ("greek", True, False)
+        assert server.client.recognize(FILES[0], Config(languages=["en"])).model == "demo"
+        with openai.OpenAI(base_url=f"http://{server.http}/v1", api_key="none") as client:
+            result = client.audio.transcriptions.create(
+                model="greek", file=FILES[0], response_format="verbose_json"
+            )
+    assert result.language == "unknown"
 
 
 def test_another_architecture_is_refused_by_name(load, tmp_path):

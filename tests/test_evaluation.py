@@ -44,6 +44,8 @@ def test_alignment_lines_up_wide_characters():
     [
         "beijing.flac\t北 京\nhello.flac\thi\n",
         '\ufeffMy test set\r\nfile\ttext\r\n\r\n"beijing.flac"\t"北 京"\t\r\n\t\r\nhello.flac \thi',
+        "beijing.flac\t北 京\t1.5\nhello.flac\thi\n",
+        "file\tspeaker\tText\nbeijing.flac\tA\t北 京\nhello.flac\tB\thi\n",
     ],
 )
 def test_a_table_as_people_save_it(folder, text):
@@ -58,6 +60,8 @@ def test_a_table_as_people_save_it(folder, text):
     ("files", "message"),
     [
         ({"transcripts.tsv": "beijing.flac,text"}, "line 1: expected a file name, one tab"),
+        ({"transcripts.tsv": "beijing.flac\ta\nhello.flac\tb\tc"}, "line 2: expected"),
+        ({"transcripts.tsv": "beijing.flac\t1.5\ttext"}, "no words in column 2"),
         ({"transcripts.tsv": "gone.wav\ttext"}, "do not exist, such as .*gone.wav"),
         ({"wav.scp": "a touch pwned |", "text": "a b"}, "commands are never run"),
         ({"wav.scp": "a hello.flac", "text": "b c"}, "a is in only one"),

@@ -4,6 +4,7 @@ import json
 import time
 from contextlib import suppress
 from pathlib import Path
+from socket import create_connection
 
 import pytest
 import soxr
@@ -11,9 +12,10 @@ from funasr_client import file_asr, file_asr_stream, funasr_client
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 
-from paraserve.api.funasr_messages import Deltas
+from paraserve.api.funasr_messages import Deltas, timed_text
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.settings import Limits, Security
+from paraserve.types import Segment, Word
 from support import (
     CLIPS,
     RATE,
@@ -57,7 +59,7 @@ def test_files_give_readable_text_with_times(server, wav, mode):
     merged = file_asr(wav, f"ws://{server.http}", mode=mode)
     assert (merged["text"], merged["wav_name"]) == (READABLE, "talk.wav")
     times = [time for span in merged["timestamp"] for time in span]
-    assert (times, len(times)) == (sorted(times), 2 * len(READABLE.split()))
+    assert (times, len(times)) == (sorted(times), 2 * (len(READABLE.split()) + len("15000")))
     first = merged["stamp_sents"][0]
     assert (first["text_seg"], first["punc"], first["ts_list"]) == (
         "Hello",
@@ -100,6 +102,68 @@ def test_two_passes_replace_their_deltas(server):
     assert (drafts[0][:11], drafts[1][:9]) == ("hello world", " call the")
 
 
+def replies(server, first, audio, path=""):
+    """Up to the final one."""
+    with connect(f"ws://{server.http}{path}") as socket:
+        for message in (json.dumps(first), *packets(audio, 1920), END):
+            socket.send(message)
+        got = [json.loads(socket.recv(30))]
+        while not got[-1]["is_final"]:
+            got.append(json.loads(socket.recv(30)))
+    return got
+
+
+CHUNKS = {"chunk_size": [5, 10, 5], "chunk_interval": 10, "is_speaking": True, "wav_format": "pcm"}
+
+
+@pytest.mark.parametrize(
+    ("first", "label"),
+    [
+        pytest.param(CHUNKS | {"itn": True, "svs_itn": True}, "offline", id="C++ offline"),
+        pytest.param(CHUNKS | {"mode": "offline", "hotwords": ""}, "offline", id="Go"),
+        pytest.param(
+            CHUNKS | {"mode": "offline", "chunk_size": "5,10,5"}, "2pass-offline", id="C#"
+        ),
+    ],
+)
+def test_offline_clients_get_one_whole_reply_under_the_label_that_they_wait_for(
+    server, first, label
+):
+    (reply,) = replies(server, first, pcm(SPEECH))
+    assert (reply["mode"], reply["text"]) == (label, READABLE)
+
+
+def test_an_unknown_mode_on_any_path_is_two_passes_and_the_last_reply_has_the_last_text(server):
+    *before, last = replies(server, CHUNKS | {"mode": "office"}, pcm(clip("tuhao")), "/asr/ws")
+    assert {each["mode"] for each in before} <= {"2pass-online"}
+    assert (last["mode"], last["text"]) == ("2pass-offline", f"{TEXTS['tuhao']}。")
+
+
+def test_a_written_number_has_a_stamp_for_each_of_its_characters():
+    words = [Word("共", 0, 1, 1), Word("¥3.50", 1, 3, 1), Word("ok。", 3, 4, 1)]
+    stamps = json.loads(timed_text("", [Segment("", 0, 4, words)])["timestamp"])
+    assert [start for start, _ in stamps] == [0, 1000, 1500, 2000, 2500, 3000]
+
+
+def test_a_library_that_sends_an_origin_is_not_taken_for_a_page(server):
+    host, _, port = server.http.rpartition(":")
+
+    def open_as(origin, agent):
+        link = create_connection((host, port))
+        return connect(
+            f"ws://asr.example:{port}", sock=link, origin=origin, user_agent_header=agent
+        )
+
+    with open_as(f"http://asr.example:{port}", None) as opened:
+        assert opened.ping().wait(10)
+    for origin, agent in (
+        (f"http://asr.example:{port}", "Browser"),
+        ("http://other.example", None),
+    ):
+        with pytest.raises(InvalidStatus, match="403"), open_as(origin, agent):
+            pass
+
+
 def test_words_beyond_a_cut_for_length_are_sent_once():
     deltas = Deltas()
     updates = [
@@ -117,7 +181,12 @@ def test_hotwords_in_each_form_and_several_files_on_one_connection(server):
     name = Path(__file__).parent / "audio/name.flac"
     assert file_asr(name, f"ws://{server.http}", hotwords={"黎明": 20})["text"] == "你好，黎明。"
     with connect(f"ws://{server.http}") as socket:
-        for hotwords, heard in (("黎明 北京", "黎"), ("", "李"), ('{"黎明": "20"}', "黎")):
+        for hotwords, heard in (
+            ("黎明 北京", "黎"),
+            ("北京,黎明", "黎"),
+            ("", "李"),
+            ('{"黎明": "20"}', "黎"),
+        ):
             socket.send(
                 json.dumps({"mode": "offline", "wav_format": "others", "hotwords": hotwords})
             )
@@ -135,7 +204,6 @@ def test_hotwords_in_each_form_and_several_files_on_one_connection(server):
     ("first", "cause"),
     [
         ("not json", "JSON object"),
-        ('{"mode": "3pass"}', "mode must be"),
         ('{"audio_fs": "fast"}', "audio_fs cannot be a str"),
         ('{"hotwords": "{\\"北京\\": \\"high\\"}"}', "hotwords must be like"),
         ('{"hotwords": {"北京": -20}}', "weight must be above 0"),

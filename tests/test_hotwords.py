@@ -161,6 +161,19 @@ def test_lists_as_people_save_them(tmp_path):
             read_hotwords([], path)
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("黎明 20\r\nhello world 40\n", [("黎明", 1), ("hello world", 2)]),
+        ("黎明\nroute 66\n", [("黎明", 1), ("route 66", 1)]),
+        ('"黎明"\n"a b","2"\n"c"\t3\n"d:4"\n', [("黎明", 1), ("a b", 2), ("c", 3), ("d", 4)]),
+    ],
+)
+def test_a_file_from_funasr_or_a_spreadsheet(tmp_path, text, expected):
+    (path := tmp_path / "hotwords.txt").write_bytes(text.encode())
+    assert [*read_hotwords([], path)] == expected
+
+
 def test_the_command_takes_hotwords(server):
     command = "transcribe", "-", f"--server={server.address}"
     file = encoded(read_samples(NAME))

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from mock_hub import MockHub
-from paraserve.models.store.catalogue import CATALOGUE
+from paraserve.models.store.catalogue import CATALOGUE, DEFAULT_SERVED
 from paraserve.models.store.folder import BUNDLED
 from support import CLIPS, EXPORTS, TEXTS, paraserve
 
@@ -56,6 +56,19 @@ def test_only_the_files_needed_come_and_later_starts_use_no_network(hub, choice)
     hub.seen.clear()
     assert paraserve("transcribe", *choice, FILE)[:2] == (0, [TEXTS["beijing"]])
     assert hub.seen == []
+
+
+@pytest.mark.parametrize("where", ["huggingface", "modelscope"])
+def test_a_publishers_checkpoint_comes_with_its_side_files(hub, where):
+    folder = EXPORTS / "checkpoints/sense-voice"
+    hub.files = {path.name: path.read_bytes() for path in folder.iterdir()} | {"model.py": b""}
+    arguments = "transcribe", "--model=org/toy", f"--hub={where}", FILE
+    assert paraserve(*arguments)[:2] == (0, paraserve("transcribe", "--model", folder, FILE)[1])
+    assert not any("model.py" in path for path in hub.seen)
+
+
+def test_the_default_server_is_published_on_both_hubs():
+    assert all(CATALOGUE[n].huggingface and CATALOGUE[n].modelscope for n in DEFAULT_SERVED)
 
 
 def test_pull_prepares_a_model_and_the_list_shows_it(hub):
@@ -115,9 +128,9 @@ def test_a_name_takes_its_pinned_revision_and_completes_a_partial_download(hub, 
 @pytest.mark.parametrize(
     ("name", "named", "not_named"),
     [
-        ("paraformer-zh", "--model paraformer-zh-8404 --hub modelscope", "paraformer-zh --hub"),
+        ("paraformer-zh", "--model paraformer-zh --hub modelscope", "Check the name"),
         ("paraformer-zh-8404", "--model paraformer-zh-8404 --hub modelscope", "Check the name"),
-        ("paraformer-en", "--model parakeet --hub huggingface", "modelscope"),
+        ("paraformer-en", "--model parakeet --hub huggingface", "parakeet --hub modelscope"),
         ("org/toy", "Check the name", "modelscope"),
     ],
 )
@@ -139,9 +152,7 @@ def test_only_a_refusal_counts_as_one(hub, status, kind):
 
 
 def test_no_other_model_is_ever_substituted(hub, monkeypatch, free_ports):
-    assert (
-        "not published on modelscope" in paraserve("pull", "paraformer-zh", "--hub=modelscope")[2]
-    )
+    assert "not published on modelscope" in paraserve("pull", "parakeet", "--hub=modelscope")[2]
     assert "Cannot download org/absent" in paraserve("pull", "org/absent")[2]
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{free_ports[0]}")
     status, _, errors = paraserve("serve", "--port=0", "--http-port=0")

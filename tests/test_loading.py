@@ -1,5 +1,6 @@
 """Model folders as users have them, the cache, and the choice of device."""
 
+import contextlib
 import logging
 import os
 import shutil
@@ -42,23 +43,17 @@ def write(name, content):
     return lambda folder: (folder / name).write_bytes(content)
 
 
-def only_pytorch(folder):
-    (folder / "model.onnx").rename(folder / "model.pt")
-    (folder / "model_quant.onnx").unlink()
-
-
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
         (shutil.rmtree, "no folder"),
-        (only_pytorch, r"funasr-export \+\+model=.*my model.* \+\+type=onnx"),
         (remove("model.onnx", "model_quant.onnx"), "holds no model.onnx"),
         (remove("tokens.json"), "needs tokens.txt or tokens.json"),
         (remove("am.mvn"), "am.mvn"),
         (write("am.mvn", b"<AddShift> [ 1 2 ]"), "expected 560 numbers"),
         (write("tokens.json", b'["a", "b"]'), "200 tokens but its token list has 2"),
         (write("tokens.json", b"[1, "), "Cannot read .*tokens.json"),
-        (write("config.yaml", b"frontend_conf: {fs: 8000}"), "sets fs to 8000"),
+        (write("config.yaml", b"frontend_conf: {fs: 8000}"), "sets frontend_conf.fs to 8000"),
         (write("model.onnx", b"version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
         (write("model.onnx", b""), "not a whole ONNX file"),
         (
@@ -67,7 +62,7 @@ def only_pytorch(folder):
         ),
         (
             write("model.onnx", (EXPORTS / "streaming/model.onnx").read_bytes()),
-            "takes speech, speech_lengths and gives .* none of the families .* paraformer",
+            "takes speech, speech_lengths and gives .* none of the models .* Paraformer",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -89,6 +84,19 @@ def test_a_folder_that_cannot_work_says_why(folder, options, damage, message):
 def test_token_lists_as_people_save_them(tmp_path, text):
     (tmp_path / "tokens.txt").write_bytes(text.encode())
     assert read_vocabulary(tmp_path / "tokens.txt") == ["a", " ", "北", "\u3000"]
+
+
+def test_tokens_lose_the_quotes_of_the_yaml_that_they_were_cut_from(tmp_path):
+    (tmp_path / "tokens.txt").write_text("\"<unk>\" 0\n'on' 1\n' 2\n's 3\n" + "'" * 3 + "t' 4\n")
+    assert read_vocabulary(tmp_path / "tokens.txt") == ["<unk>", "on", "'", "'s", "'t"]
+
+
+def test_a_model_can_be_named_and_its_languages_stated(folder):
+    named = find_model(f"mine:de-DE,fr={folder}")
+    assert (named.name, named.languages, named.path) == ("mine", ("de", "fr"), folder)
+    assert (find_model("toy=demo").name, find_model("toy=demo").languages) == ("toy", ("zh", "en"))
+    with contextlib.chdir(folder.parent):
+        assert find_model(folder.rename("lr=0.1").name).name == "lr=0.1"
 
 
 def test_older_token_lists(tmp_path):

@@ -41,6 +41,20 @@ def test_json_text_and_events(transcribe):
     assert transcribe(name, extra_body={"hotwords": "北京,黎明:2"}).text == "你好，黎明。"
 
 
+def test_keywords_and_languages(transcribe):
+    name = Path(__file__).parent / "audio/name.flac"
+    assert transcribe(name, extra_body={"keywords": ["北京", "黎明"]}).text == "你好，黎明。"
+    assert transcribe(extra_body={"languages": ["en", "zh"]}).text == HEARD
+    with pytest.raises(openai.NotFoundError, match="en and fr"):
+        transcribe(extra_body={"languages": ["en", "fr"]})
+
+
+def test_an_unknown_route_is_an_error_that_the_package_can_read(server):
+    with client_of(server) as client, pytest.raises(openai.NotFoundError) as failure:
+        client.audio.translations.create(model="whisper-1", file=FILE)
+    assert "no POST “/v1/audio/translations”" in failure.value.body["message"]
+
+
 def test_verbose_json_with_words(transcribe):
     result = transcribe(
         response_format="verbose_json", timestamp_granularities=["word", "segment"], language="en"

@@ -112,3 +112,15 @@ def test_keys_apply(options):
         )
     assert [each.partition(":")[0] for each in refused] == ["UNAUTHENTICATED"] * 3
     assert text(allowed) == TEXTS["tuhao"]
+
+
+def test_pipecats_defaults_work_with_no_punctuation_model(options):
+    config = {
+        "enable_automatic_punctuation": True,
+        "speech_contexts": [{"phrases": ["黎明"], "boost": 4}],
+    }
+    with serve(["demo"], options) as server:
+        (streamed,) = riva(
+            server, {"kind": "stream", "file": HERE / "audio/name.flac", "config": config}
+        )
+    assert text(streamed, final_only=True) == "你好黎明"

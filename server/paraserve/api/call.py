@@ -45,7 +45,7 @@ class Call:
         self.id = given[0] if given else os.urandom(8).hex()
         self.answered = False
         """Set once every result has been sent, so that hanging up counts as success."""
-        self.notes: dict[str, object] = {}
+        self.notes: dict[str, Any] = {}
         """Further fields for the call's line in the log."""
         self.options = gate.options
         self.key_digest = b""

@@ -7,14 +7,11 @@ from dataclasses import replace
 from paraserve.api.call import Call
 from paraserve.errors import SetupError
 from paraserve.recognition.recognizer import Recognizer
-from paraserve.text.hotwords import HEAVIEST
-from paraserve.types import MOST_LANGUAGES, AudioWarning, Config, Hotword, ModelInfo
+from paraserve.types import MOST_LANGUAGES, AudioWarning, Config, ModelInfo
 
 _ANY_LANGUAGE = {"", "auto", "multi"}
 _LOGGED_CHARACTERS = 64
 WARNINGS_IN_A_HEADER, _HEADER_CHARACTERS = 20, 150
-# Riva's and FunASR's users write about this much for an ordinary boost.
-_USUAL_BOOST = 20
 
 
 async def choose_model(
@@ -44,14 +41,10 @@ def readable(config: Config, model: ModelInfo, recognizer: Recognizer, *, number
     return wanted
 
 
-def boosted(phrase: str, boost: float) -> Hotword:
-    return Hotword(phrase, min(boost / _USUAL_BOOST, HEAVIEST) if boost else 1)
-
-
 def note_unused(call: Call, settings: Iterable[str]) -> None:
     """Logs the names of settings that only mean something to another server."""
     if names := sorted(settings):
-        call.notes["unused"] = names
+        call.notes["unused"] = sorted({*names, *call.notes.get("unused", ())})
 
 
 def warning_fields(warnings: Sequence[AudioWarning]) -> dict[str, object]:

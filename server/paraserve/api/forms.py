@@ -11,7 +11,7 @@ from paraserve.api.http_calls import accept_body
 from paraserve.errors import InvalidRequestError, check_size, quoted
 from paraserve.recognition.upload import Upload
 
-_PART_BYTES, _MOST_FIELD_BYTES, _MOST_FIELDS, _MOST_LINES = 1 << 20, 2 << 20, 100, 1000
+_PART_BYTES, _MOST_FIELD_BYTES, _MOST_FIELDS, _MOST_LINES = 1 << 20, 2 << 20, 1000, 6000
 
 
 async def read_form(request: web.Request, call: Call, upload: Upload) -> dict[str, list[str]]:

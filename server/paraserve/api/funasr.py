@@ -15,7 +15,7 @@ from paraserve.api.http_calls import CALL_ID, http_call
 from paraserve.api.websocket import Socket
 from paraserve.errors import ParaserveError
 from paraserve.recognition.recognizer import Recognizer
-from paraserve.types import Config, LiveOptions
+from paraserve.types import Config, LiveOptions, Update
 
 
 async def funasr_api(gate: Gate, request: web.Request) -> web.StreamResponse:
@@ -92,21 +92,23 @@ class _Conversation:
                 model.name, config.raw, languages=config.languages, hotwords=config.hotwords
             )
             interims = model.streaming and not config.hotwords
-        async with aclosing(
-            self.recognizer.stream(audio, config, LiveOptions(interims))
-        ) as updates:
-            async for update in updates:
-                segment, closes = update.segment, update.is_final or not update.segment.text
-                warnings = compat.warning_fields(update.warnings)
-                if closes and not one_pass:
-                    text = timed_text(
-                        deltas.replace(segment.text),
-                        [segment] * bool(update.is_final and segment.text),
-                    )
-                    await self._reply(settings, {"mode": "2pass-offline", **text, **warnings})
-                elif (delta := deltas.extend(segment.text, closes=closes)) or warnings:
-                    await self._reply(settings, {"mode": "2pass-online", "text": delta, **warnings})
-        return {"mode": settings.final_label, "text": ""}
+        # The sentence that the end of the audio closes goes in the last message.
+        last: dict[str, Any] = {}
+        updates = self.recognizer.stream(audio, config, LiveOptions(interims))
+        try:
+            async with aclosing(updates):
+                async for update in updates:
+                    fields = _as_fields(update, deltas, one_pass=one_pass)
+                    if update.ended_by == "end":
+                        warnings = [*last.get("warnings", ()), *fields.get("warnings", ())]
+                        last = (last or fields) | ({"warnings": warnings} if warnings else {})
+                    elif fields:
+                        await self._reply(settings, fields)
+        except ParaserveError:
+            if last:
+                await self._reply(settings, last)
+            raise
+        return last or {"mode": settings.final_label, "text": ""}
 
     async def _config(self, settings: Settings) -> Config:
         config, model = await compat.choose_model(self.recognizer, self.call, "", settings.language)
@@ -115,3 +117,15 @@ class _Conversation:
 
     async def _reply(self, settings: Settings, fields: dict[str, Any]) -> None:
         await self.socket.send({"wav_name": settings.name, "is_final": False, **fields})
+
+
+def _as_fields(update: Update, deltas: Deltas, *, one_pass: bool) -> dict[str, Any]:
+    """Empty if it has nothing new."""
+    segment, closes = update.segment, update.is_final or not update.segment.text
+    warnings = compat.warning_fields(update.warnings)
+    if closes and not one_pass:
+        segments = [segment] * bool(update.is_final and segment.text)
+        text = timed_text(deltas.replace(segment.text), segments)
+        return {"mode": "2pass-offline", **text, **warnings}
+    delta = deltas.extend(segment.text, closes=closes)
+    return {"mode": "2pass-online", "text": delta, **warnings} if delta or warnings else {}

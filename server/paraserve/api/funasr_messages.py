@@ -1,26 +1,32 @@
 """The JSON of FunASR's WebSocket protocol."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 from rapidfuzz.distance import Prefix
 
-from paraserve.api.compat import boosted
 from paraserve.api.parsing import load_json
 from paraserve.errors import InvalidRequestError, check_size
+from paraserve.text.hotword_lists import boosted
 from paraserve.text.punctuation import ANY_PUNCTUATION
 from paraserve.text.words import join
 from paraserve.types import MOST_HOTWORDS, Hotword, RawFormat, Segment, Word
 
 _LONGEST_SETTING = 4096
+_MODES = "offline", "online", "2pass"
+_BETWEEN_HOTWORDS = str.maketrans(",，", "  ")
+_STAMPED = re.compile(r"[^。？，、?., ]")
 _TYPES: dict[str, type | tuple[type, ...]] = {
     "mode": str,
     "wav_name": str,
     "wav_format": str,
     "audio_fs": int,
     "chunk_size": (list, str),
+    "chunk_interval": (int, float, str),
     "hotwords": (str, dict),
     "itn": bool,
     "svs_lang": str,
@@ -57,11 +63,7 @@ class Settings:
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> Self:
-        if (mode := given.get("mode", "2pass")) not in {"offline", "online", "2pass"}:
-            raise InvalidRequestError("mode must be offline, online or 2pass.")
-        headerless = given.get("wav_format", "pcm").lower() == "pcm"
-        # FunASR's two servers label it differently; clients of the two-pass one send a chunk size.
-        offline_label = "2pass-offline" if "chunk_size" in given else "offline"
+        mode, headerless = _mode(given), given.get("wav_format", "pcm").lower() == "pcm"
         return cls(
             mode,
             given.get("wav_name", "").encode(errors="replace").decode(),
@@ -71,14 +73,37 @@ class Settings:
             given.get("svs_lang", ""),
             given.get("itn", True) and given.get("svs_itn", True),
             _read_hotwords(given.get("hotwords", "")),
-            {"offline": offline_label, "online": "2pass-online", "2pass": "2pass-offline"}[mode],
-            ["chunk_size"] * (given.get("chunk_size", [5, 10, 5]) != [5, 10, 5]),
+            _final_label(mode, given),
+            [
+                name
+                for name, used in (("chunk_size", [5, 10, 5]), ("mode", mode))
+                if given.get(name, used) != used
+            ],
         )
+
+
+def _mode(given: Mapping[str, Any]) -> str:
+    """FunASR's offline server has no modes, so its own client names none, and sends these two."""
+    if "mode" not in given and given.keys() >= {"chunk_interval", "wav_format"}:
+        return "offline"
+    return next((mode for mode in _MODES if mode == given.get("mode")), "2pass")
+
+
+def _final_label(mode: str, given: Mapping[str, Any]) -> str:
+    """In offline mode FunASR's servers differ, and a client waits for its own server's label.
+
+    Those made for the two-pass server send a chunk size with no interval, or as a string.
+    """
+    if mode != "offline":
+        return "2pass-online" if mode == "online" else "2pass-offline"
+    size = given.get("chunk_size")
+    for_two_passes = isinstance(size, str) or (size and "chunk_interval" not in given)
+    return "2pass-offline" if for_two_passes else "offline"
 
 
 def _read_hotwords(given: str | dict[str, Any]) -> list[Hotword]:
     if isinstance(given, str) and not given.lstrip().startswith("{"):
-        words = given.split(maxsplit=MOST_HOTWORDS)
+        words = given.translate(_BETWEEN_HOTWORDS).split(maxsplit=MOST_HOTWORDS)
         check_size("hotwords", len(words), MOST_HOTWORDS)
         return [*map(Hotword, words)]
     try:
@@ -133,7 +158,7 @@ def timed_text(text: str, segments: Sequence[Segment]) -> dict[str, Any]:
     own = [each.as_fields() for each in segments]
     if not words:
         return {"text": text, "segments": own}
-    stamps = json.dumps([*map(_span, words)], separators=(",", ":"))
+    stamps = json.dumps([stamp for word in words for stamp in _stamps(word)], separators=(",", ":"))
     return {
         "text": text,
         "timestamp": stamps,
@@ -152,6 +177,13 @@ def _clause(words: list[Word]) -> dict[str, Any]:
         "end": spans[-1][1],
         "ts_list": spans,
     }
+
+
+def _stamps(word: Word) -> list[list[int]]:
+    """Clients count a stamp for each character of a written number, as they do for Chinese."""
+    count = len(_STAMPED.findall(word.text)) if any(map(str.isdigit, word.text)) else 1
+    start, end = _span(word)
+    return [*map(list, pairwise(start + (end - start) * n // count for n in range(count + 1)))]
 
 
 def _span(word: Word) -> list[int]:

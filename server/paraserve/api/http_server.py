@@ -16,12 +16,17 @@ from paraserve.api.health import Health
 from paraserve.api.http_calls import CALL_ID, check_certificate, errors_as_json
 from paraserve.api.http_connections import Connections
 from paraserve.api.openai import OpenAiApi
-from paraserve.api.origins import check_origin, cors_headers
+from paraserve.api.origins import check_origin, cors_headers, is_websocket
 from paraserve.api.ports import SILENT_SECONDS, address, cannot_listen
 from paraserve.api.realtime import create_client_secret, realtime_api
 from paraserve.api.tls import http_context
+from paraserve.errors import ParaserveError, quoted
 
 Scrape = Callable[[], Awaitable[bytes]]
+
+
+class UnknownRouteError(ParaserveError):
+    status = "NOT_FOUND"
 
 
 @asynccontextmanager
@@ -45,9 +50,17 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
         return web.Response(status=503, text="not ready\n")
 
     async def root(request: web.Request) -> web.StreamResponse:
-        if request.headers.get("Upgrade", "").lower() == "websocket":
+        if is_websocket(request):
             return await funasr_api(gate, request)
         return await page.static_file("index.html", request)
+
+    async def elsewhere(request: web.Request) -> web.StreamResponse:
+        if is_websocket(request) and not request.path.startswith("/v1/"):
+            return await funasr_api(gate, request)  # FunASR's servers take any path.
+        raise UnknownRouteError(
+            f"There is no {request.method} {quoted(request.path)}. To transcribe a file, POST it to"
+            " /v1/audio/transcriptions."
+        )
 
     async def preflight(_: web.Request) -> web.Response:
         return web.Response(status=204)
@@ -75,6 +88,7 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
             web.get("/metrics", metrics),
             web.get("/healthz", health),
             web.get("/readyz", readiness),
+            web.route("*", "/{path:.*}", elsewhere, expect_handler=_wait_for_admission),
         ]
     )
     runner = web.AppRunner(app)

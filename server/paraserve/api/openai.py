@@ -5,7 +5,7 @@ import math
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -68,7 +68,10 @@ class OpenAiApi:
             )
             with_words = "word" in lists["timestamp_granularities"]
             config, model = await compat.choose_model(
-                recognizer, call, form["model"], form["language"]
+                recognizer,
+                call,
+                form["model"],
+                ",".join(filter(None, [form["language"], *lists["languages"]])),
             )
             config = replace(
                 compat.readable(config, model, recognizer, numbers=True),
@@ -76,7 +79,10 @@ class OpenAiApi:
                 or kind in subtitles.WRITERS
                 or (kind == "verbose_json" and model.word_times),
                 hotwords=await call.account.by_size(
-                    sum(map(len, lists["hotwords"])), _read_hotwords, lists["hotwords"]
+                    sum(map(len, lists["hotwords"] + lists["keywords"])),
+                    _read_hotwords,
+                    lists["hotwords"],
+                    lists["keywords"],
                 ),
             )
             if form["stream"].lower() == "true":
@@ -93,10 +99,10 @@ class OpenAiApi:
             return await answer(call, request, response, body.encode())
 
 
-def _read_hotwords(fields: list[str]) -> tuple[Hotword, ...]:
+def _read_hotwords(fields: list[str], keywords: Sequence[str] = ()) -> tuple[Hotword, ...]:
     lines = re.split(r"[,\r\n]+", ",".join(fields).strip(",\r\n"), maxsplit=MOST_HOTWORDS)
     check_size("hotwords", len(lines), MOST_HOTWORDS)
-    return parse_hotwords(lines)
+    return (*parse_hotwords(lines), *map(Hotword, filter(str.strip, keywords)))
 
 
 def _render(transcript: Transcript, kind: str, language: str, *, with_words: bool) -> str:

@@ -13,6 +13,11 @@ from paraserve.settings import Security, ServerOptions
 
 def check_origin(request: web.Request, options: ServerOptions) -> None:
     security, origin = options.security, request.headers.get("Origin")
+    # Some libraries send an Origin with every WebSocket. A browser's always has a User-Agent too.
+    if is_websocket(request) and "User-Agent" not in request.headers:
+        with suppress(ValueError):
+            if urlsplit(origin or "").netloc.lower() == request.host.lower():
+                return
     # A page's GET to its own host has no Origin. Other machines may use any name for this one.
     if (
         origin is None
@@ -28,6 +33,10 @@ def check_origin(request: web.Request, options: ServerOptions) -> None:
         raise ForbiddenError(
             f"Pages from {quoted(origin)} may not use this server unless --allow-origin names them."
         )
+
+
+def is_websocket(request: web.Request) -> bool:
+    return request.headers.get("Upgrade", "").lower() == "websocket"
 
 
 def cors_headers(request: web.Request, security: Security) -> dict[str, str]:

@@ -10,6 +10,7 @@ from paraserve.api import compat
 from paraserve.api.grpc_calls import Handlers, Rpc
 from paraserve.errors import InvalidRequestError, SetupError, check_size
 from paraserve.recognition.recognizer import Recognizer
+from paraserve.text.hotword_lists import USUAL_BOOST, boosted
 from paraserve.text.words import is_unspaced
 from paraserve.types import (
     MOST_HOTWORDS,
@@ -107,13 +108,17 @@ async def _read_config(settings: pb.Settings, recognizer: Recognizer, call: Rpc)
     if settings.encoding in _RAW and settings.sample_rate_hertz:
         channels = settings.audio_channel_count or 1
         raw = RawFormat(_RAW[settings.encoding], settings.sample_rate_hertz, channels)
+    numbers = model.written_numbers and not settings.verbatim_transcripts
+    if settings.enable_automatic_punctuation:
+        # Pipecat and LiveKit ask for it unless they are told not to.
+        config = compat.readable(config, model, recognizer, numbers=numbers)
+        compat.note_unused(call, ["enable_automatic_punctuation"] * (not config.punctuation))
     return replace(
         config,
         raw=raw,
         word_times=config.word_times or settings.enable_word_time_offsets,
-        written_numbers=model.written_numbers and not settings.verbatim_transcripts,
+        written_numbers=numbers,
         separate_channels=settings.enable_separate_recognition_per_channel,
-        punctuation=settings.enable_automatic_punctuation,
         hotwords=await call.account.by_size(call.settings_bytes, _read_hotwords, settings),
     )
 
@@ -121,7 +126,10 @@ async def _read_config(settings: pb.Settings, recognizer: Recognizer, call: Rpc)
 def _read_hotwords(settings: pb.Settings) -> list[Hotword]:
     check_size("speech contexts", len(contexts := settings.speech_contexts), MOST_HOTWORDS)
     check_size("hotwords", sum(len(each.phrases) for each in contexts), MOST_HOTWORDS)
-    return [compat.boosted(text, each.boost) for each in contexts for text in each.phrases]
+    # Riva's scale depends on its model. For a transducer, 2 is a strong boost.
+    boosts = (USUAL_BOOST if 0 < each.boost < USUAL_BOOST else each.boost for each in contexts)
+    pairs = zip(contexts, boosts, strict=True)
+    return [boosted(text, boost) for each, boost in pairs for text in each.phrases]
 
 
 async def _packets(rpc: Rpc) -> AsyncIterator[bytes | Finalise]:

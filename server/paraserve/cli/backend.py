@@ -46,7 +46,7 @@ async def open_backend(
             yield client, models[0] if models else ""
     else:
         from paraserve.models.store.catalogue import DEFAULT_MODEL
-        from paraserve.serving.local import open_recognizer
+        from paraserve.serving.local import open_service
 
-        with open_recognizer(models or [DEFAULT_MODEL], options) as recognizer:
-            yield recognizer, ""
+        with open_service(models or [DEFAULT_MODEL], options) as service:
+            yield service.recognizer(), ""

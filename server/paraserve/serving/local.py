@@ -7,13 +7,14 @@ from contextlib import closing, contextmanager
 from paraserve.engine.engine import Engine
 from paraserve.metrics import Metrics
 from paraserve.recognition.budgets import SharedCounters
-from paraserve.recognition.recognizer import Recognizer
 from paraserve.recognition.service import Service
 from paraserve.runtime.device import gpu_bytes_used
 from paraserve.settings import EngineOptions, Limits
 
-# A command's own files compete with no one, so none is refused.
-_UNLIMITED = Limits(queued_seconds=10**9, audio_hours=math.inf, memory_mb=10**9)
+# A program's own files compete with no one, so none is refused.
+_UNLIMITED = Limits(
+    queued_seconds=10**9, audio_hours=math.inf, memory_mb=10**9, requests=10**9, upload_mb=10**9
+)
 
 
 @contextmanager
@@ -28,11 +29,11 @@ def open_engine(
 
 
 @contextmanager
-def open_recognizer(models: Sequence[str], options: EngineOptions) -> Iterator[Recognizer]:
-    """For a command."""
+def open_service(models: Sequence[str], options: EngineOptions) -> Iterator[Service]:
+    """For a command, or a `LocalClient`."""
     metrics = Metrics()
     with (
         open_engine(models, options, metrics, lambda: None) as engine,
         closing(Service(engine, _UNLIMITED, SharedCounters(), metrics)) as service,
     ):
-        yield service.recognizer()
+        yield service

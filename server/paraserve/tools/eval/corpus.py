@@ -8,6 +8,8 @@ from pathlib import Path
 from paraserve.audio.suffixes import AUDIO_SUFFIXES
 from paraserve.errors import SetupError
 
+_TEXT_COLUMNS = {"text", "transcript", "transcription", "sentence"}
+
 
 @dataclass(frozen=True)
 class Example:
@@ -33,18 +35,24 @@ def read_test_set(path: Path, transcripts: Path | None = None) -> list[Example]:
 
 def _from_table(table: Path) -> list[Example]:
     examples: list[Example] = []
+    column = width = 0
     for number, line in _lines(table):
-        name, *said = next(csv.reader([line], delimiter="\t", skipinitialspace=True))
+        name, *cells = next(csv.reader([line], delimiter="\t", skipinitialspace=True))
         audio = table.parent / name.strip().replace("\\", "/")
         # Titles and column names, in whatever language, come first and name no audio file.
         names_audio = audio.is_file() or any(suffix in name.lower() for suffix in AUDIO_SUFFIXES)
         if not examples and not names_audio:
+            named = (at for at, cell in enumerate(cells) if cell.strip().lower() in _TEXT_COLUMNS)
+            column, width = next(named, 0), len(cells)
             continue
-        if not said or any(cell.strip() for cell in said[1:]):
+        width = width or len(cells)
+        if len(cells) <= column or any(cell.strip() for cell in cells[width:]):
             raise SetupError(
                 f"{table}, line {number}: expected a file name, one tab, and the text."
             )
-        examples.append(Example(name.strip(), audio, said[0]))
+        examples.append(Example(name.strip(), audio, cells[column]))
+    if width > 1 and examples and not any(c.isalpha() for each in examples for c in each.said):
+        raise SetupError(f"{table} has no words in column {column + 2}; head the right one `text`.")
     return examples
 
 

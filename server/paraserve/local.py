@@ -1,0 +1,201 @@
+"""`Client`'s methods with no server: the models run in this process."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Generator, Iterable
+from contextlib import ExitStack, aclosing, asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from paraserve.client import Audio, in_thread
+from paraserve.errors import IdleError, InvalidRequestError, UnavailableError
+from paraserve.messages.arrays import Array
+from paraserve.models.store.catalogue import DEFAULT_MODEL
+from paraserve.recognition.recognizer import Recognizer, Source
+from paraserve.serving.local import open_service
+from paraserve.settings import DeviceChoice, EngineOptions, Hub, Precision, default_cache_dir
+from paraserve.types import (
+    Config,
+    Encoding,
+    LiveOptions,
+    ModelInfo,
+    Packet,
+    Progress,
+    RawFormat,
+    Transcript,
+    Update,
+)
+
+__all__ = ["LocalClient"]
+
+_T = TypeVar("_T")
+_PART_BYTES = 1 << 20
+
+
+class LocalClient:
+    """Calls from several threads share the device, and are batched as a server's are."""
+
+    def __init__(
+        self,
+        *models: str | os.PathLike[str],
+        device: str = "auto",
+        precision: str = "auto",
+        threads: int | None = None,
+        vad: str = "auto",
+        hub: str = "huggingface",
+        cache_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Each argument is as the option of `paraserve serve` with its name."""
+        options = EngineOptions(
+            device=DeviceChoice.parse(device),
+            precision=Precision(precision),
+            threads=threads,
+            vad=vad,
+            hub=Hub(hub),
+            cache_dir=Path(cache_dir or default_cache_dir()),
+        )
+        self._resources = ExitStack()
+        names = [os.fspath(each) for each in models] or [DEFAULT_MODEL]
+        self._service = self._resources.enter_context(open_service(names, options))
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def recognize(
+        self,
+        audio: Audio | Array,
+        config: Config = Config(),
+        *,
+        sample_rate: int | None = None,
+        timeout: float | None = None,
+    ) -> Transcript:
+        """An array is [samples] or [samples, channels], of int16 or floats, at `sample_rate`."""
+        *_, last = self.recognize_with_progress(
+            audio, config, sample_rate=sample_rate, timeout=timeout
+        )
+        assert last.transcript
+        return last.transcript
+
+    def recognize_with_progress(
+        self,
+        audio: Audio | Array,
+        config: Config = Config(),
+        *,
+        sample_rate: int | None = None,
+        timeout: float | None = None,
+    ) -> Generator[Progress]:
+        if isinstance(audio, np.ndarray):
+            audio, config = _as_raw(audio, config, sample_rate)
+        elif sample_rate:
+            raise InvalidRequestError("sample_rate is for arrays; describe bytes in config.raw.")
+
+        async def reports(audio: Audio) -> AsyncGenerator[Progress]:
+            recognizer = self._service.recognizer()
+            async with (
+                _opened(audio, recognizer) as source,
+                aclosing(recognizer.recognize_with_progress(source, config)) as results,
+            ):
+                async for progress in results:
+                    yield progress
+
+        return self._follow(reports(audio), timeout)
+
+    def stream(
+        self,
+        packets: Iterable[Packet],
+        config: Config = Config(),
+        options: LiveOptions = LiveOptions(),
+    ) -> Generator[Update]:
+        """`packets` is read on another thread."""
+        recognizer = self._service.recognizer()
+        return self._follow(recognizer.stream(in_thread(iter(packets)), config, options))
+
+    def models(self) -> list[ModelInfo]:
+        return self._run(self._service.recognizer().models())
+
+    def close(self) -> None:
+        if not self._loop.is_closed():
+            self._run(_cancel_the_rest())
+            self._resources.close()
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _follow(self, results: AsyncGenerator[_T], timeout: float | None = None) -> Generator[_T]:
+        deadline = None if timeout is None else self._loop.time() + timeout
+        # After Ctrl-C, the generator cannot be closed until its cancelled step has ended.
+        turn = asyncio.Lock()
+
+        async def step() -> _T | None:
+            try:
+                async with turn, asyncio.timeout_at(deadline):
+                    return await anext(results, None)
+            except TimeoutError:
+                raise IdleError(f"The call took over {timeout:g} s.") from None
+
+        async def end() -> None:
+            async with turn:
+                await results.aclose()
+
+        try:
+            while (result := self._run(step())) is not None:
+                yield result
+        finally:
+            if not self._loop.is_closed():
+                self._run(end())
+
+    def _run(self, work: Coroutine[Any, Any, _T]) -> _T:
+        if self._loop.is_closed():
+            work.close()
+            raise UnavailableError("This LocalClient has been closed.")
+        running = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return running.result()
+        finally:
+            running.cancel()
+
+
+async def _cancel_the_rest() -> None:
+    for task in (others := asyncio.all_tasks() - {asyncio.current_task()}):
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
+    await asyncio.get_running_loop().shutdown_asyncgens()
+
+
+@asynccontextmanager
+async def _opened(audio: Audio, recognizer: Recognizer) -> AsyncIterator[Source]:
+    if isinstance(audio, bytes):
+        yield audio
+    elif isinstance(audio, str | os.PathLike):
+        with await asyncio.to_thread(open, audio, "rb") as file:
+            yield file
+    else:
+        with recognizer.upload() as upload:  # It may be a pipe.
+            async for part in in_thread(iter(lambda: audio.read(_PART_BYTES), b"")):
+                await upload.write(part)
+            yield upload
+
+
+def _as_raw(samples: Array, config: Config, sample_rate: int | None) -> tuple[bytes, Config]:
+    if not (rate := sample_rate or (config.raw.sample_rate if config.raw else None)):
+        raise InvalidRequestError("An array needs its sample_rate.")
+    if samples.ndim not in {1, 2} or not (samples.dtype.kind == "f" or samples.dtype == np.int16):
+        raise InvalidRequestError(
+            f"The array is {samples.dtype} of shape {samples.shape}; it must be int16 or floats, of"
+            " [samples] or [samples, channels]."
+        )
+    encoding, dtype = (
+        (Encoding.FLOAT32, "<f4") if samples.dtype.kind == "f" else (Encoding.PCM16, "<i2")
+    )
+    raw = RawFormat(encoding, int(rate), samples.shape[1] if samples.ndim == 2 else 1)
+    return samples.astype(dtype, copy=False).tobytes(), replace(config, raw=raw)
