@@ -1,5 +1,6 @@
 """The time to transcribe through each API and command, against gRPC with the same options."""
 
+import base64
 import io
 import json
 import statistics
@@ -20,7 +21,8 @@ import soxr
 from websockets.sync.client import connect
 
 import harness
-from paraserve.client import Client, Config, RawFormat
+from paraserve.client import Client, Config, LiveOptions, RawFormat
+from paraserve.local import LocalClient
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.tools.load.plan import read_clips
 from paraserve.v1 import riva_pb2, riva_pb2_grpc
@@ -57,8 +59,8 @@ def race(title: str, ways: Ways, rounds: int) -> dict[str, float]:
 
 
 class Apis:
-    def __init__(self, server: harness.Server) -> None:
-        self.client = Client(server.address)
+    def __init__(self, server: harness.Server, local: LocalClient) -> None:
+        self.client, self._local = Client(server.address), local
         self._socket_url = server.http.replace("http", "ws")
         self._openai = openai.OpenAI(base_url=f"{server.http}/v1", api_key="unused")
         self._riva = riva_pb2_grpc.RivaSpeechRecognitionStub(grpc.insecure_channel(server.address))
@@ -70,6 +72,8 @@ class Apis:
         create = self._openai.audio.transcriptions.create
         return {
             "gRPC": lambda: self.client.recognize(wav, READABLE),
+            "gRPC with progress": lambda: list(self.client.recognize_with_progress(wav, READABLE)),
+            "LocalClient": lambda: self._local.recognize(wav, READABLE),
             "Riva": lambda: self._riva.Recognize(
                 riva_pb2.RecognizeRequest(config=settings, audio=wav)
             ),
@@ -79,6 +83,7 @@ class Apis:
                 response_format="verbose_json",
                 timestamp_granularities=["word"],
             ),
+            "OpenAI with deltas": lambda: list(create(model="whisper-1", file=wav, stream=True)),
             "FunASR": lambda: self._funasr("offline", cut(wav, PART_BYTES)),
         }
 
@@ -89,11 +94,32 @@ class Apis:
             request(streaming_config=opening),
             *(request(audio_content=each) for each in packets),
         ]
+        config, events = replace(READABLE, raw=RawFormat()), LiveOptions(speech_events=True)
         return {
-            "gRPC": lambda: list(self.client.stream(packets, replace(READABLE, raw=RawFormat()))),
+            "gRPC": lambda: list(self.client.stream(packets, config)),
+            "gRPC with events": lambda: list(self.client.stream(packets, config, events)),
+            "LocalClient": lambda: list(self._local.stream(packets, config)),
+            "Realtime": lambda: self._realtime(packets),
             "Riva": lambda: list(self._riva.StreamingRecognize(iter(messages))),
             "FunASR": lambda: self._funasr("2pass", packets),
         }
+
+    def _realtime(self, packets: list[bytes]) -> None:
+        audio = {"format": {"type": "audio/pcm", "rate": SAMPLE_RATE}, "turn_detection": None}
+        appends = ({"audio": base64.b64encode(each).decode()} for each in packets)
+        events = (
+            {
+                "type": "session.update",
+                "session": {"type": "transcription", "audio": {"input": audio}},
+            },
+            *({"type": "input_audio_buffer.append"} | each for each in appends),
+            {"type": "input_audio_buffer.commit"},
+        )
+        with connect(f"{self._socket_url}/v1/realtime", max_size=None, max_queue=None) as socket:
+            for event in events:
+                socket.send(json.dumps(event))
+            while not json.loads(socket.recv(60))["type"].endswith("completed"):
+                pass
 
     def _funasr(self, mode: str, parts: list[bytes]) -> None:
         with connect(self._socket_url, max_size=None, max_queue=None) as socket:
@@ -114,8 +140,12 @@ def main() -> None:
     names = "large", "large-streaming", "large-punctuation"
     models = [f"--model={arguments.models / name}" for name in names]
     print(harness.describe_machine())
-    with harness.serve(*models) as server, tempfile.TemporaryDirectory() as folder:
-        apis, path = Apis(server), Path(folder, "speech.wav")
+    with (
+        harness.serve(*models) as server,
+        LocalClient(*(arguments.models / name for name in names)) as local,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        apis, path = Apis(server, local), Path(folder, "speech.wav")
         for seconds, live_seconds, rounds in ((5, 5, 15), (180, 40, 3)):
             samples = speech[-seconds * SAMPLE_RATE :]
             path.write_bytes(wav := encode(samples))

@@ -72,7 +72,7 @@ class Check:
     def throughput(self) -> float:
         report = self._measure(self.files, concurrency=round(768 * self._scale))
         self.targets.at_least(
-            "files of 3 to 7 s, times real time", report.request_audio_seconds_a_second, 10_000
+            "files of 3 to 7 s, times real time", report.request_audio_seconds_a_second, 12_000
         )
         return report.request_audio_seconds_a_second
 

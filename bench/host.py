@@ -21,23 +21,24 @@ from paraserve.tools.load.plan import Clip, Plan, decode_alone, read_clips
 from paraserve.tools.load.report import Report
 
 WORKERS = 2
+ENGINE, STREAMS = "the engine's loop", "a stream-second"
+Loads = dict[str, tuple[Plan, list[Clip], float]]
 # Thread names, which Linux cuts to 15 characters.
-STAGES = {
-    "audio": "decoding and voice activity",
-    "grpc": "gRPC's own threads",
-    "event_engine": "gRPC's own threads",
-}
+STAGES = {"audio": "threads for audio", "grpc": "gRPC's threads", "event_engine": "gRPC's threads"}
 
 
 def cpu_by_stage(server: harness.Server) -> Counter[str]:
+    """The workers' stages, and the engine's event loop."""
     seconds: Counter[str] = Counter()
-    for process in server.process.children():
+    _, engine, *workers = sorted(server.process.children(), key=lambda each: each.pid)
+    seconds[ENGINE] = sum(sum(each[1:]) for each in engine.threads() if each.id == engine.pid)
+    for process in workers:
         for thread in process.threads():
             name = Path(f"/proc/{process.pid}/task/{thread.id}/comm").read_text().strip()
-            stage = next((stage for part, stage in STAGES.items() if name.startswith(part)), name)
-            seconds["event loops, with their messages" if thread.id == process.pid else stage] += (
-                thread.user_time + thread.system_time
+            stage = next(
+                (stage for part, stage in STAGES.items() if name.startswith(part)), "other"
             )
+            seconds["event loops" if thread.id == process.pid else stage] += sum(thread[1:])
     return seconds
 
 
@@ -61,40 +62,42 @@ def empty_server_ms(plan: Plan, clips: list[Clip]) -> float:
     return 1000 * spent / count_units(report)
 
 
+def measure(vad: str, loads: Loads, targets: harness.Targets) -> dict[str, Counter[str]]:
+    """For each load, the milliseconds of each stage."""
+    models, results = ("--model=demo", "--model=demo-streaming"), {}
+    settings = "--device=cpu", f"--workers={WORKERS}", "--threads=1", "--max-streams=4096"
+    with harness.serve(*models, *settings, f"--vad={vad}") as server:
+        for unit, (plan, clips, _) in loads.items():
+            plan = replace(plan, server=server.address)
+            clips, before = decode_alone(plan, clips), cpu_by_stage(server)
+            report = runner.measure(plan, clips, 1)
+            spent, units = cpu_by_stage(server) - before, count_units(report)
+            results[unit] = Counter({stage: 1000 * each / units for stage, each in spent.items()})
+            stages = (f"{stage} {ms:.2f}" for stage, ms in results[unit].most_common())
+            print(f"--vad {vad}, ms for {unit}: {', '.join(stages)}")
+            faults = report.transcripts_changed + sum(report.errors.values())
+            targets.at_most("errors and changed transcripts", faults, 0)
+    return results
+
+
 def main() -> None:
     arguments, targets = harness.parser(__doc__).parse_args(), harness.Targets()
     speech = b"".join(clip.pcm for clip in read_clips(arguments.audio))
     lengths = np.linspace(3, 7, 41).tolist()
     random.shuffle(lengths)
-    with harness.serve(
-        "--model=demo",
-        "--model=demo-streaming",
-        "--device=cpu",
-        f"--workers={WORKERS}",
-        "--threads=1",
-        "--max-streams=4096",
-    ) as server:
-        base, files = Plan(server.address, seconds=20), cut(speech, lengths)
-        loads = {
-            "a 5 s request, at 120 a second": (replace(base, rate=120), files, 2),
-            "a 5 s request, from 64 callers": (replace(base, concurrency=64), files, 2),
-            "a stream-second": (
-                replace(base, streams=120, model="demo-streaming"),
-                cut(speech, [10, 11, 12]),
-                3,
-            ),
-        }
-        for unit, (plan, clips, budget_ms) in loads.items():
-            clips, before = decode_alone(plan, clips), cpu_by_stage(server)
-            report = runner.measure(plan, clips, 1)
-            spent, units = cpu_by_stage(server) - before, count_units(report)
-            for stage, seconds in spent.most_common():
-                print(f"{stage:35}{1000 * seconds / units:6.2f} ms")
-            print(f"{'(an empty gRPC server)':35}{empty_server_ms(plan, clips):6.2f} ms")
-            outside = spent.total() - spent["model"]
-            targets.at_most(f"ms for {unit}, outside the model", 1000 * outside / units, budget_ms)
-            faults = report.transcripts_changed + sum(report.errors.values())
-            targets.at_most("errors and changed transcripts", faults, 0)
+    base, files, calls = Plan("", seconds=15), cut(speech, lengths), cut(speech, [10, 11, 12])
+    loads = {
+        "a 5 s request, at 120 a second": (replace(base, rate=120), files, 1.6),
+        "a 5 s request, from 64 callers": (replace(base, concurrency=64), files, 1.6),
+        STREAMS: (replace(base, streams=120, model="demo-streaming"), calls, 2.5),
+    }
+    print(harness.describe_machine())
+    without, with_silero = (measure(vad, loads, targets) for vad in ("level", "silero"))
+    for unit, (plan, clips, budget_ms) in loads.items():
+        name = f"workers' ms for {unit} (an empty gRPC server: {empty_server_ms(plan, clips):.2f})"
+        targets.at_most(name, without[unit].total() - without[unit][ENGINE], budget_ms)
+    added = with_silero[STREAMS].total() - without[STREAMS].total()
+    targets.at_most(f"ms that Silero adds to {STREAMS}, outside its model", added, 1.5)
     targets.finish()
 
 

@@ -190,8 +190,9 @@ async def simulate(speech: Floats, seconds: float, only: list[str], cache: Path)
         results.busy, results.cores = np.array(spent) / passed
         print(
             f"simulated: {streams} streams and {callers} callers:"
-            f" files {results.file_seconds / passed:.0f}x, interims p99"
-            f" {p99_ms(results.interims):.0f} ms, device {results.busy:.0%} busy, engine"
+            + f" files {results.file_seconds / passed:.0f}x," * bool(callers)
+            + f" interims p99 {p99_ms(results.interims):.0f} ms," * bool(streams)
+            + f" device {results.busy:.0%} busy, engine"
             f" {results.cores:.2f} cores, {results.errors} errors",
             flush=True,
         )
@@ -228,7 +229,7 @@ async def simulate(speech: Floats, seconds: float, only: list[str], cache: Path)
                 targets.at_most(f"{name}, p99 final ms", p99_ms(found.finals), 150)
                 targets.at_most(f"{name}, errors", found.errors, 0)
             if "most" in only:
-                streams = 1500
+                streams = 2000
                 while p99_ms((found := await measure(streams)).interims) <= BOUND_MS:
                     if found.errors:
                         break
@@ -244,10 +245,10 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=steps, default=steps)
     parser.add_argument("--seconds", type=float, default=10, help="of each load")
     arguments = parser.parse_args()
-    # Real workers send audio that they have just decoded, so that it is still in a cache.
     speech = np.concatenate([clip.samples for clip in read_clips(arguments.audio)])
     print(harness.describe_machine())
     process.tune_allocator()
+    # Real workers send audio that they have just decoded, so only as much is used as fits a cache.
     with tempfile.TemporaryDirectory() as cache:
         process.run_loop(
             simulate(speech[: 30 * SAMPLE_RATE], arguments.seconds, arguments.only, Path(cache))

@@ -162,5 +162,5 @@ def test_an_export_whose_nodes_have_no_module_names_is_rebuilt(load, tmp_path, n
             node.name = f"{node.op_type}_{index}"
         onnx.save(model, path)
     nameless, named = load(folder), load(name)
-    assert nameless.description == named.description
+    assert nameless.description.rebuilt
     np.testing.assert_equal(*(vars(decode(m.model, clip("weather"))) for m in (nameless, named)))

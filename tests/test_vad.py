@@ -13,6 +13,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from paraserve.audio.level import LevelDetector
 from paraserve.errors import SetupError
 from paraserve.messages.jobs import Priority, Sound, Tokens
 from paraserve.models.paraformer.offline import OfflineParaformer
@@ -137,3 +138,16 @@ def test_without_silero_the_server_says_once_how_to_get_it(options, caplog, tmp_
     assert caplog.text.count("pip install --no-deps silero-vad") == 1
     with pytest.raises(SetupError, match=r"holds no silero_vad_16k\.safetensors"):
         find_silero("demo", Hub.HUGGINGFACE)
+
+
+def test_frames_that_the_level_detector_skipped_leave_it_as_if_it_had_judged_them():
+    speech, judging, skipping = all_speech()[: 320 * 900], LevelDetector(), LevelDetector()
+    for index, part in enumerate(
+        np.split(speech, 320 * np.array([5, 9, 40, 50, 90, 300, 420, 500]))
+    ):
+        expected = judging.push(part)
+        if index % 4:
+            skipping.skip(part)
+        else:
+            np.testing.assert_array_equal(skipping.push(part), expected)
+    assert 0 < expected[0].mean() < 1

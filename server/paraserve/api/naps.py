@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 
 _FEWEST_STREAMS = 32
-_NAP_SECONDS, _AWAKE_SECONDS, _RECHECK_SECONDS = 0.01, 0.001, 0.5
+_NAP_SECONDS, _AWAKE_SECONDS, _RECHECK_SECONDS = 0.005, 0.001, 0.5
 
 
 async def nap_while_busy(count_streams: Callable[[], int]) -> None:

@@ -73,15 +73,18 @@ class EngineHost:
         self._recent_jobs += len(arrivals)
         if self._recent_jobs >= _BUSY_JOBS:
             transports = [each for worker in self.workers if (each := worker.channel.transport)]
-            for transport in transports:
+            for transport in _open(transports):
                 transport.pause_reading()
             self._loop.call_at(self._tick_end, _resume, transports)
 
 
 def _resume(transports: list[asyncio.Transport]) -> None:
-    for transport in transports:
-        if not transport.is_closing():
-            transport.resume_reading()
+    for transport in _open(transports):
+        transport.resume_reading()
+
+
+def _open(transports: list[asyncio.Transport]) -> list[asyncio.Transport]:
+    return [each for each in transports if not each.is_closing()]
 
 
 class _Worker:

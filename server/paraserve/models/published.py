@@ -20,7 +20,7 @@ from paraserve.models.store.side_files import read_config, read_front_end, read_
 
 
 class Published:
-    """A folder's files, each parsed at most once however many families look at it."""
+    """A folder's files, each parsed at most once."""
 
     def __init__(self, folder: ModelFolder) -> None:
         self.folder = folder

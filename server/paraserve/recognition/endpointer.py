@@ -7,6 +7,7 @@ import numpy as np
 
 from paraserve.audio.level import FRAME_SAMPLES, quietest_frame
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.recognition.vad import LiveVad
 from paraserve.types import LiveOptions
 
 # Audio kept from before the first frame of speech, for soft onsets.
@@ -71,9 +72,10 @@ class Onset(NamedTuple):
 
 
 class Endpointer:
-    def __init__(self, options: LiveOptions, vad_step: int, context: int, *, guesses: bool) -> None:
-        """The VAD judges at multiples of `vad_step` samples. `context` of speech are remembered."""
-        self._vad_step, self._most_context, self._guesses = vad_step, context, guesses
+    def __init__(self, options: LiveOptions, vad: LiveVad, context: int, *, guesses: bool) -> None:
+        """`context` samples of speech are remembered."""
+        self._vad_step, self._hidden_pause = vad.step_samples, vad.hidden_pause_samples
+        self._most_context, self._guesses = context, guesses
         self._tape = _Tape()
         self._given = self._judged = self._speech_end = self._speech_start = self._likely_frames = 0
         self._speech: list[float] = []
@@ -86,7 +88,8 @@ class Endpointer:
         self.configure(options)
 
     def configure(self, options: LiveOptions) -> None:
-        self._pause = options.end_silence_ms * SAMPLE_RATE // 1000
+        pause = options.end_silence_ms * SAMPLE_RATE // 1000
+        self._pause = pause - min(self._hidden_pause, pause // 6)
         self._longest = options.max_sentence_ms * SAMPLE_RATE // 1000
         self._kept_pause = max(self._pause - _GUARD, self._pause // 2)
         self._tail = min(self._kept_pause, _TAIL)

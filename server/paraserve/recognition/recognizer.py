@@ -96,7 +96,7 @@ class Recognizer:
             while progress := await reports.get():
                 yield progress
             transcript = work.result()
-            yield Progress((), transcript.audio_seconds, 1, transcript)
+            yield Progress([], transcript.audio_seconds, 1, transcript)
         finally:
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)

@@ -42,7 +42,7 @@ class Track:
         context = model.live_context_seconds * SAMPLE_RATE
         slow = model.device == "cpu" and model.cost * model.parallelism >= _WORTH_A_GUESS
         guesses = slow and not model.streaming
-        self._endpointer = Endpointer(options, self._vad.step_samples, context, guesses=guesses)
+        self._endpointer = Endpointer(options, self._vad, context, guesses=guesses)
         self._interims: InterimDecoder | None = None
         self._guess: Guess | None = None
         self._sentence_start = 0

@@ -21,6 +21,8 @@ _SETTLING_FRAMES, _STARTS_AT_FIRST = 16, 0.8
 # A gain that fell as a word began would hide the word's onset, which Silero relies on.
 _TARGET_PEAK, _PEAK_FRAMES, _DELAY_FRAMES = 0.05, 31, 16
 _HIGHEST_PEAK, _MOST_GAIN = 0.5, 100
+# Silero is later to notice a word's end than its start, so it reports a pause this much too short.
+_HIDDEN_PAUSE_SAMPLES = 4 * FRAME_SAMPLES
 
 BLOCK_SAMPLES, CONTEXT_SAMPLES = 1280 * FRAME_SAMPLES, 96 * FRAME_SAMPLES
 """A recording's blocks are judged side by side, each after a little of the audio before it."""
@@ -91,6 +93,7 @@ class LiveVad:
         """Those that have stood out from the background so far, between sentences."""
         self.step_samples = VAD_FRAME_SAMPLES if self._silero else FRAME_SAMPLES
         """Frames are judged when the audio reaches a multiple of this."""
+        self.hidden_pause_samples = _HIDDEN_PAUSE_SAMPLES if self._silero else 0
 
     async def push(self, samples: Floats, *, in_sentence: bool, attentive: bool) -> Floats:
         """Takes whole frames. Unless `attentive`, steady sound is not worth asking Silero about."""

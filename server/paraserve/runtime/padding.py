@@ -37,7 +37,7 @@ def pad(items: Sequence[Floats], length: int, device: Device | None = None) -> F
     flat, step = batch.data, size // len(items)
     filler = _filler(FILL, 1 << step.bit_length())
     for start, item in zip(range(0, size, step), items, strict=True):
-        data = item.ravel().data[:step]
+        data = np.ascontiguousarray(item, np.float32).ravel().data[:step]
         flat[start : (end := start + len(data))] = data
         if end < start + step:
             flat[end : start + step] = filler[: start + step - end]

@@ -50,11 +50,8 @@ def _from_node_name(name: str) -> str:
 
 def _from_surroundings(export: Export, node: onnx.NodeProto) -> str:
     if node.op_type == "LSTM":
-        return (
-            "blstm"
-            if any(n.op_type == "ConvTranspose" for n in _upstream(export, node))
-            else "bias_encoder"
-        )
+        upsampled = any(each.op_type == "ConvTranspose" for each in _upstream(export, node))
+        return "blstm" if upsampled else "bias_encoder"
     if node.op_type != "MatMul":
         return _from_inputs(node)
     # A product's weight is transposed on export, and loses its name. Its bias may keep one.
