@@ -1,7 +1,7 @@
 """Lets a worker with many streams handle their packets several at a time.
 
 Waking for a packet costs more than the packet does. So when such a worker has nothing to do, it
-sleeps for a few milliseconds, whatever arrives meanwhile.
+sleeps for 10 ms, whatever arrives meanwhile.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 
 _FEWEST_STREAMS = 32
-_NAP_SECONDS, _AWAKE_SECONDS, _RECHECK_SECONDS = 0.005, 0.001, 0.5
+_NAP_SECONDS, _AWAKE_SECONDS, _RECHECK_SECONDS = 0.01, 0.001, 0.5
 
 
 async def nap_while_busy(count_streams: Callable[[], int]) -> None:
