@@ -165,6 +165,7 @@ def test_lists_as_people_save_them(tmp_path):
     ("text", "expected"),
     [
         ("黎明 20\r\nhello world 40\n", [("黎明", 1), ("hello world", 2)]),
+        ("黎明,2\njoan;0.5\n1,000 islands,\n", [("黎明", 2), ("joan", 0.5), ("1,000 islands", 1)]),
         ("黎明\nroute 66\n", [("黎明", 1), ("route 66", 1)]),
         ('"黎明"\n"a b","2"\n"c"\t3\n"d:4"\n', [("黎明", 1), ("a b", 2), ("c", 3), ("d", 4)]),
     ],

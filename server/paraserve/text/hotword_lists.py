@@ -12,6 +12,7 @@ from paraserve.types import Hotword
 USUAL_BOOST = 20
 """Riva's and FunASR's users write about this much for our weight of 1."""
 _BEFORE_A_WEIGHT = ":：\t"
+_CSV_WEIGHT = re.compile(r"[,;] ?(\d(\.\d+)?|) *$")
 _FUNASR_LINE = re.compile(rf"([^{_BEFORE_A_WEIGHT}]+) (\d+)")
 
 
@@ -26,7 +27,7 @@ def read_hotwords(given: Sequence[str], file: Path | None) -> tuple[Hotword, ...
         raise SetupError(f"Cannot read {file} as UTF-8 text: {error}") from error
     if "\0" in text:
         raise SetupError(f"{file} is not UTF-8 text; save it as that.")
-    lines = _entries([*map(_unquoted, text.splitlines())])
+    lines = _entries([*map(_with_tabs, text.splitlines())])
     # In FunASR's files, every line ends with a boost. In others, a number is part of its phrase.
     if len(found := [*filter(None, map(_FUNASR_LINE.fullmatch, lines))]) == len(lines):
         return (*parse_hotwords(given), *(boosted(each[1].strip(), int(each[2])) for each in found))
@@ -41,10 +42,10 @@ def _entries(lines: Sequence[str]) -> list[str]:
     return [line for line in map(str.strip, lines) if line and not line.startswith("#")]
 
 
-def _unquoted(line: str) -> str:
-    """A spreadsheet's quoted cells, with tabs between them."""
+def _with_tabs(line: str) -> str:
+    """A spreadsheet's cells, with tabs between them."""
     if not line.startswith('"'):
-        return line
+        return _CSV_WEIGHT.sub(r"\t\1", line)
     delimiter = next((each for each in ",;" if f'"{each}' in line), "\t")
     return "\t".join(next(csv.reader([line], delimiter=delimiter)))
 
