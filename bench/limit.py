@@ -6,16 +6,19 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 
 import onnxruntime
 
 import harness
+from files import paraserve_speed
 from paraserve import process
+from paraserve.client import Client
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import Utterance
 from paraserve.messages.windows import Windows
 from paraserve.models.family import Model, StreamingModel
-from paraserve.models.loading import LoadedModel, load_model
+from paraserve.models.loading import load_model
 from paraserve.models.store.lookup import find_model
 from paraserve.runtime.device import cpu
 from paraserve.runtime.session import Feeds, Outputs, Session
@@ -67,16 +70,19 @@ def decode(model: Model, clips: Sequence[Floats]) -> None:
         model.run(batch, pool, range(len(batch)))
 
 
-def report(loaded: LoadedModel, clips: Sequence[Floats]) -> None:
+def ceiling(folder: Path, clips: Sequence[Floats]) -> float:
+    """Times real time on all cores, if only the products took any."""
+    process.tune_allocator()
+    loaded = load_model(find_model(str(folder)), cpu(), EngineOptions())
     decode(loaded.model, clips[:1])
     started = time.perf_counter()
     decode(loaded.model, clips)
     whole, audio = time.perf_counter() - started, sum(map(len, clips)) / SAMPLE_RATE
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
         profiled: list[Profiled] = []
 
         def open_graph(graph: Path, plain: Session) -> Profiled:
-            profiled.append(Profiled(graph, plain, folder))
+            profiled.append(Profiled(graph, plain, scratch))
             return profiled[-1]
 
         decode(loaded.reopen(open_graph), clips)
@@ -87,16 +93,23 @@ def report(loaded: LoadedModel, clips: Sequence[Floats]) -> None:
         f" {audio / seconds[PRODUCTS]:.1f}x for the products alone ({shares})",
         flush=True,
     )
+    return process.usable_cores() * audio / seconds[PRODUCTS]
 
 
 def main() -> None:
-    arguments = harness.parser(__doc__).parse_args()
-    process.tune_allocator()
+    arguments, targets = harness.parser(__doc__).parse_args(), harness.Targets()
     print(harness.describe_machine())
-    clips = [clip.samples for clip in read_clips(arguments.audio)]
-    for name in ("large", "large-sense-voice", "large-streaming"):
-        loaded = load_model(find_model(str(arguments.models / name)), cpu(), EngineOptions())
-        report(loaded, harness.thinned(CLIPS, clips))
+    clips = harness.thinned(CLIPS, read_clips(arguments.audio))
+    for folder in (arguments.models / name for name in ("large", "large-sense-voice")):
+        most = ceiling(folder, [clip.samples for clip in clips])
+        with (
+            harness.serve("--model", folder, "--device=cpu") as server,
+            Client(server.address) as client,
+        ):
+            callers = 2 * process.usable_cores()
+            speed = median(paraserve_speed(client, 2 * clips, callers)[0] for _ in range(3))
+        targets.at_least(f"{speed:.1f}x through gRPC, against the ceiling", speed / most, 0.85)
+    targets.finish()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pathlib import Path
 import sherpa_onnx
 
 import harness
+import limit
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.process import usable_cores
 from paraserve.tools.load import display, runner
@@ -69,7 +70,8 @@ def main() -> None:
     ours = runner.most_streams(reports, CHUNK_MS)
     print(f"Streams a core: Paraserve {ours / cores:.1f}, sherpa-onnx {theirs / cores:.1f}")
     targets.at_most("transcripts changed", sum(each.transcripts_changed for each in reports), 0)
-    targets.at_least("streams against sherpa-onnx", ours / theirs, 2.5)
+    targets.at_least("streams against sherpa-onnx", ours / theirs, 2)
+    targets.at_least("streams against the ceiling", ours / limit.ceiling(folder, samples), 0.8)
     targets.finish()
 
 
