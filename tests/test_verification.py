@@ -186,7 +186,7 @@ def test_an_unknown_node_is_named_and_refused_on_cuda(options, tmp_path):
     surgery.nodes("encoders.2/feed_forward/w_1/MatMul")[0].name = "renamed"
     folder = find_model(str(surgery.save()))
     assert "encoders.2.feed_forward.w_1" in load_model(folder, cpu(), options).description.note
-    with pytest.raises(SetupError, match=r"encoders\.2/feed_forward/w_1.*--device cpu"):
+    with pytest.raises(SetupError, match=r"encoders\.2\.feed_forward\.w_1.*--device cpu"):
         load_model(
             folder, cpu(), replace(options, device=DeviceChoice("cuda"), precision=Precision.AUTO)
         )
