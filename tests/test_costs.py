@@ -148,6 +148,8 @@ def test_the_largest_hotword_list_takes_little_more_than_its_text():
 @given(st.floats(-2, 2), st.floats(-0.1, 0.1), st.sampled_from(["a", "word,", "黎", "", "x" * 50]))
 @example(-1, -0.1, "word")
 @example(0, 0, "word,")
+@example(0.1, 0, "Dr.")
+@example(0.1, 0, "3.")
 def test_subtitles(step, acceleration, text):
     def make(count):
         times = [n * step + n * n * acceleration for n in range(count)]

@@ -13,13 +13,15 @@ from paraserve.types import Segment, Word
 from support import CLIPS, TEXTS, encoded, paraserve, with_pauses
 
 
-def segment(words, gap="", start=0.0, each=0.25, channel=0):
+def segment(words, gap="", start=0.0, each=0.25, channel=0, language=""):
     """A `/` is a pause of a second."""
     timed, clock = [], start
     for text in words:
         timed += [Word(text, clock, clock + each, 1)] if text != "/" else []
         clock += 1 if text == "/" else each
-    return Segment(gap.join(word.text for word in timed), start, clock, timed, channel=channel)
+    return Segment(
+        gap.join(word.text for word in timed), start, clock, timed, language, channel=channel
+    )
 
 
 def cues(*segments):
@@ -38,8 +40,33 @@ def test_cues_end_at_sentences_and_pauses_and_lines_at_clauses():
     assert (first, second) == ("今天上海的天气非常好，\n我们可以一起去外滩走一走。", "好吗？")
 
 
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [("de", "Es war am 7. Spieltag."), ("", "Am 3. / Oktober."), ("", "Smith vs. Jones.")],
+)
+def test_no_cue_ends_at_an_ordinal_or_an_abbreviation(language, text):
+    words = [*text.split(), "Ja."]
+    assert cues(segment(words, " ", language=language)) == [text.replace("/ ", ""), "Ja."]
+
+
+@pytest.mark.parametrize("name", ["Dr. Smith", "Mr Smith", "Doctor Smith", "Prof. J. Smith"])
+def test_a_title_stays_on_the_line_of_its_name(name):
+    for before in range(20):
+        words = ["and"] * before + name.split() + ["came"] * 8
+        assert any(name in cue for cue in cues(segment(words, " ")))
+
+
+def test_a_fast_cue_stays_until_it_can_be_read_or_the_next_begins():
+    text = "Nobody could possibly read all of this."
+    starts = 0, 1.5, 10
+    segments = [segment(text.split(), " ", start, each=0.1) for start in starts]
+    ends = [cue.end.total_seconds() for cue in srt.parse(subtitles.srt(segments))]
+    reading = len(text) / 20
+    assert ends == pytest.approx([1.5, 1.5 + reading, 10 + reading])
+
+
 ENGLISH = st.lists(
-    st.sampled_from(["a", "the", "harbour,", "stop.", "extraordinarily", "/", "$25.50"]),
+    st.sampled_from(["a", "the", "harbour,", "stop.", "Dr.", "extraordinarily", "/", "$25.50"]),
     max_size=120,
 )
 CHINESE = st.lists(st.sampled_from([*"天气很好/", "好，", "吗？", "2027/01/08"]), max_size=120)

@@ -1,6 +1,5 @@
 """Gives a piece's words their times on the audio's clock, and groups them into segments."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -11,7 +10,6 @@ from paraserve.messages.arrays import Doubles
 from paraserve.messages.description import ModelDescription
 from paraserve.messages.jobs import TIMES_A_TOKEN, Tokens
 from paraserve.recognition.pieces import Piece
-from paraserve.text.punctuation import ends_sentence
 from paraserve.text.words import Spelling, sentence
 from paraserve.types import Segment, Word
 
@@ -74,11 +72,6 @@ class Timeline:
         least = self._tokens.scores[word.first_token : word.last_token + 1, 0].min()
         start, end = self._starts[word.first_token], self._ends[word.last_token]
         return Word(word.text, start, end, round(float(np.exp(least)), 3))
-
-
-def split_sentences(words: list[Spelling]) -> Iterator[list[Spelling]]:
-    ends = [index for index, word in enumerate(words[:-1], 1) if ends_sentence(word.text)]
-    return (words[start:end] for start, end in pairwise([0, *ends, len(words)]))
 
 
 def _fit_to_sound(first: Doubles, last: Doubles, sound: Flags) -> tuple[Doubles, Doubles]:

@@ -17,8 +17,9 @@ from paraserve.recognition.account import Account, Holding
 from paraserve.recognition.pieces import Piece
 from paraserve.recognition.postprocessor import Postprocessor
 from paraserve.recognition.routing import Route
-from paraserve.recognition.segments import Timeline, split_sentences
+from paraserve.recognition.segments import Timeline
 from paraserve.recognition.skips import fill_skips, warn_of_skips
+from paraserve.text.sentences import split_sentences
 from paraserve.types import MOST_HOTWORDS, AudioWarning, Hotword, Segment
 
 # A sentence this long is its own context.
@@ -80,7 +81,9 @@ class Transcriber:
         turns = [words] if whole else timeline.turns(punctuated=postprocessor.punctuates)
         parts = await gather([*map(postprocessor.polish, turns)])
         if postprocessor.punctuates and timeline.timed and not whole:
-            parts = [each for turn in parts for each in split_sentences(turn)]
+            parts = [
+                each for turn in parts for each in split_sentences(turn, tokens.labels.language)
+            ]
         return [
             timeline.segment(each, word_times=route.config.word_times) for each in parts
         ], warnings

@@ -1,6 +1,5 @@
 """Puts a punctuation model's marks on words."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,8 +10,6 @@ PUNCTUATION = ("", "", "，", "。", "？", "、")
 COMMA, STOP, QUESTION = 2, 3, 4
 _LATIN = str.maketrans("，。？、", ",.?,")
 ANY_PUNCTUATION = "".join(PUNCTUATION) + "".join(PUNCTUATION).translate(_LATIN)
-# An initial or a title, whose full stop ends no sentence.
-_SHORTENED = re.compile(r"([A-HJ-Z]|Mrs?|Ms|Dra?|Prof|St|Sra?|Mme)\.")
 
 
 def add_punctuation(words: Sequence[Spelling], classes: Sequence[int]) -> list[Spelling]:
@@ -34,7 +31,3 @@ def add_punctuation(words: Sequence[Spelling], classes: Sequence[int]) -> list[S
         )
         before = mark
     return marked
-
-
-def ends_sentence(word: str) -> bool:
-    return word.rstrip("\"'”’»)").endswith(tuple(".?!。？！")) and not _SHORTENED.fullmatch(word)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from paraserve.text.punctuation import ends_sentence
+from paraserve.text.sentences import Link, find_links
 from paraserve.text.words import is_unspaced
 from paraserve.types import Segment, Word
 
@@ -15,6 +15,7 @@ from paraserve.types import Segment, Word
 _LATIN_LINE, _CHINESE_LINE = 42, 32
 _LONGEST_SECONDS, _SHORTEST_SECONDS = 7, 1
 _PAUSE_SECONDS = 0.5
+_READ_CHARACTERS_PER_SECOND = 20
 # Longer runs are split near their middle, so that halving always makes headway.
 _FEW_PIECES = 32
 _CLAUSES = ",;:，、；："
@@ -26,6 +27,8 @@ class _Piece:
     text: str
     """With the space before it."""
     columns: int
+    link: Link
+    """To the next piece."""
 
 
 @dataclass
@@ -69,34 +72,46 @@ def _cues(segments: Sequence[Segment]) -> list[_Cue]:
                 start, end = part[0].word.start_seconds, part[-1].word.end_seconds
                 cues.append(_Cue(start, end, lines, segment.channel))
     cues.sort(key=lambda cue: cue.start)
-    # A short cue stays up long enough to read, but gives way to its speaker's next.
+    # A cue stays up long enough to read, but gives way to its speaker's next.
     next_start: dict[int, float] = {}
     for cue in reversed(cues):
-        lingering = min(cue.start + _SHORTEST_SECONDS, next_start.get(cue.channel, math.inf))
+        lingering = min(cue.start + _reading_seconds(cue), next_start.get(cue.channel, math.inf))
         cue.end, next_start[cue.channel] = max(cue.end, lingering, cue.start + 0.001), cue.start
     return cues
 
 
+def _reading_seconds(cue: _Cue) -> float:
+    seconds = len(" ".join(cue.lines)) / _READ_CHARACTERS_PER_SECOND
+    return min(max(seconds, _SHORTEST_SECONDS), _LONGEST_SECONDS)
+
+
 def _pieces(segment: Segment) -> Iterator[_Piece]:
+    links = find_links([word.text for word in segment.words], segment.language)
     done = 0
     for word in segment.words:
         end = segment.text.index(word.text, done) + len(word.text)
         text = re.sub(r"\s+", " ", segment.text[done:end])
-        yield _Piece(word, text, len(text) + sum(map(is_unspaced, text)))
+        yield _Piece(
+            word, text, len(text) + sum(map(is_unspaced, text)), next(links, Link.SENTENCE_END)
+        )
         done = end
 
 
 def _sentences(pieces: Iterator[_Piece]) -> Iterator[list[_Piece]]:
     sentence: list[_Piece] = []
     for piece in pieces:
-        if sentence and (
-            ends_sentence(sentence[-1].word.text) or _gap(sentence[-1], piece) >= _PAUSE_SECONDS
-        ):
+        if sentence and _ends_cue(sentence[-1], piece):
             yield sentence
             sentence = []
         sentence.append(piece)
     if sentence:
         yield sentence
+
+
+def _ends_cue(piece: _Piece, following: _Piece) -> bool:
+    if piece.link is Link.LOOSE:
+        return _gap(piece, following) >= _PAUSE_SECONDS
+    return piece.link is Link.SENTENCE_END
 
 
 def _fitted(pieces: list[_Piece], lines: int, width: int) -> list[list[_Piece]]:
@@ -112,12 +127,13 @@ def _fitted(pieces: list[_Piece], lines: int, width: int) -> list[list[_Piece]]:
         return [pieces]
     whole, margin = heads[-1], len(pieces) // 4 * (len(pieces) > _FEW_PIECES)
 
-    def merit(at: int) -> tuple[bool, float]:
-        """A clause's end, then a breath, and otherwise the middle."""
+    def merit(at: int) -> tuple[bool, bool, float]:
+        """Not between bound words. Then a clause's end, then a breath, and otherwise the middle."""
+        unbound = pieces[at - 1].link is not Link.BOUND
         head = heads[at]
         clause = pieces[at - 1].text[-1] in _CLAUSES
         ease = 0.3 * clause + _gap(pieces[at - 1], pieces[at]) - abs(head / whole - 0.5)
-        return max(head, whole - head) <= lines * width, ease
+        return unbound, max(head, whole - head) <= lines * width, ease
 
     at = max(range(1 + margin, len(pieces) - margin), key=merit)
     return _fitted(pieces[:at], lines, width) + _fitted(pieces[at:], lines, width)
