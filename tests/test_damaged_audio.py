@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import threading
 
@@ -10,7 +11,9 @@ import numpy as np
 import openai
 import pytest
 
-from support import RATE, TEXTS, clip, encoded, finals, packets, paraserve
+from paraserve.audio.files import decode_file
+from paraserve.audio.warnings import Warnings
+from support import RATE, TEXTS, clip, encoded, finals, hiss, packets, paraserve, silence
 
 A, B = clip("beijing"), clip("tuhao")
 BOTH, A_SECONDS = TEXTS["beijing"] + TEXTS["tuhao"], len(A) / RATE
@@ -102,12 +105,85 @@ def test_a_stale_length_is_read_past(client, live):
 
 @pytest.mark.parametrize(("container", "size"), [("mp3", 600), ("flac", 4000)])
 def test_damage_is_read_past(client, container, size):
-    hiss = np.random.default_rng(0).normal(0, 0.001, 6 * RATE).astype(np.float32)
-    file = bytearray(muxed(container, [(np.concatenate([A, hiss, B]), 0)]))
+    file = bytearray(muxed(container, [(np.concatenate([A, hiss(7, 0.001), B]), 0)]))
     file[len(file) // 2 : len(file) // 2 + size] = bytes(size)
     text, starts, warnings = starts_and_warnings(client, bytes(file))
-    assert (text, starts[-1]) == (BOTH, pytest.approx(A_SECONDS + 6.25, abs=0.3))
+    assert (text, starts[-1]) == (BOTH, pytest.approx(A_SECONDS + 7.25, abs=0.3))
     assert set(warnings) in ({"damaged"}, {"missing"})
+
+
+def with_a_hole(file, fill=bytes):
+    """Overwrites the middle fifth."""
+    size = len(file) // 5
+    return file[: 2 * size] + fill(size) + file[3 * size :]
+
+
+def decoded(file):
+    """The seconds of audio, and the warnings."""
+    warnings = Warnings()
+    samples = sum(map(len, decode_file(io.BytesIO(file), None, warnings)))
+    return samples / RATE, warnings.take(math.inf)
+
+
+def noise(size):
+    return np.random.default_rng(0).bytes(size)
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_words_after_a_hole_in_an_mp3_keep_their_times(client, live):
+    file = muxed("mp3", [(np.concatenate([A, hiss(7, 0.001), B]), 0)])
+    _, starts, _ = starts_and_warnings(client, file, live=live)
+    assert starts_and_warnings(client, with_a_hole(file), live=live) == (
+        BOTH,
+        pytest.approx(starts, abs=0.1),
+        ["damaged"],
+    )
+
+
+@pytest.mark.parametrize("fill", [bytes, noise])
+def test_a_hole_is_reported_from_its_start_to_its_end(fill):
+    file = muxed("mp3", [(hiss(10), 0)])
+    seconds, (warning,) = decoded(with_a_hole(file, fill))
+    assert (warning.kind, seconds) == ("damaged", pytest.approx(decoded(file)[0], abs=0.1))
+    assert (warning.start_seconds, warning.end_seconds) == pytest.approx((4, 6), abs=0.2)
+
+
+def test_a_hole_at_a_variable_bit_rate_is_no_cut_and_hides_none():
+    """Silence takes few bytes, so this hole is far longer than the mean bit rate suggests."""
+    samples = np.concatenate([hiss(5), silence(10), hiss(5)])
+    file = with_a_hole(encoded(samples, format="MP3"))
+    assert [each.kind for each in decoded(file)[1]] == ["damaged"]
+    assert [each.kind for each in decoded(file[:-5000])[1]] == ["damaged", "cut-off"]
+
+
+def test_a_picture_between_joined_mp3_files_is_no_hole():
+    file = muxed("mp3", [(hiss(2), 0)])
+    tag = b"ID3\3\0\0\0\2\0\0" + noise(2 << 14)
+    assert decoded(file + tag + file) == (pytest.approx(4, abs=0.3), [])
+
+
+@pytest.mark.parametrize("codec", ["OPUS", "VORBIS"])
+def test_an_ogg_file_that_is_cut_inside_a_page_says_so(codec):
+    file = encoded(hiss(10), format="OGG", subtype=codec)
+    last_page, half = file.rindex(b"OggS"), len(file) // 2
+    unfinished_download = file[:half] + bytes(half)
+    cuts = [file[:end] for end in (half, last_page + 2, last_page + 28, -1)]
+    for cut in (*cuts, unfinished_download, file + file[:half]):
+        seconds, (warning,) = decoded(cut)
+        assert (warning.kind, warning.start_seconds) == (
+            "cut-off",
+            pytest.approx(seconds, abs=0.01),
+        )
+
+
+@pytest.mark.parametrize("codec", ["OPUS", "VORBIS"])
+def test_an_ogg_file_or_stream_that_just_ends_gets_no_warning(client, codec):
+    file = encoded(np.concatenate([A, B, B]), format="OGG", subtype=codec)
+    with_no_end_mark = file[: file.rindex(b"OggS")]
+    for whole in (file, file + b"TAG" + bytes(125), with_no_end_mark):
+        assert decoded(whole)[1] == []
+    text, _, warnings = starts_and_warnings(client, file[:-100], live=True)
+    assert (text.startswith(BOTH), warnings) == (True, [])
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,14 @@ class Clock:
         self.seconds += gap + seconds
         return gap
 
+    def append(self, lost_seconds: float, seconds: float, *, after_damage: bool) -> float:
+        """As `place`, for a frame with no timestamp of its own."""
+        gap = min(lost_seconds, self._longest_gap)
+        if after_damage or gap:
+            self._warnings.add("damaged", self.seconds, self.seconds + gap)
+        self.seconds += gap + seconds
+        return gap
+
     def finish(self, stated_seconds: float, reached_seconds: float, *, damaged: bool) -> None:
         """`reached_seconds` is for any track, since a film may outlast its sound."""
         if stated_seconds - max(reached_seconds, self.seconds) > _CUT_OFF_SECONDS:

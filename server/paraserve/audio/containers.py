@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
+from typing import IO, Any
 
 import av
 import numpy as np
 
+from paraserve.audio import ogg
 from paraserve.audio.clock import Clock
+from paraserve.audio.holes import Holes
 from paraserve.audio.samples import Converter, check_duration
 from paraserve.audio.warnings import Warnings
 from paraserve.errors import InvalidRequestError
@@ -57,7 +59,7 @@ def decode_container(
             floats = stream.codec_context.name.startswith("pcm_f")
             # A broadcast, or files joined end to end, can change format on the way.
             for (rate, channels, _), frames in groupby(
-                _frames(source, stream, warnings, pipe), _format
+                _frames(source, stream, warnings, None if pipe else file), _format
             ):
                 before, converter = (
                     converter,
@@ -78,17 +80,21 @@ def decode_container(
 
 
 def _frames(
-    source: av.container.InputContainer, stream: av.AudioStream, warnings: Warnings, pipe: bool
+    source: av.container.InputContainer,
+    stream: av.AudioStream,
+    warnings: Warnings,
+    file: IO[bytes] | None,
 ) -> Iterator[tuple[av.AudioFrame, float]]:
-    """Each frame, with the seconds of silence that the file's clock has before it."""
+    """Each frame, with the seconds of silence before it. `file` is None for a pipe."""
     # Players count from the start of the earliest track.
     origin = source.start_time / av.time_base if source.start_time is not None else None
-    clock = Clock(origin, warnings, _LONGEST_LIVE_GAP_SECONDS if pipe else _LONGEST_GAP_SECONDS)
+    clock = Clock(origin, warnings, _LONGEST_GAP_SECONDS if file else _LONGEST_LIVE_GAP_SECONDS)
+    kind, holes = source.format.name, Holes()
     # An MP3 file states its length only in an encoder's tag, which also sets its start.
-    states_length = source.format.name not in _UNSURE_OF_LENGTH or (
-        source.format.name == "mp3" and bool(stream.start_time)
-    )
-    damage, reached, short_read = None, 0.0, False
+    states_length = kind not in _UNSURE_OF_LENGTH or (kind == "mp3" and bool(stream.start_time))
+    stated_bit_rate = stream.codec_context.bit_rate  # Decoding changes it.
+    damage, reached, position = None, 0.0, 0
+    short_read = in_tag = False
     try:
         for packet in source.demux():
             if packet.pts is not None and packet.time_base:
@@ -96,29 +102,43 @@ def _frames(
                     reached, float((packet.pts + (packet.duration or 0)) * packet.time_base)
                 )
             short_read = packet.is_corrupt if packet.size else short_read
+            position = packet.pos or position
             try:
                 for frame in packet.decode() if packet.stream is stream else ():
                     assert isinstance(frame, av.AudioFrame)
-                    seconds = frame.samples / frame.sample_rate
-                    yield frame, clock.place(frame.time, seconds, after_damage=bool(damage))
-                    damage = None
+                    seconds, damaged = frame.samples / frame.sample_rate, bool(damage)
+                    if kind == "mp3":
+                        lost = holes.before(packet, seconds, after_damage=damaged)
+                        yield frame, clock.append(lost, seconds, after_damage=damaged)
+                    else:
+                        yield frame, clock.place(frame.time, seconds, after_damage=damaged)
+                    damage, in_tag = None, False
             except av.FFmpegError as error:
-                if bytes(packet).startswith(_TAGS):
-                    states_length &= source.format.name != "mp3"  # Another file may follow.
-                else:
+                is_tag = bytes(packet).startswith(_TAGS)
+                if is_tag and kind == "mp3":
+                    holes.pass_tag()
+                    states_length = False  # Another file may follow.
+                    in_tag = True  # A tag with a picture spans several packets.
+                elif not (is_tag or in_tag):
                     damage = error
     except av.FFmpegError as error:
         damage = error
     if damage and not clock.seconds:
         raise damage
-    stated = (source.duration or 0) / av.time_base if states_length and not pipe else 0
-    if short_read and not pipe and stream.codec_context.name.startswith("pcm_"):
-        # FFmpeg takes these files' length from their size, so only their last packet tells.
-        warnings.add(
-            "cut-off", clock.seconds, max(clock.seconds, (source.duration or 0) / av.time_base)
-        )
+    if not file:
+        return  # A live stream may end anywhere.
+
+    duration = (source.duration or 0) / av.time_base
+    # FFmpeg takes these files' length from what is left of them, so only their last bytes tell.
+    cut_pcm = short_read and stream.codec_context.name.startswith("pcm_")
+    if cut_pcm or (kind == "ogg" and ogg.is_cut_off(file, position)):
+        warnings.add("cut-off", clock.seconds, max(clock.seconds, duration))
         return
-    clock.finish(stated, reached - (origin or 0), damaged=bool(damage) and not pipe)
+    reached -= origin or 0
+    if holes.lost_bytes and stated_bit_rate:
+        # The length of a hole may be an estimate, so bytes tell how much of the file is there.
+        reached = (holes.decoded_bytes + holes.lost_bytes) * 8 / stated_bit_rate
+    clock.finish(duration if states_length else 0, reached, damaged=bool(damage))
 
 
 def _format(placed: tuple[av.AudioFrame, float]) -> tuple[int, int, str]:
