@@ -166,6 +166,24 @@ def test_lists_as_people_save_them(tmp_path):
     [
         ("黎明 20\r\nhello world 40\n", [("黎明", 1), ("hello world", 2)]),
         ("黎明,2\njoan;0.5\n1,000 islands,\n", [("黎明", 2), ("joan", 0.5), ("1,000 islands", 1)]),
+        *(
+            (f"{row}\nJoan;2\n", [("Müller", 1.5), ("Joan", 2)])
+            for row in (
+                "Müller;1,5",
+                "Müller; 1,50",
+                "Müller\t1,5",
+                "Müller:1,5",
+                'Müller,"1,5"',
+                '"Müller";1,5',
+                "Müller,1.5,,",
+                "Müller,1.5E+00",
+                "Müller,１．５",
+                "sep=;\nPhrase;Weight\nMüller;1,5",
+            )
+        ),
+        ("Apollo 8,2\nJoan,3\n", [("Apollo 8", 2), ("Joan", 3)]),
+        ("a,2\nb,3\n1,000 islands,\n", [("a", 2), ("b", 3), ("1,000 islands", 1)]),
+        ("July 4, 1776\n10,000\nSmith, J\n", [("July 4, 1776", 1), ("10,000", 1), ("Smith, J", 1)]),
         ("黎明\nroute 66\n", [("黎明", 1), ("route 66", 1)]),
         ('"黎明"\n"a b","2"\n"c"\t3\n"d:4"\n', [("黎明", 1), ("a b", 2), ("c", 3), ("d", 4)]),
     ],
@@ -173,6 +191,20 @@ def test_lists_as_people_save_them(tmp_path):
 def test_a_file_from_funasr_or_a_spreadsheet(tmp_path, text, expected):
     (path := tmp_path / "hotwords.txt").write_bytes(text.encode())
     assert [*read_hotwords([], path)] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Müller,1,5\nJoan,2", "Müller,1,5.* may be a decimal"),
+        ("Müller 1,5\nJoan", "Müller 1,5.* may be a decimal"),
+        ("Müller,n/a\nJoan,2\nJohn,3", "Müller.* is not a number"),
+    ],
+)
+def test_a_weight_that_cannot_be_read_is_an_error(tmp_path, text, message):
+    (path := tmp_path / "hotwords.csv").write_bytes(text.encode())
+    with pytest.raises(SetupError, match=message):
+        read_hotwords([], path)
 
 
 def test_the_command_takes_hotwords(server):
