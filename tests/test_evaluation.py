@@ -46,6 +46,11 @@ def test_alignment_lines_up_wide_characters():
         '\ufeffMy test set\r\nfile\ttext\r\n\r\n"beijing.flac"\t"北 京"\t\r\n\t\r\nhello.flac \thi',
         "beijing.flac\t北 京\t1.5\nhello.flac\thi\n",
         "file\tspeaker\tText\nbeijing.flac\tA\t北 京\nhello.flac\tB\thi\n",
+        "beijing\t北 京\nhello.flac\thi\n",
+        "beijing\t北 京\nhello\thi\n",
+        "1\tbeijing.flac\t北 京\n2\thello.flac\thi\n",
+        "北 京\tbeijing.flac\nhi\thello.flac\n",
+        "client_id\tpath\tsentence_id\tsentence\nx\tbeijing.flac\ty\t北 京\nx\thello.flac\tz\thi\n",
     ],
 )
 def test_a_table_as_people_save_it(folder, text):
@@ -62,7 +67,9 @@ def test_a_table_as_people_save_it(folder, text):
         ({"transcripts.tsv": "beijing.flac,text"}, "line 1: expected a file name, one tab"),
         ({"transcripts.tsv": "beijing.flac\ta\nhello.flac\tb\tc"}, "line 2: expected"),
         ({"transcripts.tsv": "beijing.flac\t1.5\ttext"}, "no words in column 2"),
+        ({"transcripts.tsv": "1\tbeijing.flac"}, "no words in column 1"),
         ({"transcripts.tsv": "gone.wav\ttext"}, "do not exist, such as .*gone.wav"),
+        ({"transcripts.tsv": "hello\ttext", "hello.wav": ""}, "line 1: hello may be .* or "),
         ({"wav.scp": "a touch pwned |", "text": "a b"}, "commands are never run"),
         ({"wav.scp": "a hello.flac", "text": "b c"}, "a is in only one"),
         ({"wav.scp": "a hello.flac\na beijing.flac", "text": "a b"}, "line 2: a is listed twice"),
@@ -74,6 +81,38 @@ def test_a_wrong_test_set_says_why(folder, files, message):
         (folder / name).write_text(text)
     with pytest.raises(SetupError, match=message):
         read_test_set(folder)
+
+
+def test_common_voice_has_its_clips_in_a_folder_and_bare_quotes(folder):
+    (folder / "clips").mkdir()
+    (folder / "hello.flac").rename(folder / "clips/hello.flac")
+    said = '"Hi, ' + "and so on " * 40 + "she said"
+    (folder / "test.tsv").write_text(f"id\tpath\tsentence\tage\nx\thello.flac\t{said}\tteens\n")
+    (example,) = read_test_set(folder / "test.tsv")
+    assert (example.audio, example.said) == (folder / "clips/hello.flac", said)
+
+
+def test_a_line_that_is_taken_for_a_heading_is_named(server, folder):
+    (folder / "transcripts.tsv").write_text("gone\tgood morning\nhello.flac\thi\n")
+    status, _, errors = paraserve("eval", folder, "--server", server.address)
+    assert (status, "line 1 names no recording" in errors) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "name", ["my talk", "my talk.flac", '"my talk.flac"', "day 1/my talk", "day 1\\my talk.flac"]
+)
+@pytest.mark.parametrize("gap", [" ", "\t"])
+def test_transcripts_may_name_a_recording_in_any_way(folder, caplog, name, gap):
+    (folder / "day 1").mkdir()
+    shutil.copy(CLIPS / "hello.flac", folder / "day 1/my talk.flac")
+    (folder / "list").write_text(f"{name}{gap}good day\nelsewhere no\nhello.flac{gap}hi\n")
+    assert [(each.audio.name, each.said) for each in read_test_set(folder, folder / "list")] == [
+        ("my talk.flac", "good day"),
+        ("hello.flac", "hi"),
+    ]
+    (warning,) = caplog.messages
+    assert "1 of 3 recordings" in warning
+    assert "beijing.flac" in warning
 
 
 @pytest.mark.parametrize("layout", ["kaldi", "aishell"])
