@@ -56,6 +56,31 @@ def test_standard_input(server, how, audio, flags):
     assert result[:2] == (0, [TEXTS["tuhao"]])
 
 
+def test_recordings_that_would_share_a_transcript_do_not_stop_the_others(server, tmp_path):
+    for name in ("talk.flac", "talk.mp3", "other.flac"):
+        shutil.copy(FILES[0], tmp_path / name)
+    out = tmp_path / "out"
+    status, _, errors = paraserve(
+        "transcribe", tmp_path, "--server", server.address, "--output-dir", out
+    )
+    assert (status, errors.count("would both be saved")) == (1, 2)
+    assert [path.name for path in out.glob("[!.]*")] == ["other.txt"]
+
+
+def test_links_in_a_folder_are_followed_once_and_broken_ones_reported(server, tmp_path):
+    given, elsewhere = tmp_path / "given", tmp_path / "elsewhere"
+    for folder in (given / "real", elsewhere):
+        folder.mkdir(parents=True)
+        shutil.copy(FILES[0], folder / "a.flac")
+    links = {"again": given / "real", "far": elsewhere, "loop": given, "gone.wav": tmp_path / "no"}
+    for name, target in links.items():
+        (given / name).symlink_to(target)
+    status, lines, _ = paraserve("transcribe", given, "--server", server.address, "--format=json")
+    results = [(os.path.relpath(r["file"], given), "text" in r) for r in map(json.loads, lines)]
+    assert results == [("far/a.flac", True), ("gone.wav", False), ("real/a.flac", True)]
+    assert status == 1
+
+
 def on_a_terminal(*arguments, until=None, feed=b""):
     """What a terminal is sent. With `until`, stdin stays open and Ctrl-C follows that text."""
     reader, terminal = pty.openpty()

@@ -24,19 +24,30 @@ class Outputs:
         if len({form.suffix for form in forms}) < len(forms):
             raise SetupError("text and dialogue would both be saved as .txt; choose one.")
         if folder:
-            for form in forms:
-                for name, path in saving.output_paths(
-                    dict(recordings), folder, form.suffix
-                ).items():
-                    if not saving.is_done(name, path):
-                        self._outputs.setdefault(name, {})[form] = path
-            self.names = [name for name in dict(recordings) if name in self._outputs]
-            if done := len(dict(recordings)) - len(self.names):
-                console.report(f"Skipping {done} already in {folder}.")
+            self._plan(dict(recordings), forms, folder)
         elif len(forms) > 1:
             raise SetupError("Several formats need --output-dir.")
         elif self._form.is_subtitles and len(self.names) > 1:
             raise SetupError("Subtitles for several recordings need --output-dir.")
+
+    def _plan(
+        self, recordings: dict[str, Path], forms: Sequence[TranscriptFormat], folder: Path
+    ) -> None:
+        """Leaves out the recordings that are done, and those that would overwrite each other."""
+        outputs = saving.output_paths(recordings, folder, self._form.suffix)
+        for name, path in saving.clashes(outputs).items():
+            self.failures += 1
+            console.report(
+                f"{name} and another recording would both be saved as {path}; rename one."
+            )
+            del recordings[name]
+        for form in forms:
+            for name, path in saving.output_paths(recordings, folder, form.suffix).items():
+                if not saving.is_done(name, path):
+                    self._outputs.setdefault(name, {})[form] = path
+        self.names = [name for name in recordings if name in self._outputs]
+        if done := len(recordings) - len(self.names):
+            console.report(f"Skipping {done} already in {folder}.")
 
     async def collect(
         self, work: batch.Work, names: list[str], jobs: int, printer: Printer

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import xxhash
 
+from paraserve.audio.folders import visible_files
 from paraserve.audio.suffixes import AUDIO_SUFFIXES
 from paraserve.cli import console
 from paraserve.errors import SetupError
@@ -22,8 +23,7 @@ def find_recordings(name: str) -> dict[str, Path]:
     """A file, or those in a folder at any depth, each with its path within the folder."""
     if name == "-" or not (name and (folder := Path(name)).is_dir()):
         return {name: Path("stdin" if name == "-" else Path(name).name or "unnamed")}
-    paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
-    visible = [path for path in paths if not any(part.startswith(".") for part in path.parts)]
+    visible = [path.relative_to(folder) for path in visible_files(folder)]
     if others := [str(p) for p in visible if p.suffix.lower() not in AUDIO_SUFFIXES | _NOT_SOUND]:
         named = ", ".join(others[:_NAMED]) + ", ..." * (len(others) > _NAMED)
         console.report(
@@ -35,14 +35,13 @@ def find_recordings(name: str) -> dict[str, Path]:
 
 def output_paths(recordings: dict[str, Path], folder: Path, suffix: str) -> dict[str, Path]:
     """`talk.mp3` becomes `talk.srt`, the name that players look for."""
-    outputs = {name: folder / path.with_suffix(suffix) for name, path in recordings.items()}
+    return {name: folder / path.with_suffix(suffix) for name, path in recordings.items()}
+
+
+def clashes(outputs: dict[str, Path]) -> dict[str, Path]:
+    """Those that share their path with another, at least on a disk that ignores case."""
     counts = Counter(str(path).casefold() for path in outputs.values())
-    if clashing := [name for name, path in outputs.items() if counts[str(path).casefold()] > 1]:
-        raise SetupError(
-            f"{clashing[0]} and another recording would both be saved as {outputs[clashing[0]]};"
-            " rename one."
-        )
-    return outputs
+    return {name: path for name, path in outputs.items() if counts[str(path).casefold()] > 1}
 
 
 def fingerprint(recording: str) -> str:
