@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import IO, Protocol
 
 from paraserve.errors import SetupError
@@ -34,9 +35,13 @@ class Backend(Protocol):
 
 @asynccontextmanager
 async def open_backend(
-    server: str | None, models: list[str], options: EngineOptions, credentials: Credentials
+    server: str | None,
+    models: list[str],
+    config: Config,
+    options: EngineOptions,
+    credentials: Credentials,
 ) -> AsyncIterator[tuple[Backend, str]]:
-    """Also gives the model name that requests should carry."""
+    """Also gives the model name that requests should carry. `config` is what they will ask for."""
     if server:
         if len(models) > 1:
             raise SetupError("With --server, --model names one of that server's models.")
@@ -45,8 +50,10 @@ async def open_backend(
         async with AsyncClient(server, credentials) as client:
             yield client, models[0] if models else ""
     else:
-        from paraserve.models.store.catalogue import DEFAULT_MODEL
+        from paraserve.cli import model_choice
         from paraserve.serving.local import open_service
 
-        with open_service(models or [DEFAULT_MODEL], options) as service:
+        models = model_choice.speech_models(models, config.languages)
+        options = replace(options, punctuation_model=model_choice.punctuation_model(models, config))
+        with open_service(models, options) as service:
             yield service.recognizer(), ""

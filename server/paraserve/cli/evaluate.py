@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,16 +52,20 @@ def evaluate(
     examples = read_test_set(path, transcripts)
     engine = shared.engine_options(device, precision, threads, hub, cache_dir, vad)
     credentials = Credentials(api_key, tls, server_ca, client_cert, client_key)
+    config = Config(languages=shared.split(language))
 
     async def hear() -> tuple[list[batch.Outcome], float]:
-        async with open_backend(server, model or [], engine, credentials) as (backend, name):
+        async with open_backend(server, model or [], config, engine, credentials) as (
+            backend,
+            name,
+        ):
             await backend.models()  # A server that is not there is reported once.
-            config = Config(name, languages=shared.split(language))
+            asked = replace(config, model=name)
             live = LiveOptions(interim_results=False)
             work = (
-                batch.as_stream(backend, config, live)
+                batch.as_stream(backend, asked, live)
                 if stream
-                else batch.as_recording(backend, config)
+                else batch.as_recording(backend, asked)
             )
             files = [str(example.audio.absolute()) for example in examples]
             started = time.monotonic()

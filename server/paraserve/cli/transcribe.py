@@ -107,16 +107,13 @@ def transcribe(
         punctuation=punctuation,
         hotwords=read_hotwords(hotword or [], hotwords_file),
     )
-    models = model or []
-    if punctuation and not server:
-        from paraserve.models.store.catalogue import DEFAULT_PUNCTUATION
-
-        toys = models and set(models) <= {"demo", "demo-streaming"}
-        engine = replace(engine, punctuation_model="demo-punct" if toys else DEFAULT_PUNCTUATION)
     outputs = Outputs(files, forms, output_dir)
 
     async def main() -> None:
-        async with open_backend(server, models, engine, credentials) as (backend, name):
+        async with open_backend(server, model or [], config, engine, credentials) as (
+            backend,
+            name,
+        ):
             offered = [each for each in await backend.models() if name in {"", each.name}]
             timed = TranscriptFormat.JSON in forms and all(m.word_times for m in offered)
             asked = replace(
