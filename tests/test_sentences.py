@@ -32,6 +32,7 @@ TEXTS = {
         "I am 30.| Peter is 40.",
         "It was World War II.| Nobody won.",
         "Ask J. A. Smith.",
+        "I asked Phil.| Peter cited Roe v. Wade and Henry V.| Then we left.",
         "I live on Main St.| It is near St. Louis.",
     ],
     "de": [

@@ -16,6 +16,7 @@ USUAL_BOOST = 20
 _BEFORE_A_WEIGHT = ":：\t"
 _NUMBER = r"\d+(?:[.,．]\d+)?(?:[eE][-+]?\d+)?"
 _MARKED_WEIGHT = re.compile(rf'[{_BEFORE_A_WEIGHT}] *"?{_NUMBER}"?$')
+# A weight in a spreadsheet's last cell. A comma may also belong to the phrase.
 _CSV_WEIGHT = re.compile(
     rf"""(?P<separator>
         ;[ ]*

@@ -91,9 +91,8 @@ def _pieces(segment: Segment) -> Iterator[_Piece]:
     for word in segment.words:
         end = segment.text.index(word.text, done) + len(word.text)
         text = re.sub(r"\s+", " ", segment.text[done:end])
-        yield _Piece(
-            word, text, len(text) + sum(map(is_unspaced, text)), next(links, Link.SENTENCE_END)
-        )
+        columns = len(text) + sum(map(is_unspaced, text))
+        yield _Piece(word, text, columns, next(links, Link.SENTENCE_END))
         done = end
 
 
