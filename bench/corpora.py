@@ -3,6 +3,7 @@
 import gzip
 import io
 import re
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from paraserve.tools.eval.corpus import Example, read_test_set
 
 TUNING_SPEAKERS = {"1089", "1688", "2609", "3331", "533"}
 ASTERISK_HELP = (
-    "Debian's asterisk-core-sounds-{en,es}{,-wav} and asterisk-moh-opsound-wav, after dpkg -x"
+    "Debian's asterisk-core-sounds-{en,es,it,ru}{,-wav} and asterisk-moh-opsound-wav, after dpkg -x"
 )
 
 
@@ -33,6 +34,12 @@ def prompts(asterisk: Path, language: str) -> list[Example]:
     lines = re.findall(r"(?m)^([\w/-]+): *([^][()<>#*\n]+)$", text)
     found = (Example(name, sounds / f"{name}.wav", said) for name, said in lines)
     return [each for each in found if each.audio.exists()]
+
+
+def half_of_prompts(asterisk: Path, language: str, *, tuning: bool) -> list[Example]:
+    """Split by name, so a prompt and its translations are in the same half."""
+    examples = prompts(asterisk, language)
+    return [each for each in examples if (zlib.crc32(each.name.encode()) % 2 == 0) == tuning]
 
 
 def wav(samples: Floats, rate: int = SAMPLE_RATE, subtype: str = "PCM_16") -> bytes:
