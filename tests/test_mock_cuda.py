@@ -10,7 +10,10 @@ from pathlib import Path
 import onnxruntime
 import pytest
 
+import paraserve
+
 MOCK = Path(__file__).parent / "mock_cuda"
+SOURCE = Path(paraserve.__file__).parents[1]
 RUNTIMES = {
     "installed": Path(onnxruntime.__file__).parents[1],
     "for CUDA 12": Path(__file__).parents[1] / "build/old-runtime",
@@ -43,7 +46,8 @@ def environment(tmp_path_factory):
         if not provider.exists():
             pytest.skip(f"needs {provider}")
         build_libraries(provider, folder := tmp_path_factory.mktemp("libraries"))
-        return os.environ | {"LD_LIBRARY_PATH": str(folder), "PYTHONPATH": str(RUNTIMES[runtime])}
+        imports = os.pathsep.join([str(SOURCE), str(RUNTIMES[runtime])])
+        return os.environ | {"LD_LIBRARY_PATH": str(folder), "PYTHONPATH": imports}
 
     return environment
 
@@ -53,7 +57,7 @@ def environment(tmp_path_factory):
     "cases",
     [
         "kernels or test_copies",
-        "streaming_batch",
+        "streaming_batch or are_replayed",
         "is_flat",
         "cap_holds",
         "too_low",

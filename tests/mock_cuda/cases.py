@@ -12,7 +12,9 @@ from dataclasses import replace
 from unittest import mock
 
 import numpy as np
+import onnxruntime
 import pytest
+from packaging.version import Version
 
 from paraserve.engine.dummy import dummy_batch
 from paraserve.engine.engine import Engine
@@ -38,6 +40,7 @@ FAMILIES = [
     "demo-punct",
     *PARAKEETS,
 ]
+REPLAY_IS_SAFE = Version(onnxruntime.__version__) >= Version("1.30")
 
 
 @pytest.fixture(autouse=True)
@@ -178,7 +181,15 @@ def count(name):
     return ctypes.c_long.in_dll(cuda_runtime(), name).value
 
 
-@pytest.mark.parametrize("replayed", [True, False])
+def test_graphs_are_replayed_only_where_that_is_safe(start, caplog):
+    with start(cuda_graphs=True, warm_up=False) as engine:
+        for name in ("demo", "demo-streaming"):
+            runner = engine._runners[name]
+            assert bool(runner.filler_for(dummy_batch(runner.description, 1, 20))) == REPLAY_IS_SAFE
+    assert ("graphs are off, because ONNX Runtime before 1.30" in caplog.text) != REPLAY_IS_SAFE
+
+
+@pytest.mark.parametrize("replayed", [True, False] if REPLAY_IS_SAFE else [False])
 def test_a_streaming_batch_takes_no_new_buffer_and_four_copies(cuda, start, replayed):
     with start(cuda_graphs=replayed, warm_up=False) as engine:
         runner = engine._runners["demo-streaming"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from paraserve.engine.dummy import SCRATCH_SLOTS, Item, bucket_frames, dummy_batch
-from paraserve.errors import InferenceError
+from paraserve.errors import InferenceError, SetupError
 from paraserve.messages.jobs import Tokens
 from paraserve.messages.windows import WINDOW_FRAMES
 from paraserve.models.family import Model
@@ -27,6 +27,8 @@ def record_graphs(
     loaded: LoadedModel, run_on: Callable[[Model, Sequence[Item]], list[Tokens]]
 ) -> tuple[Model, Fillers]:
     """The model that replays them. Only the thread that calls this may run it."""
+    if not loaded.device.can_replay:
+        raise SetupError("ONNX Runtime before 1.30 can give wrong results when it replays them.")
     description, sessions = loaded.description, list[ReplaySession]()
 
     def open_graph(graph: Path, plain: Session) -> ReplaySession:

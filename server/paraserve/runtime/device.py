@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 CPU_PROVIDER, CUDA_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
 RUNTIME_VERSION: str = ort.__version__
-RUNTIME_IS_OLD = tuple(int(part) for part in RUNTIME_VERSION.split(".")[:2]) < (1, 32)
+_RELEASE = tuple(int(part) for part in RUNTIME_VERSION.split(".")[:2])
+RUNTIME_IS_OLD = _RELEASE < (1, 32)
 
 
 class Convolution(StrEnum):
@@ -42,6 +43,9 @@ class Device:
     """Whether items are padded to a bucket, so that their shapes never depend on neighbours."""
     is_old: bool = False
     """Whether it has only the CUDA kernels of ONNX Runtime before 1.32."""
+    can_replay: bool = True
+    """Whether CUDA graphs are safe. Before ONNX Runtime 1.30, a replayed Concat reads its inputs'
+    addresses from a host buffer that other runs overwrite, which no check at start can rule out."""
 
     @property
     def is_cuda(self) -> bool:
@@ -137,7 +141,7 @@ def _cuda() -> Device:
     if platform.system() == "Linux":
         for library in ("cudart", "cublasLt", "cublas"):
             _load(f"lib{library}.so.{major}", "install Paraserve with its cuda extra")
-    return Device("cuda", name, bucketed=True, is_old=RUNTIME_IS_OLD)
+    return Device("cuda", name, bucketed=True, is_old=RUNTIME_IS_OLD, can_replay=_RELEASE >= (1, 30))
 
 
 def _require_kernels(device: Device) -> None:
