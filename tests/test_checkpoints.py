@@ -129,6 +129,22 @@ def test_what_we_do_not_build_is_refused_by_name(folder, options, key, value, me
         load_model(find_model(str(folder)), cpu(), options)
 
 
+@pytest.mark.parametrize("source", [CHECKPOINTS / "streaming", EXPORTS / "streaming"])
+@pytest.mark.parametrize(
+    ("pad_left", "noted"), [([0, 0], True), (0, True), (None, True), ([5], False), ([0, 5], False)]
+)
+def test_a_streaming_model_trained_for_look_back_says_that_it_gets_none(
+    options, tmp_path, caplog, source, pad_left, noted
+):
+    folder = shutil.copytree(source, tmp_path / "mine")
+    if pad_left is not None:
+        configure(folder, "encoder_conf.pad_left", pad_left)
+    with serve([str(folder)], options) as server:
+        (model,) = server.client.models()
+    assert ("no look-back" in model.note) == noted
+    assert ("no look-back" in caplog.text) == noted
+
+
 def test_a_damaged_checkpoint_says_so(folder, options):
     whole = (path := folder / "model.pt").read_bytes()
     for damaged in (b"", whole[: len(whole) // 2], whole[:100_000] + bytes(9) + whole[100_009:]):

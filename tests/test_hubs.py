@@ -24,6 +24,7 @@ def hub(tmp_path, monkeypatch):
         CATALOGUE["paraformer-zh"].huggingface,
         CATALOGUE["paraformer-zh-8404"].modelscope,
         CATALOGUE["wav2vec2-en"].huggingface,
+        "csukuangfj/sherpa-onnx-streaming-paraformer-bilingual-zh-en",
     ]
     tokens = (BUNDLED / "demo/tokens.txt").read_bytes()
     files = {"model.onnx": MODEL, "model.int8.onnx": b"", "tokens.txt": tokens, "test.wav": b""}
@@ -69,6 +70,12 @@ def test_a_publishers_checkpoint_comes_with_its_side_files(hub, where):
 
 def test_the_default_server_is_published_on_both_hubs():
     assert all(CATALOGUE[n].huggingface and CATALOGUE[n].modelscope for n in DEFAULT_SERVED)
+
+
+def test_the_default_streaming_model_is_the_export_for_our_windows(hub):
+    hub.files = {path.name: path.read_bytes() for path in (BUNDLED / "demo-streaming").iterdir()}
+    status, lines, _ = paraserve("transcribe", "--model=paraformer-zh-streaming", FILE)
+    assert (status, lines) == (0, [TEXTS["beijing"]])
 
 
 def test_pull_prepares_a_model_and_the_list_shows_it(hub):

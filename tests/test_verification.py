@@ -195,7 +195,10 @@ def test_an_unknown_node_is_named_and_refused_on_cuda(options, tmp_path):
 def test_a_streaming_export_that_cannot_be_rebuilt_still_streams(options, tmp_path):
     surgery = Surgery(tmp_path, "demo-streaming", "decoder.onnx")
     surgery.nodes("output_layer/MatMul")[0].name = "renamed"
+    (surgery.folder / "config.yaml").write_text("encoder_conf: {pad_left: [0]}")
     with serve([str(surgery.save())], options) as server:
-        assert not server.client.models()[0].rebuilt
+        (info,) = server.client.models()
+        assert not info.rebuilt
+        assert "no look-back" in info.note
         updates = list(server.client.stream([pcm(clip("weather"))], Config(raw=RawFormat())))
         assert "".join(u.segment.text for u in updates if u.is_final) == TEXTS["weather"]

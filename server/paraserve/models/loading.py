@@ -80,6 +80,7 @@ def load_model(folder: ModelFolder, device: Device, options: EngineOptions) -> L
     else:
         model, device = _unmodified(folder, verdict.report, options), cpu()
         note = f"served unmodified, one item at a time on the CPU: {verdict.report}"
+        note = "; ".join(filter(None, (note, model.description.note)))
         log.warning("%s: %s.", name, note)
         declared = replace(model.description, rebuilt=False, note=note)
         description = _complete(declared, folder, device, "as published")

@@ -141,7 +141,9 @@ def _cuda() -> Device:
     if platform.system() == "Linux":
         for library in ("cudart", "cublasLt", "cublas"):
             _load(f"lib{library}.so.{major}", "install Paraserve with its cuda extra")
-    return Device("cuda", name, bucketed=True, is_old=RUNTIME_IS_OLD, can_replay=_RELEASE >= (1, 30))
+    return Device(
+        "cuda", name, bucketed=True, is_old=RUNTIME_IS_OLD, can_replay=_RELEASE >= (1, 30)
+    )
 
 
 def _require_kernels(device: Device) -> None:

@@ -55,10 +55,15 @@ class _StreamState:
 
 class OriginalStreaming:
     def __init__(
-        self, encoder: Path | bytes, decoder: Path | bytes, front_end: FrontEnd, tail: float
+        self,
+        encoder: Path | bytes,
+        decoder: Path | bytes,
+        front_end: FrontEnd,
+        tail: float,
+        note: str,
     ) -> None:
         self.description = ModelDescription(
-            front_end.frame_rate, streaming=True, word_times=False, tail=tail
+            front_end.frame_rate, streaming=True, word_times=False, tail=tail, note=note
         )
         self._encoder, self._decoder = Session(encoder, cpu()), Session(decoder, cpu())
         self._cache_shapes = [(1, *shape[1:]) for shape in self._decoder.input_shapes[4:]]

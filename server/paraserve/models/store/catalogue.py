@@ -79,10 +79,11 @@ CATALOGUE = {
         Entry(
             "paraformer-zh-streaming",
             ("zh", "en"),
-            881,
+            865,
             "Apache-2.0",
             "for live streams",
-            "funasr/paraformer-zh-streaming",
+            # FunASR's own checkpoint is newer, and was trained for other windows than ours.
+            f"{_SHERPA}streaming-paraformer-bilingual-zh-en",
             f"{_LARGE}_asr_nat-zh-cn-16k-common-vocab8404-online-onnx",
         ),
         Entry(
