@@ -1,5 +1,6 @@
 """Runs mock_cuda/cases.py on the real CUDA provider, over stand-ins for NVIDIA's libraries."""
 
+import itertools
 import os
 import re
 import subprocess
@@ -11,6 +12,8 @@ import onnxruntime
 import pytest
 
 import paraserve
+from paraserve.client import Client
+from support import CLIPS, COMMAND, TEXTS
 
 MOCK = Path(__file__).parent / "mock_cuda"
 SOURCE = Path(paraserve.__file__).parents[1]
@@ -46,7 +49,9 @@ def environment(tmp_path_factory):
         if not provider.exists():
             pytest.skip(f"needs {provider}")
         build_libraries(provider, folder := tmp_path_factory.mktemp("libraries"))
-        imports = os.pathsep.join([str(SOURCE), str(RUNTIMES[runtime])])
+        # It would load NVIDIA's own libraries from the folder that it is imported from.
+        (folder / "onnxruntime").symlink_to(RUNTIMES[runtime] / "onnxruntime")
+        imports = os.pathsep.join([str(SOURCE), str(folder)])
         return os.environ | {"LD_LIBRARY_PATH": str(folder), "PYTHONPATH": imports}
 
     return environment
@@ -71,3 +76,30 @@ def test_on_a_mock_gpu(environment, runtime, cases):
         command, env=environment(runtime), capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("runtime", "library", "reason"),
+    [
+        ("installed", "libcurand.so.10", "libcurand.so.10 is missing"),
+        ("installed", "libcudnn.so.9", "libcudnn.so.9 is missing"),
+        ("for CUDA 12", "libcufft.so.11", "ONNX Runtime cannot load its CUDA provider"),
+    ],
+)
+def test_auto_serves_from_the_cpu_if_a_library_does_not_load(
+    environment, tmp_path, free_ports, runtime, library, reason
+):
+    (tmp_path / library).touch()  # An empty file hides any other copy.
+    settings = environment(runtime).copy()
+    settings["LD_LIBRARY_PATH"] = os.pathsep.join([str(tmp_path), settings["LD_LIBRARY_PATH"]])
+    arguments = "--model=demo", "--device=auto", f"--port={free_ports[0]}", "--http-port=0"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, "serve", *arguments], env=settings, text=True, **pipes) as run:
+        try:
+            log = "".join(itertools.takewhile(lambda line: "Ready" not in line, run.stderr))
+            assert f"Using the CPU, because {reason}" in log
+            with Client(f"127.0.0.1:{free_ports[0]}") as client:
+                assert client.recognize(CLIPS / "beijing.flac").text == TEXTS["beijing"]
+        finally:
+            run.kill()
+        assert run.stdout.read() == ""

@@ -24,7 +24,7 @@ from paraserve.models.family import Rebuilt
 from paraserve.models.rebuild import building
 from paraserve.models.registry import read_source
 from paraserve.models.store.lookup import find_model, find_silero
-from paraserve.runtime.device import choose_device, cuda_runtime, gpu_bytes_used
+from paraserve.runtime.device import choose_device, cuda_runtime, expects_cuda, gpu_bytes_used
 from paraserve.runtime.layers import Network
 from paraserve.runtime.replay import ReplaySession
 from paraserve.runtime.session import Session, upload
@@ -45,8 +45,7 @@ REPLAY_IS_SAFE = Version(onnxruntime.__version__) >= Version("1.30")
 
 @pytest.fixture(autouse=True)
 def cuda():
-    with mock.patch("onnxruntime.preload_dlls"):  # It would find NVIDIA's own, if installed.
-        yield choose_device(DeviceChoice("cuda"), Precision.AUTO)
+    return choose_device(DeviceChoice("cuda"), Precision.AUTO)
 
 
 def open_graphs(name, precision, device):
@@ -95,11 +94,20 @@ def test_kernels_that_are_missing_are_named(cuda):
         open_graphs("demo", Precision.INT8, cuda)
 
 
-def test_kernels_for_another_generation_of_gpu_are_found_out_at_once(monkeypatch):
-    monkeypatch.setenv("MOCK_NO_KERNEL_IMAGE", "1")
-    with pytest.raises(SetupError, match=r"no code for a mock GPU.*1\.26"):
+@pytest.mark.parametrize(
+    ("fault", "advice"),
+    [
+        ("MOCK_NO_KERNEL_IMAGE", r"no code for a mock GPU.*1\.26.*nvidia-cudnn-cu12<9\.11"),
+        ("MOCK_NO_CUDNN_CODE", r"cuDNN fails on a mock GPU.*nvidia-cudnn-cu12<9\.11"),
+    ],
+)
+def test_kernels_for_another_generation_of_gpu_are_found_out_at_once(monkeypatch, fault, advice):
+    assert expects_cuda(DeviceChoice(), Precision.AUTO)
+    monkeypatch.setenv(fault, "1")
+    with pytest.raises(SetupError, match=advice):
         choose_device(DeviceChoice("cuda"), Precision.AUTO)
     assert choose_device(DeviceChoice(), Precision.AUTO).kind == "cpu"
+    assert not expects_cuda(DeviceChoice(), Precision.AUTO)
 
 
 def test_copies_reach_the_graph_whole_at_every_size(cuda):

@@ -107,6 +107,10 @@ int cudnnGetTensorNdDescriptor(void *tensor, int most, int *type, int *axes, int
     return 0;
 }
 
+// With this variable set, cuDNN has no code for the GPU.
+int cudnnRNNForward(void) { return getenv("MOCK_NO_CUDNN_CODE") ? 5000 : 0; }
+const char *cudnnGetErrorString(void) { return "mock"; }
+
 int cudnnGetRNNTempSpaceSizes(void *handle, void *rnn, int mode, void *x, size_t *work, size_t *reserve) {
     *work = *reserve = 1 << 20;
     return 0;

@@ -2,8 +2,11 @@
 
 import ctypes
 import logging
+import multiprocessing
 import os
 import platform
+import sys
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
@@ -21,6 +24,10 @@ CPU_PROVIDER, CUDA_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
 RUNTIME_VERSION: str = ort.__version__
 _RELEASE = tuple(int(part) for part in RUNTIME_VERSION.split(".")[:2])
 RUNTIME_IS_OLD = _RELEASE < (1, 32)
+_GET_LIBRARIES = "install Paraserve with its cuda extra"
+# cuDNN 9.11 dropped these cards.
+_GET_OLD_CUDNN = "for a P100 or V100, also install 'nvidia-cudnn-cu12<9.11'"
+_GET_OLD_RUNTIME = f"install 'onnxruntime-gpu[cuda,cudnn]==1.26.0'; {_GET_OLD_CUDNN}"
 
 
 class Convolution(StrEnum):
@@ -98,10 +105,17 @@ def expects_cuda(choice: DeviceChoice, precision: Precision) -> bool:
     """What `choose_device` will decide, without its log line or its choice of a GPU."""
     if choice.kind != "auto":
         return choice.kind == "cuda"
+    if precision is Precision.INT8:
+        return False
     try:
-        return precision is not Precision.INT8 and _cuda().is_cuda
+        _cuda()
     except SetupError:
         return False
+    # A computation here would hold GPU memory for as long as this process lives.
+    trial = multiprocessing.get_context("spawn").Process(target=_try_cuda_and_exit)
+    trial.start()
+    trial.join()
+    return trial.exitcode == 0
 
 
 def gpu_is_lost() -> bool:
@@ -137,34 +151,53 @@ def _cuda() -> Device:
         )
     major = int(ort.cuda_version.split(".")[0])
     name = _gpu_name(major)
-    ort.preload_dlls()
+    with redirect_stdout(sys.stderr):  # It prints its failures, where transcripts go.
+        ort.preload_dlls()
     if platform.system() == "Linux":
-        for library in ("cudart", "cublasLt", "cublas"):
-            _load(f"lib{library}.so.{major}", "install Paraserve with its cuda extra")
+        libraries = [f"lib{library}.so.{major}" for library in ("cudart", "cublasLt", "cublas")]
+        for library in (*libraries, "libcurand.so.10", "libcudnn.so.9"):
+            _load(library, _GET_LIBRARIES)
     return Device(
         "cuda", name, bucketed=True, is_old=RUNTIME_IS_OLD, can_replay=_RELEASE >= (1, 30)
     )
 
 
+def _try_cuda_and_exit() -> None:
+    try:
+        _require_kernels(_cuda())
+    except SetupError:
+        sys.exit(1)
+
+
 def _require_kernels(device: Device) -> None:
-    """A wheel holds code for some generations of GPU only, and loads on any."""
+    """ONNX Runtime and cuDNN each hold code for some generations of GPU only, and load on any."""
     graph = Graph(OLD_OPSET)
-    x = graph.input("x", np.float32, 1)
-    graph.output("y", graph.op("Add", x, x))
+    x, weights = graph.input("x", np.float32, 1, 1, 8), np.zeros((1, 32, 8), np.float32)
+    # Add runs ONNX Runtime's own code. LSTM, which Silero needs, runs cuDNN's.
+    graph.output("y", graph.op("LSTM", graph.op("Add", x, x), weights, weights, hidden_size=8))
     options = ort.SessionOptions()
     options.log_severity_level = 4  # Failures arrive as exceptions.
     try:
         session = ort.InferenceSession(
             graph.serialise(), options, [CUDA_PROVIDER], enable_fallback=False
         )
-        session.run(None, {"x": np.zeros(1, np.float32)})
+        session.run(None, {"x": np.zeros((1, 1, 8), np.float32)})
     except Exception as error:  # Its exception classes share no base.
-        if "no kernel image" not in str(error):
-            raise SetupError(f"{device.name} fails its first computation ({error})") from error
-        raise SetupError(
+        raise SetupError(_explain_failure(device, str(error))) from error
+    # If the provider does not load, the session runs on the CPU without raising.
+    if session.get_providers()[0] != CUDA_PROVIDER:
+        raise SetupError(f"ONNX Runtime cannot load its CUDA provider ({_GET_LIBRARIES})")
+
+
+def _explain_failure(device: Device, error: str) -> str:
+    if "no kernel image" in error:
+        return (
             f"onnxruntime-gpu {RUNTIME_VERSION} has no code for {device.name} (for a P100, V100 or"
-            " B200, install onnxruntime-gpu[cuda,cudnn]==1.26.0)"
-        ) from error
+            f" B200, {_GET_OLD_RUNTIME})"
+        )
+    if "cudnn" in error.lower():
+        return f"cuDNN fails on {device.name} ({_GET_LIBRARIES}; {_GET_OLD_CUDNN}): {error}"
+    return f"{device.name} fails its first computation ({error})"
 
 
 def _gpu_name(cuda_major: int) -> str:
@@ -180,7 +213,7 @@ def _gpu_name(cuda_major: int) -> str:
     if version.value // 1000 < cuda_major:
         raise SetupError(
             f"the driver supports CUDA {version.value // 1000} and this onnxruntime-gpu needs"
-            f" {cuda_major} (update the driver, or install onnxruntime-gpu[cuda,cudnn]==1.26.0)"
+            f" {cuda_major} (update the driver, or {_GET_OLD_RUNTIME})"
         )
     driver.cuDeviceGetName(name, len(name), device)
     return name.value.decode()
