@@ -203,6 +203,7 @@ def install() -> ExitStack:
         mock.patch("paraserve.engine.engine.choose_device", return_value=H100),
         mock.patch("paraserve.runtime.device.cuda_runtime", return_value=GPU),
         mock.patch("paraserve.engine.engine.share_gpu_arena"),
+        mock.patch("paraserve.engine.cuda_graphs.gpu_is_nearly_full", return_value=False),
     ):
         stack.enter_context(patch)
     return stack

@@ -62,9 +62,10 @@ def environment(tmp_path_factory):
     "cases",
     [
         "kernels or test_copies",
-        "streaming_batch or are_replayed",
+        "streaming_batch or test_graphs",
         "is_flat",
         "cap_holds",
+        "small_card",
         "too_low",
         "beyond_the_cap",
     ],

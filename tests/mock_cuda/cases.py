@@ -190,7 +190,7 @@ def count(name):
 
 
 def test_graphs_are_replayed_only_where_that_is_safe(start, caplog):
-    with start(cuda_graphs=True, warm_up=False) as engine:
+    with start(cuda_graphs=True) as engine:
         for name in ("demo", "demo-streaming"):
             runner = engine._runners[name]
             assert bool(runner.filler_for(dummy_batch(runner.description, 1, 20))) == REPLAY_IS_SAFE
@@ -220,6 +220,25 @@ def test_a_cap_holds_and_fails_no_request(start, caplog):
         serve_mixed_load(engine)
         assert gpu_bytes_used() <= 300 << 20
     assert "one batch at a time" in caplog.text
+
+
+def test_a_small_card_keeps_memory_free_and_fails_no_request(start, caplog):
+    ctypes.c_size_t.in_dll(cuda_runtime(), "mock_card_bytes").value = card_bytes = 500 << 20
+    with start(cuda_graphs=True) as engine:
+        serve_mixed_load(engine)
+        assert gpu_bytes_used() < 0.95 * card_bytes
+    assert "one batch at a time" in caplog.text
+    assert "CUDA graphs are off" in caplog.text
+
+
+def test_graphs_that_would_fill_the_card_are_dropped(start, caplog):
+    with (
+        mock.patch("paraserve.runtime.device.gpu_bytes_free_and_total", return_value=(1, 1 << 30)),
+        start(cuda_graphs=True, warm_up=False) as engine,
+    ):
+        runner = engine._runners["demo"]
+        assert not runner.filler_for(dummy_batch(runner.description, 1, 20))
+    assert ("they would fill the GPU's memory" in caplog.text) == REPLAY_IS_SAFE
 
 
 def test_too_low_a_cap_stops_the_start(start):

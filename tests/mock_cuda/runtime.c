@@ -1,17 +1,19 @@
 // A stand-in for CUDA, under which ONNX Runtime's real CUDA provider loads and runs.
 // Device memory is host memory, and kernels do nothing. Every call not defined here succeeds.
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define TOTAL_BYTES (80UL << 30)
+#define OUT_OF_MEMORY 2
 #define PAGE 4096
 #define DEVICE_TO_DEVICE 3
 #define RETURNS(name, value) int name(int *out) { *out = value; return 0; }
 #define MAKES_HANDLE(name) int name(void **out) { *out = malloc(1); return 0; }
 
 _Atomic long mock_copies, mock_registrations;
+size_t mock_card_bytes = 80UL << 30;
 static _Atomic size_t used_bytes;
 static _Thread_local long launches;
 
@@ -50,8 +52,12 @@ int cudaGetDeviceProperties_v2(char *properties) { return cudaGetDevicePropertie
 // A block's first page holds its size.
 int cudaMalloc(char **out, size_t bytes) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    size_t used = used_bytes;
+    do {
+        if (used + bytes > mock_card_bytes) return OUT_OF_MEMORY;
+    } while (!atomic_compare_exchange_weak(&used_bytes, &used, used + bytes));
     size_t *block = mmap(NULL, PAGE + bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
-    used_bytes += *block = bytes;
+    *block = bytes;
     *out = (char *)block + PAGE;
     return 0;
 }
@@ -64,7 +70,7 @@ int cudaFree(char *memory) {
 }
 
 int cudaMemGetInfo(size_t *free, size_t *total) {
-    *free = (*total = TOTAL_BYTES) - used_bytes;
+    *free = (*total = mock_card_bytes) - used_bytes;
     return 0;
 }
 

@@ -11,6 +11,7 @@ from paraserve.messages.jobs import Tokens
 from paraserve.messages.windows import WINDOW_FRAMES
 from paraserve.models.family import Model
 from paraserve.models.loading import LoadedModel
+from paraserve.runtime.device import gpu_is_nearly_full
 from paraserve.runtime.replay import ReplaySession
 from paraserve.runtime.session import Session
 
@@ -42,6 +43,8 @@ def record_graphs(
     for shape in sorted(shapes, key=lambda shape: -shape[0] * shape[1]):
         fillers[shape] = dummy_batch(description, *shape)
         run_on(replaying, fillers[shape])
+        if loaded.device.is_cuda and gpu_is_nearly_full():
+            raise SetupError("they would fill the GPU's memory.")
     for session in sessions:
         session.recording = False
     # Other audio than was recorded, after all the other shapes, shows any stale input.

@@ -43,16 +43,13 @@ class Engine:
             share_gpu_arena(options.gpu_memory_mb)
         threads = options.threads or (_CUDA_THREADS if self.on_gpu else process.usable_cores())
         runners = [
-            ModelRunner(loaded, options, threads, on_loss)
+            ModelRunner(loaded, options, threads, on_loss, record_later=True)
             for loaded in load_models(models, device, options)
         ]
         self._runners = {runner.name: runner for runner in runners}
         if not any(runner.description.transcribes for runner in runners):
             raise SetupError("A punctuation model needs a speech model beside it; add a --model.")
         detectors = [runner for runner in runners if runner.description.detects_speech]
-        for runner in (each for each in runners if options.warm_up and each not in detectors):
-            for finding in SelfCheck(runner).findings():
-                raise SetupError(f"{runner.name} fails its check. {finding.message}")
 
         cold = [runner for runner in runners if runner.device.is_cuda and options.warm_up]
         trial = SideBySide(cold, threads)
@@ -63,6 +60,13 @@ class Engine:
             for runner in cold:
                 shrink_to_fit(runner)
             self._scheduler = Scheduler(threads := 1, report, self._rest)
+        # CUDA graphs only save time, so they get the memory that the batches have left.
+        for runner in runners:
+            runner.record_graphs()
+        for runner in (each for each in runners if options.warm_up and each not in detectors):
+            for finding in SelfCheck(runner).findings():
+                self._scheduler.close()
+                raise SetupError(f"{runner.name} fails its check. {finding.message}")
         # Otherwise a request would wait for a long piece at each of its steps.
         self._quick = Scheduler(1, report)
         self.descriptions = [

@@ -39,8 +39,13 @@ class ModelRunner:
         options: EngineOptions,
         threads: int,
         on_loss: Callable[[], None] = lambda: None,
+        *,
+        record_later: bool = False,
     ) -> None:
-        """`on_loss` is called, from any thread, once the GPU can no longer be used."""
+        """`on_loss` is called, from any thread, once the GPU can no longer be used.
+
+        With `record_later`, CUDA graphs wait for a call of `record_graphs`.
+        """
         self.description, self.device, self.model = loaded.description, loaded.device, loaded.model
         self.name, self.bucketed = self.description.name, self.device.bucketed
         # A stream's short blocks must not be padded to a recording's long ones, on any device.
@@ -58,20 +63,24 @@ class ModelRunner:
         self._replaying = self._on_all_cores = self.model
         self._replay_thread, self._fillers = ThreadPoolExecutor(1, "replay"), Fillers()
         self._mappings: Mappings | None = None
+        self._to_record: LoadedModel | None = None
         takes_utterances = self.description.transcribes and not self.description.streaming
         if not self.description.rebuilt or self.description.detects_speech:
             return
         # Each graph keeps a copy of the weights in an arena of its own, which a cap cannot reach.
         if self.bucketed and options.cuda_graphs and not options.gpu_memory_mb:
-            try:
-                recorded = self._replay_thread.submit(record_graphs, loaded, self.run_on)
-                self._replaying, self._fillers = recorded.result()
-            except ParaserveError as error:
-                log.warning("%s: CUDA graphs are off, because %s", self.name, error)
+            self._to_record = loaded
+            if not record_later:
+                self.record_graphs()
         elif takes_utterances and threads > 1 and not self.device.is_cuda:
             # Both sets of sessions map the same weights, which would count twice as resident.
             self._mappings = Mappings(next(iter(loaded.sessions)).parent)
             self._on_all_cores = spread(loaded, min(threads, _MOST_THREADS_FOR_ONE))
+
+    def record_graphs(self) -> None:
+        """If the model and the options call for CUDA graphs. Nothing else may run meanwhile."""
+        if self._to_record:
+            self._replay_thread.submit(self._record, self._to_record).result()
 
     def run(self, batch: Sequence[Item], alone: bool = False) -> list[Any]:
         """A batch that is `alone` on a CPU spreads over the cores, with the same result."""
@@ -129,6 +138,13 @@ class ModelRunner:
         """Gives back the memory that only a busy model needs."""
         if self._mappings:
             self._mappings.release()
+
+    def _record(self, loaded: LoadedModel) -> None:
+        try:
+            self._replaying, self._fillers = record_graphs(loaded, self.run_on)
+        except ParaserveError as error:
+            # A log record that kept the error would keep its sessions, and so their memory.
+            log.warning("%s: CUDA graphs are off, because %s", self.name, str(error))
 
     def _most_items(self, batch_size: int | None) -> int:
         on_gpu = self.device.is_cuda

@@ -12,14 +12,20 @@ import onnxruntime as ort
 from onnxruntime.datasets import get_example
 
 from paraserve import process
-from paraserve.runtime.device import CPU_PROVIDER, CUDA_PROVIDER
+from paraserve.runtime.device import CPU_PROVIDER, CUDA_PROVIDER, gpu_bytes_free_and_total
+
+# An arena grows until nothing is left and keeps it, but CUDA's libraries allocate outside it.
+_MAX_FRACTION_OF_FREE = 0.9
 
 
 def share_gpu_arena(limit_megabytes: int | None) -> None:
     """For the sessions opened after this. It holds their weights too."""
-    settings = {"max_mem": limit_megabytes << 20} if limit_megabytes else {}
+    free, _ = gpu_bytes_free_and_total()
+    max_bytes = int(free * _MAX_FRACTION_OF_FREE)
+    if limit_megabytes:
+        max_bytes = min(max_bytes, limit_megabytes << 20)
     with suppress(RuntimeError):  # An earlier engine in this process has done it.
-        _register(CUDA_PROVIDER, "Cuda", settings)
+        _register(CUDA_PROVIDER, "Cuda", {"max_mem": max_bytes})
 
 
 @cache

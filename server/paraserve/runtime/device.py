@@ -24,6 +24,8 @@ CPU_PROVIDER, CUDA_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
 RUNTIME_VERSION: str = ort.__version__
 _RELEASE = tuple(int(part) for part in RUNTIME_VERSION.split(".")[:2])
 RUNTIME_IS_OLD = _RELEASE < (1, 32)
+_SPARE_BYTES = 512 << 20
+_SPARE_FRACTION = 0.05
 _GET_LIBRARIES = "install Paraserve with its cuda extra"
 # cuDNN 9.11 dropped these cards.
 _GET_OLD_CUDNN = "for a P100 or V100, also install 'nvidia-cudnn-cu12<9.11'"
@@ -125,9 +127,20 @@ def gpu_is_lost() -> bool:
 
 def gpu_bytes_used() -> int:
     """By all processes on this one's GPU."""
+    free, total = gpu_bytes_free_and_total()
+    return total - free
+
+
+def gpu_is_nearly_full() -> bool:
+    """Whether CUDA's libraries, which allocate as they run, may find too little."""
+    free, total = gpu_bytes_free_and_total()
+    return free < min(_SPARE_BYTES, total * _SPARE_FRACTION)
+
+
+def gpu_bytes_free_and_total() -> tuple[int, int]:
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
     cuda_runtime().cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total))
-    return total.value - free.value
+    return free.value, total.value
 
 
 @cache
