@@ -140,6 +140,19 @@ def test_without_silero_the_server_says_once_how_to_get_it(options, caplog, tmp_
         find_silero("demo", Hub.HUGGINGFACE)
 
 
+def test_a_silero_package_too_old_to_have_the_weights_counts_as_missing(
+    tmp_path, monkeypatch, caplog
+):
+    (tmp_path / "silero_vad/data").mkdir(parents=True)
+    for name in ("__init__.py", "data/silero_vad.onnx"):
+        (tmp_path / "silero_vad" / name).touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert find_silero("auto", Hub.HUGGINGFACE) is None
+    assert "6.2.1 or later" in caplog.text
+    with pytest.raises(SetupError, match=r"6\.2\.1 or later.*pip install"):
+        find_silero("silero", Hub.HUGGINGFACE)
+
+
 def test_frames_that_the_level_detector_skipped_leave_it_as_if_it_had_judged_them():
     speech, judging, skipping = all_speech()[: 320 * 900], LevelDetector(), LevelDetector()
     for index, part in enumerate(

@@ -59,17 +59,30 @@ def find_silero(choice: str, hub: Hub) -> ModelFolder | None:
     if choice in {"level", "off"}:
         return None
     if choice in {"auto", "silero"}:
-        # Its makers' package needs PyTorch, so it is only looked up and never imported.
-        if not (package := importlib.util.find_spec("silero_vad")) or not package.origin:
+        installed = _installed_silero()
+        if not installed:
+            missing = "silero-vad 6.2.1 or later is not installed"
             if choice == "silero":
-                raise SetupError(f"Silero VAD is not installed. {_GET_SILERO}")
-            log.warning("Finding speech by its level, which music passes for. %s", _GET_SILERO)
+                raise SetupError(f"{missing}. {_GET_SILERO}")
+            log.warning(
+                "Finding speech by its level, which music passes for: %s. %s", missing, _GET_SILERO
+            )
             return None
-        choice = str(Path(package.origin).with_name("data"))
+        choice = str(installed)
     folder = find_model(choice, hub)
     if folder.layout is not SILERO:
         raise SetupError(f"{folder.path} holds no {SILERO.weights[0][0]}. {_GET_SILERO}")
     return replace(folder, name="silero")
+
+
+def _installed_silero() -> Path | None:
+    """The folder of its weights, unless the package is missing or too old to have that file."""
+    # The package needs PyTorch, so it is only looked up and never imported.
+    package = importlib.util.find_spec("silero_vad")
+    if not package or not package.origin:
+        return None
+    folder = Path(package.origin).with_name("data")
+    return folder if (folder / SILERO.weights[0][0]).exists() else None
 
 
 def on_disk(entry: Entry, hub: Hub) -> ModelFolder | None:
