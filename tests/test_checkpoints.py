@@ -145,6 +145,48 @@ def test_a_streaming_model_trained_for_look_back_says_that_it_gets_none(
     assert ("no look-back" in caplog.text) == noted
 
 
+def add_jieba_words(folder):
+    (folder / "jieba_usr_dict").write_text("北京\n", "utf-8")
+
+
+def set_seg_jieba(folder):
+    with (folder / "config.yaml").open("a") as config:
+        config.write("seg_jieba: true\n")
+
+
+def widen_vocabulary(folder):
+    (folder / "tokens.json").write_text(json.dumps([*map(str, range(471_067))]))
+
+
+def make_realtime(folder):
+    if (folder / "model.pt").exists():
+        configure(folder, "model", "CTTransformerStreaming")
+        return
+    model = onnx.load(folder / "model.onnx")
+    for name in ("vad_masks", "sub_masks"):
+        mask = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 1, "n", "n"])
+        model.graph.input.append(mask)
+    onnx.save(model, folder / "model.onnx")
+
+
+@pytest.mark.parametrize("source", [CHECKPOINTS / "punctuation", EXPORTS / "punctuation"])
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        (add_jieba_words, "jieba"),
+        (set_seg_jieba, "jieba"),
+        (widen_vocabulary, "jieba"),
+        (make_realtime, "vad_realtime"),
+    ],
+)
+def test_other_kinds_of_punctuation_model_are_refused(tmp_path, options, source, change, kind):
+    folder = shutil.copytree(source, tmp_path / "marks")
+    load_model(find_model(str(folder)), cpu(), options)  # A cached verdict must not let it pass.
+    change(folder)
+    with pytest.raises(SetupError, match=f"{kind}.*punct-zh-en"):
+        load_model(find_model(str(folder)), cpu(), options)
+
+
 def test_a_damaged_checkpoint_says_so(folder, options):
     whole = (path := folder / "model.pt").read_bytes()
     for damaged in (b"", whole[: len(whole) // 2], whole[:100_000] + bytes(9) + whole[100_009:]):

@@ -68,6 +68,13 @@ def test_a_publishers_checkpoint_comes_with_its_side_files(hub, where):
     assert not any("model.py" in path for path in hub.seen)
 
 
+def test_a_download_shows_that_a_punctuation_model_needs_jieba(hub):
+    hub.files = {path.name: path.read_bytes() for path in (EXPORTS / "punctuation").iterdir()}
+    hub.files["jieba_usr_dict"] = "北京\n".encode()
+    status, _, errors = paraserve("pull", "org/toy")
+    assert (status, "words from jieba" in errors) == (1, True)
+
+
 def test_the_default_server_is_published_on_both_hubs():
     assert all(CATALOGUE[n].huggingface and CATALOGUE[n].modelscope for n in DEFAULT_SERVED)
 

@@ -99,6 +99,15 @@ def test_a_model_can_be_named_and_its_languages_stated(folder):
         assert find_model(folder.rename("lr=0.1").name).name == "lr=0.1"
 
 
+@pytest.mark.parametrize(
+    ("name", "instead"),
+    [("ct-punc", "punct-zh-en"), ("ct-punc-c", "punct-zh-en"), ("fsmn-vad", "Silero")],
+)
+def test_one_of_funasrs_names_says_what_takes_its_place(name, instead):
+    with pytest.raises(SetupError, match=f"{name} is a name in FunASR.*{instead}"):
+        find_model(name)
+
+
 def test_older_token_lists(tmp_path):
     (tmp_path / "model.onnx").touch()
     (tmp_path / "config.yaml").write_text(

@@ -69,7 +69,7 @@ def _class_of(export: Export, layout: Layout) -> str:
     elif "language" in inputs:
         return "SenseVoiceSmall"
     elif "text_lengths" in inputs:
-        known = {(2, 1): "CTTransformer"}
+        known = {(2, 1): "CTTransformer", (4, 1): "CTTransformerStreaming"}
     elif "bias_embed" in inputs:
         known = {(3, 2): "ContextualParaformer", (3, 4): "SeacoParaformer"}
     else:

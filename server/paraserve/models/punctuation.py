@@ -16,6 +16,7 @@ from paraserve.models.family import Family, Rebuilt
 from paraserve.models.features import add_positions, positions_of
 from paraserve.models.published import Published
 from paraserve.models.sanm import Encoder
+from paraserve.models.store.folder import JIEBA_WORDS
 from paraserve.runtime import padding
 from paraserve.runtime.device import cpu
 from paraserve.runtime.layers import Linear, Network
@@ -23,6 +24,8 @@ from paraserve.runtime.session import Session
 from paraserve.text.punctuation import PUNCTUATION
 
 _TRAITS = ModelDescription(LowFrameRate(), punctuates=True, word_times=False)
+# Of FunASR's ct-punc.
+_JIEBA_VOCABULARY_SIZE = 471_067
 
 Scorer = Callable[[list[Ints]], list[tuple[Ints, Floats]]]
 
@@ -59,10 +62,10 @@ class PunctuationSource:
     def __init__(self, published: Published) -> None:
         self._published = published
         self._vocabulary = published.folder.vocabulary
-        if (published.folder.path / "jieba_usr_dict").exists() and not published.is_export:
+        if _takes_jieba_words(published):
             raise SetupError(
-                f"{published.folder.name} has a jieba_usr_dict, so it takes whole Mandarin words;"
-                " only punctuation models that take characters work, such as punct-zh-en."
+                f"{published.folder.name} takes whole Mandarin words from jieba; only punctuation"
+                " models that take characters work, such as punct-zh-en."
             )
 
     def original(self, *, dequantised: bool) -> Punctuator | None:
@@ -101,6 +104,15 @@ class PunctuationSource:
                 f"This punctuation model has other marks than {' '.join(PUNCTUATION).strip()}."
             )
         return weights["embed.weight"], Encoder.read(weights), output
+
+
+def _takes_jieba_words(published: Published) -> bool:
+    """FunASR's runtimes tell by a file or a setting. A partial copy may have neither."""
+    return (
+        (published.folder.path / JIEBA_WORDS).exists()
+        or str(published.config.get("seg_jieba")).lower() == "true"
+        or len(published.folder.vocabulary) == _JIEBA_VOCABULARY_SIZE
+    )
 
 
 def dummy_words(vocabulary: Sequence[str], count: int, seed: int) -> list[str]:

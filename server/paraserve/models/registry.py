@@ -29,6 +29,11 @@ def read_source(folder: ModelFolder) -> tuple[Family, Source]:
     for family in FAMILIES.values():
         if published.architecture in family.architectures:
             return family, family.read(published)
+    if published.architecture == "CTTransformerStreaming":
+        raise SetupError(
+            f"{folder.name} is FunASR's vad_realtime kind of punctuation model, which does not"
+            " work; use punct-zh-en, for live streams too."
+        )
     known = (name for family in FAMILIES.values() for name in family.architectures)
     raise SetupError(
         f"{folder.weights[0]} holds {published.architecture}, which is none of the models that"

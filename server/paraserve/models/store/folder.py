@@ -46,7 +46,9 @@ def _graph(*stems: str) -> _Choices:
 
 
 _TOKENS = "tokens.txt", "tokens.json", SENTENCE_PIECES
-_SIDE_FILES = (*_TOKENS, "config.yaml"), (("am.mvn",), ("config.yaml",))
+JIEBA_WORDS = "jieba_usr_dict"
+"""Never read, but downloaded: it marks a kind of punctuation model that must be refused."""
+_SIDE_FILES = (*_TOKENS, "config.yaml"), (("am.mvn",), ("config.yaml",), (JIEBA_WORDS,))
 TWO_GRAPHS = Layout((_graph("model", "encoder"), _graph("decoder")), *_SIDE_FILES)
 ONE_GRAPH = Layout((_graph("model"),), _SIDE_FILES[0], (*_SIDE_FILES[1], _graph("model_eb")))
 CHECKPOINT = Layout((("model.pt",),), *_SIDE_FILES, needed=(("config.yaml",),))

@@ -20,6 +20,11 @@ _GET_SILERO = "For Silero VAD, run: pip install --no-deps silero-vad==6.3"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _NAMED = re.compile(r"(?P<name>\w[\w.-]*)(:(?P<languages>[a-zA-Z_,-]+))?=(?P<source>.+)")
 _CHECKPOINT = re.compile(r"\.pt($|\.)")
+_FUNASR_NAMES = {
+    "ct-punc": "Its model takes whole words from jieba, and does not work; use punct-zh-en.",
+    "ct-punc-c": "Here that model is punct-zh-en.",
+    "fsmn-vad": "Here Silero VAD finds the speech, with no option; leave it out.",
+}
 _MIRRORS = {Hub.HUGGINGFACE: "HF_ENDPOINT", Hub.MODELSCOPE: "MODELSCOPE_ENDPOINT"}
 
 
@@ -44,6 +49,8 @@ def _find_source(model: str, hub: Hub) -> ModelFolder:
         return read_folder(
             path, path.absolute().name if path.name not in {"", ".."} else path.resolve().name
         )
+    if model in _FUNASR_NAMES:
+        raise SetupError(f"{model} is a name in FunASR. {_FUNASR_NAMES[model]}")
     # A slip in a relative path should not be sent to a hub.
     if _HUB_ID.fullmatch(model) and not path.parent.is_dir():
         repository = hubs.Repository(hub, model)
