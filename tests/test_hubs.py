@@ -1,5 +1,6 @@
 """Downloads, through each hub's real client, from a mock on this machine."""
 
+import re
 import subprocess
 import sys
 import threading
@@ -77,6 +78,11 @@ def test_a_download_shows_that_a_punctuation_model_needs_jieba(hub):
 
 def test_the_default_server_is_published_on_both_hubs():
     assert all(CATALOGUE[n].huggingface and CATALOGUE[n].modelscope for n in DEFAULT_SERVED)
+
+
+def test_the_default_server_and_sense_voice_are_pinned():
+    for name in (*DEFAULT_SERVED, "sense-voice"):
+        assert re.fullmatch("[0-9a-f]{40}", CATALOGUE[name].revision or ""), name
 
 
 def test_the_default_streaming_model_is_the_export_for_our_windows(hub):

@@ -22,7 +22,7 @@ class Entry:
     modelscope: str = ""
     """A bundled model has neither."""
     revision: str | None = None
-    """The commit on Hugging Face that we tested, so that every replica gets the same weights."""
+    """A commit on Hugging Face, so that every replica gets the same weights."""
     instead: str = ""
     """The nearest other model, to suggest if this one cannot be had."""
 
@@ -38,6 +38,7 @@ CATALOGUE = {
             "the default",
             f"{_SHERPA}paraformer-zh-2024-03-09",
             f"{_LARGE}_asr_nat-zh-cn-16k-common-vocab8358-tensorflow1",
+            revision="906992d326ebf0c5171cde675aa0902be9e5bc6c",
             instead="paraformer-zh-8404",
         ),
         Entry(
@@ -85,6 +86,7 @@ CATALOGUE = {
             # FunASR's own checkpoint is newer, and was trained for other windows than ours.
             f"{_SHERPA}streaming-paraformer-bilingual-zh-en",
             f"{_LARGE}_asr_nat-zh-cn-16k-common-vocab8404-online-onnx",
+            revision="8e40c43232a1c5c66c82111efc5820d3accca11b",
         ),
         Entry(
             "paraformer-en",
@@ -104,6 +106,7 @@ CATALOGUE = {
             "adds emotion and event",
             "FunAudioLLM/SenseVoiceSmall",
             "iic/SenseVoiceSmall-onnx",
+            revision="3eb3b4eeffc2f2dde6051b853983753db33e35c3",
         ),
         Entry(
             "parakeet",
@@ -143,6 +146,7 @@ CATALOGUE = {
             "punctuation",
             f"{_SHERPA}punct-ct-transformer-zh-en-vocab272727-2024-04-12",
             "iic/punc_ct-transformer_zh-cn-common-vocab272727-onnx",
+            revision="432aeba669265e7aeb06b9359753419683b38597",
         ),
         Entry(
             "demo-punct", ("zh", "en"), 1, "as Paraserve", "a toy that punctuates the demo's words"
