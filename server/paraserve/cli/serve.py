@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 _SERVER, _LIMITS = ServerOptions(), Limits()
 # One worker can feed the models on this many cores, or this fraction of what a large GPU takes.
 _CORES_A_WORKER, _WORKERS_A_GPU = 32, 10
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 def _limit(name: str, help_text: str, **settings: Any) -> Any:
@@ -136,6 +137,7 @@ def serve(
     ] = None,
 ) -> None:
     """Run the server. With no --model: Mandarin Paraformer, both kinds, and punctuation."""
+    _exit_on_stop_signals()  # There is nothing to finish while models load.
     from paraserve.models.store.catalogue import CATALOGUE, DEFAULT_SERVED
 
     logs.start_for_server(log_format)
@@ -197,6 +199,12 @@ def serve(
     process.run_loop(_until_stopped(server, options, api_keys_file))
 
 
+def _exit_on_stop_signals() -> None:
+    """The default action will not do: Linux drops it for a container's first process."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda received, _: os._exit(128 + received))
+
+
 def _refuse_empty_settings(host: str) -> None:
     """An empty variable would count as unset, and an empty host as every address."""
     for name in ("API_KEYS_FILE", "TLS_CERT", "TLS_KEY", "TLS_CLIENT_CA", "ALLOW_ORIGIN"):
@@ -221,21 +229,17 @@ async def _until_stopped(
     server: AbstractAsyncContextManager["Running"], options: ServerOptions, keys_file: Path | None
 ) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
-    stop_signals = (signal.SIGINT, signal.SIGTERM)
-    # There is nothing to finish while models load, or when asked twice: the signal ends it at once.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
     reload = asyncio.Event()
     if keys_file and sys.platform != "win32":
         loop.add_signal_handler(signal.SIGHUP, reload.set)
     async with server as running:
         reloading = keys_file and asyncio.create_task(_reload_keys(reload, keys_file, running))
-        for number in stop_signals:
+        for number in _STOP_SIGNALS:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
         process.settle()
         running.announce(options)
         await process.first_of(stop, running.lost)
-        for number in stop_signals:
-            signal.signal(number, signal.SIG_DFL)
+        _exit_on_stop_signals()  # A second signal does not wait for open calls.
         if reloading:
             reloading.cancel()
         log.info("Stopping: open calls have %g s to finish.", options.drain_seconds)
