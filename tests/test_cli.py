@@ -6,10 +6,13 @@ import shutil
 import signal
 import subprocess
 import time
+from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 
 from paraserve.client import Client, Config, RawFormat
+from paraserve.errors import SetupError
 from support import CLIPS, COMMAND, TEXTS, clip, encoded, paraserve, pcm, with_pauses
 
 FILES = [str(CLIPS / f"{name}.flac") for name in TEXTS]
@@ -193,3 +196,13 @@ def test_a_server_on_this_machine_is_not_reached_through_a_proxy(server, free_po
     arguments = "transcribe", "--server", address, CLIPS / "beijing.flac"
     result = paraserve(*arguments, http_proxy=proxy, no_proxy="", no_grpc_proxy="")
     assert result[:2] == (0, [TEXTS["beijing"]])
+
+
+def test_another_system_is_told_what_it_lacks(monkeypatch, caplog):
+    serve_command = import_module("paraserve.cli.serve")
+    monkeypatch.setattr(serve_command, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(serve_command, "_exit_on_stop_signals", lambda: None)
+    monkeypatch.setattr(serve_command.logs, "start_for_server", lambda _: None)
+    with pytest.raises(SetupError, match="need Linux"):
+        serve_command.serve(workers=2)
+    assert "memory of unfinished messages" in caplog.text

@@ -185,6 +185,8 @@ def serve(
             origins=shared.split(allow_origin),
         ),
     )
+    if sys.platform != "linux":
+        log.warning("Only Linux is tested. Here nothing limits the memory of unfinished messages.")
     workers = workers or _default_workers(engines)
     if workers == len(engines) == 1:
         from paraserve.serving.server import running_server
