@@ -80,6 +80,21 @@ def test_subtitles_of_a_long_file(transcribe):
     assert [each.text for each in captions] == [cue.content for cue in cues]
 
 
+@pytest.mark.parametrize("name", ["a;b;c.flac", "a; name=model; b.flac", 'a";b;c\\', ";;;"])
+def test_a_files_name_does_not_matter(transcribe, name):
+    assert transcribe((name, FILE.read_bytes())).text == HEARD
+
+
+def test_audio_in_another_field_is_named(server):
+    with client_of(server) as client, pytest.raises(openai.BadRequestError, match="“audio” is not"):
+        client.post(
+            "/audio/transcriptions",
+            cast_to=object,
+            files=[("audio", FILE.read_bytes())],
+            options={"headers": {"Content-Type": "multipart/form-data"}},
+        )
+
+
 def test_errors_reach_the_caller_with_their_cause(transcribe):
     with pytest.raises(openai.BadRequestError, match="cannot be decoded") as failure:
         transcribe(b"these bytes are not audio")

@@ -1,9 +1,18 @@
 """Reads a multipart form with one file."""
 
+import re
+import warnings
 from collections import defaultdict
 from typing import Any, cast
 
-from aiohttp import BodyPartReader, MultipartReader, StreamReader, web
+from aiohttp import (
+    BadContentDispositionHeader,
+    BadContentDispositionParam,
+    BodyPartReader,
+    MultipartReader,
+    StreamReader,
+    web,
+)
 from aiohttp.http import HttpProcessingError
 
 from paraserve.api.call import Call
@@ -12,6 +21,11 @@ from paraserve.errors import InvalidRequestError, check_size, quoted
 from paraserve.recognition.upload import Upload
 
 _PART_BYTES, _MOST_FIELD_BYTES, _MOST_FIELDS, _MOST_LINES = 1 << 20, 2 << 20, 1000, 6000
+_PARAMETER = re.compile(r';\s*(?P<key>[^\s;=]+)\s*=\s*(?P<value>"(?:[^"\\]|\\.)*"|[^;]*)')
+
+# aiohttp would quote each header that it cannot parse in the log, with its file's name.
+for _category in (BadContentDispositionHeader, BadContentDispositionParam):
+    warnings.filterwarnings("ignore", category=_category)
 
 
 async def read_form(request: web.Request, call: Call, upload: Upload) -> dict[str, list[str]]:
@@ -28,22 +42,41 @@ async def read_form(request: web.Request, call: Call, upload: Upload) -> dict[st
             check_size("fields in a form", count := count + 1, _MOST_FIELDS)
             if not isinstance(part, BodyPartReader):
                 raise InvalidRequestError("The form cannot be read: it has nested parts.")
-            value = bytearray()
+            name, value = _name_of(part), bytearray()
             while not part.at_eof():
                 data = await call.read(part.read_chunk(_PART_BYTES))
-                if part.name == "file":
+                if name == "file":
                     await upload.write(data)
                 else:
                     check_size("bytes of text fields", size := size + len(data), _MOST_FIELD_BYTES)
                     call.hold(4 * size)  # As text, a byte may take four.
                     value += data
-            files += part.name == "file"
-            fields[(part.name or "").removesuffix("[]")].append(value.decode("utf-8-sig"))
+            if name == "file":
+                files += 1
+            else:
+                fields[name.removesuffix("[]")].append(_as_text(name, value))
     except (ValueError, AssertionError, HttpProcessingError) as error:  # All three are aiohttp's.
         raise InvalidRequestError(f"The form cannot be read: {quoted(str(error))}") from None
     if files != 1:
         raise InvalidRequestError("The form needs one field named file.")
     return fields
+
+
+def _name_of(part: BodyPartReader) -> str:
+    """aiohttp's `name` is lost if a file's name has two semicolons."""
+    for parameter in _PARAMETER.finditer(part.headers.get("Content-Disposition", "")):
+        if parameter["key"].lower() == "name":
+            return parameter["value"].strip().strip('"')
+    return ""
+
+
+def _as_text(name: str, value: bytearray) -> str:
+    try:
+        return value.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidRequestError(
+            f"The form's field {quoted(name)} is not UTF-8 text. Audio goes in the one named file."
+        ) from None
 
 
 class _FewLines:
