@@ -49,6 +49,18 @@ def test_keywords_and_languages(transcribe):
         transcribe(extra_body={"languages": ["en", "fr"]})
 
 
+def test_a_listed_model_can_be_retrieved(options):
+    with (
+        serve(["demo"], options, security=Security(api_keys=["k"])) as server,
+        client_of(server, "k") as client,
+    ):
+        assert [client.models.retrieve("demo")] == client.models.list().data
+        with pytest.raises(openai.NotFoundError, match=r"no model “org/other”.*has: demo"):
+            client.models.retrieve("org/other")
+        with pytest.raises(openai.AuthenticationError):
+            client.with_options(api_key="other").models.retrieve("demo")
+
+
 def test_an_unknown_route_is_an_error_that_the_package_can_read(server):
     with client_of(server) as client, pytest.raises(openai.NotFoundError) as failure:
         client.audio.translations.create(model="whisper-1", file=FILE)

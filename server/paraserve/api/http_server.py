@@ -16,6 +16,7 @@ from paraserve.api.health import Health
 from paraserve.api.http_calls import CALL_ID, check_certificate, errors_as_json
 from paraserve.api.http_connections import Connections
 from paraserve.api.openai import OpenAiApi
+from paraserve.api.openai_models import list_models, retrieve_model
 from paraserve.api.origins import check_origin, cors_headers, is_websocket
 from paraserve.api.ports import SILENT_SECONDS, address, cannot_listen
 from paraserve.api.realtime import create_client_secret, realtime_api
@@ -83,7 +84,9 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
             post("/v1/audio/transcriptions", openai.transcribe),
             web.get("/v1/realtime", partial(realtime_api, gate)),
             post("/v1/realtime/client_secrets", partial(create_client_secret, gate)),
-            web.get("/v1/models", openai.models),
+            web.get("/v1/models", partial(list_models, gate)),
+            # A hub id has a slash.
+            web.get("/v1/models/{name:.+}", partial(retrieve_model, gate)),
             web.options("/v1/{path:.*}", preflight),
             web.get("/metrics", metrics),
             web.get("/healthz", health),

@@ -48,12 +48,6 @@ class OpenAiApi:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
 
-    async def models(self, request: web.Request) -> web.Response:
-        with http_call(self._gate, "openai.models", request) as (_, recognizer):
-            fixed = {"object": "model", "created": 0, "owned_by": "paraserve"}
-            data = [{"id": model.name, **fixed} for model in await recognizer.models()]
-            return web.json_response({"object": "list", "data": data})
-
     async def transcribe(self, request: web.Request) -> web.StreamResponse:
         with (
             http_call(self._gate, "openai.transcriptions", request) as (call, recognizer),
