@@ -106,6 +106,61 @@ def test_each_format_can_follow_another_on_one_clock(server):
     assert starts[1] - starts[0] == pytest.approx(len(speech) / RATE, abs=0.05)
 
 
+def test_the_betas_session_fields_are_honoured(server):
+    beta = {
+        "input_audio_format": "g711_ulaw",
+        "output_audio_format": "g711_ulaw",
+        "input_audio_transcription": {"model": "whisper-1", "language": "en"},
+        "turn_detection": {"type": "server_vad", "silence_duration_ms": 700},
+    }
+    speech, raw = soxr.resample(with_pauses(["window"]), RATE, 8000), io.BytesIO()
+    soundfile.write(raw, speech, 8000, "ULAW", format="RAW")
+    with session(server) as live:
+        live.send({"type": "session.update", "session": beta})
+        audio = live.recv().session.audio.input
+        assert (audio.format.type, audio.transcription.languages) == ("audio/pcmu", ["en"])
+        assert audio.turn_detection.silence_duration_ms == 700
+        speak(live, raw.getvalue())
+        assert until(live)[-1].transcript == WINDOW
+
+
+@pytest.mark.parametrize(
+    ("audio", "cause"),
+    [
+        ({"input_audio_format": "opus"}, "must be one of pcm16"),
+        ({"input_audio_format": "pcm16", **settings(format={"type": "audio/pcmu"})}, "not both"),
+        ({"input_audio_format": "pcm16", "sample_rate": 16_000}, "no setting “sample_rate”"),
+        ({"audio": {"format": {"type": "audio/pcmu"}}}, "no setting “format”"),
+        (settings(encoding="mulaw"), "no setting “encoding”"),
+        (settings(format={"type": "audio/pcm", "channels": 2}), "no setting “channels”"),
+        (settings(turn_detection={"type": "none"}), "must be null"),
+    ],
+)
+def test_no_field_about_the_audio_is_ignored(server, audio, cause):
+    with session(server, format={"type": "audio/pcm", "channels": 1}) as live:
+        live.send({"type": "session.update", "session": audio})
+        answer = live.recv()
+        assert answer.type == "error"
+        assert cause in answer.error.message
+
+
+def test_switching_to_gpt_live_transcribe_leaves_turns_to_the_client_unless_it_asks(server):
+    def detects_turns(**audio):
+        live.session.update(session=settings(**audio))
+        return live.recv().session.audio.input.turn_detection is not None
+
+    model = {"model": "gpt-live-transcribe"}
+    with session(server, transcription=model) as live:
+        speak(live, with_pauses(["window"] * 2))
+        live.input_audio_buffer.commit()
+        assert until(live)[-1].transcript == f"{WINDOW} {WINDOW}"
+    with session(server) as live:
+        assert detects_turns(transcription=model, turn_detection={"type": "server_vad"})
+        assert detects_turns(transcription=model)
+    with client_of(server) as client, client.realtime.connect(**model) as live:
+        assert live.recv().session.audio.input.turn_detection is None
+
+
 def test_keywords_change_within_a_session(server):
     name = soundfile.read(
         io.BytesIO(NAME), samplerate=RATE, channels=1, format="RAW", subtype="PCM_16"

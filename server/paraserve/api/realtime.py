@@ -52,7 +52,7 @@ async def realtime_api(gate: Gate, request: web.Request) -> web.StreamResponse:
     try:
         with http_call(gate, "realtime", request, SecretCall) as (call, recognizer):
             assert isinstance(call, SecretCall)
-            session = Session(model=request.query.get("model", "")).updated(
+            session = Session.for_model(request.query.get("model", "")).updated(
                 {"session": call.session}
             )
             socket = Socket(call, "realtime", _LONGEST_TEXT)

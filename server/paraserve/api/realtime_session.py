@@ -1,11 +1,12 @@
 """The settings of a transcription session in OpenAI's Realtime protocol."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 from paraserve.audio.samples import HIGHEST_RATE, LOWEST_RATE
-from paraserve.errors import InvalidRequestError, check_size
+from paraserve.errors import InvalidRequestError, check_size, quoted
 from paraserve.recognition.live import check_options
 from paraserve.text.hotwords import LONGEST_PHRASE
 from paraserve.types import MOST_HOTWORDS, MOST_LANGUAGES, Encoding, LiveOptions, RawFormat
@@ -17,6 +18,18 @@ _FORMATS = {
     "audio/pcmu": RawFormat(Encoding.MULAW, 8_000),
     "audio/pcma": RawFormat(Encoding.ALAW, 8_000),
 }
+_BETA_FORMATS = {"pcm16": "audio/pcm", "g711_ulaw": "audio/pcmu", "g711_alaw": "audio/pcma"}
+# The protocol's beta had the fields of `audio.input` in the session itself, under these names.
+_BETA_FIELDS = {
+    "input_audio_format": "format",
+    "input_audio_transcription": "transcription",
+    "input_audio_noise_reduction": "noise_reduction",
+    "turn_detection": "turn_detection",
+}
+_DESCRIBES_AUDIO = re.compile("format|rate|channel|encoding|codec", re.IGNORECASE)
+_TURN_KINDS = "server_vad", "semantic_vad"
+# At OpenAI, switching to this model turns detection off, so its clients commit each turn.
+_MANUAL_TURNS_MODEL = "gpt-live-transcribe"
 _UNUSED = {
     "prompt",
     "delay",
@@ -40,6 +53,10 @@ class Session:
     silence_ms: int = LiveOptions.end_silence_ms
     unused: frozenset[str] = frozenset()
 
+    @classmethod
+    def for_model(cls, model: str) -> Self:
+        return cls(model=model, server_turns=model != _MANUAL_TURNS_MODEL)
+
     @property
     def options(self) -> LiveOptions:
         return LiveOptions(True, self.silence_ms, speech_events=self.server_turns)
@@ -54,7 +71,8 @@ class Session:
         given = _get(message, "session", dict) or {}
         if given.get("type", "transcription") != "transcription":
             raise InvalidRequestError('This server only transcribes; set the type "transcription".')
-        audio = _get(_get(given, "audio", dict) or {}, "input", dict) or {}
+        _refuse_unread(message)
+        audio = _audio_input(given)
         text, turns = (
             _get(audio, name, dict) or {} for name in ("transcription", "turn_detection")
         )
@@ -63,12 +81,18 @@ class Session:
             new["raw"] = _read_format(form)
         if (model := _get(text, "model", str)) is not None:
             new["model"] = model[:LONGEST_PHRASE]
+        if model == _MANUAL_TURNS_MODEL and self.model != model:
+            new["server_turns"] = False
         if "language" in text or "languages" in text:
             listed = {"languages": text.get("languages") or [text.get("language") or ""]}
             new["languages"] = _strings(listed, "languages", MOST_LANGUAGES)
         if "keywords" in text:
             new["keywords"] = _strings(text, "keywords", MOST_HOTWORDS)
         if "turn_detection" in audio:
+            if (_get(turns, "type", str) or "server_vad") not in _TURN_KINDS:
+                raise InvalidRequestError(
+                    f"turn_detection must be null, or of the type {' or '.join(_TURN_KINDS)}."
+                )
             pause = _PAUSES_MS.get(_get(turns, "eagerness", str) or "", Session.silence_ms)
             new["server_turns"] = audio["turn_detection"] is not None
             new["silence_ms"] = _get(turns, "silence_duration_ms", int) or pause
@@ -108,7 +132,45 @@ def read_lifetime(message: Mapping[str, Any]) -> int:
     return seconds or 600
 
 
+def _audio_input(session: Mapping[str, Any]) -> dict[str, Any]:
+    """`audio.input`, with the beta's fields moved into it."""
+    audio = _get(session, "audio", dict) or {}
+    fields = dict(_get(audio, "input", dict) or {})
+    _refuse_unread(session, "input_audio_format", "output_audio_format")
+    _refuse_unread(audio)
+    _refuse_unread(fields, "format")
+    for beta_name, name in _BETA_FIELDS.items():
+        if beta_name not in session:
+            continue
+        value = _read_beta_format(session) if name == "format" else session[beta_name]
+        if fields.get(name) and fields[name] != value:
+            raise InvalidRequestError(f"Give either {beta_name} or audio.input.{name}, not both.")
+        fields[name] = value
+    return fields
+
+
+def _refuse_unread(fields: Mapping[str, Any], *known: str) -> None:
+    """Other unknown fields are harmless, but audio read in the wrong format gives wrong text."""
+    for name, value in fields.items():
+        is_mono = name == "channels" and value == 1
+        if name not in known and value and not is_mono and _DESCRIBES_AUDIO.search(name):
+            raise InvalidRequestError(
+                f"There is no setting {quoted(name)} here. Send one channel, and describe it with"
+                " the type and rate of session.audio.input.format."
+            )
+
+
+def _read_beta_format(session: Mapping[str, Any]) -> dict[str, str] | None:
+    name = _get(session, "input_audio_format", str)
+    if name is None:
+        return None
+    if name not in _BETA_FORMATS:
+        raise InvalidRequestError(f"input_audio_format must be one of {', '.join(_BETA_FORMATS)}.")
+    return {"type": _BETA_FORMATS[name]}
+
+
 def _read_format(given: Mapping[str, Any]) -> RawFormat:
+    _refuse_unread(given, "rate")
     if not (raw := _FORMATS.get(_get(given, "type", str) or "audio/pcm")):
         raise InvalidRequestError(f"The format's type must be one of {', '.join(_FORMATS)}.")
     if not LOWEST_RATE <= (rate := _get(given, "rate", int) or raw.sample_rate) <= HIGHEST_RATE:
