@@ -93,6 +93,7 @@ def test_subtitles_of_a_long_file(transcribe):
 
 
 @pytest.mark.parametrize("name", ["a;b;c.flac", "a; name=model; b.flac", 'a";b;c\\', ";;;"])
+@pytest.mark.filterwarnings("ignore::aiohttp.BadContentDispositionHeader")  # As the server does.
 def test_a_files_name_does_not_matter(transcribe, name):
     assert transcribe((name, FILE.read_bytes())).text == HEARD
 

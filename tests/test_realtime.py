@@ -131,6 +131,7 @@ def test_the_betas_session_fields_are_honoured(server):
         ({"input_audio_format": "pcm16", **settings(format={"type": "audio/pcmu"})}, "not both"),
         ({"input_audio_format": "pcm16", "sample_rate": 16_000}, "no setting “sample_rate”"),
         ({"audio": {"format": {"type": "audio/pcmu"}}}, "no setting “format”"),
+        ({"input_audio_transcription": {"sampleRate": 8000}}, "no setting “sampleRate”"),
         (settings(encoding="mulaw"), "no setting “encoding”"),
         (settings(format={"type": "audio/pcm", "channels": 2}), "no setting “channels”"),
         (settings(turn_detection={"type": "none"}), "must be null"),

@@ -76,6 +76,7 @@ class Session:
         text, turns = (
             _get(audio, name, dict) or {} for name in ("transcription", "turn_detection")
         )
+        _refuse_unread(text)
         new: dict[str, Any] = {}
         if form := _get(audio, "format", dict):
             new["raw"] = _read_format(form)
