@@ -100,22 +100,25 @@ def free_ports():
 
 @pytest.fixture(params=["cuda-graphs", pytest.param("cuda", marks=pytest.mark.cuda)])
 def half_device(request):
-    """The CPU computes fp16 graphs in fp32, so there each fp16 product is made to round."""
+    """The CPU computes fp16 graphs in fp32, so there each fp16 product and sum is made to round."""
     if request.param == "cuda":
         yield "cuda"
         return
-    plain = Graph.math
+    plain = Graph.ops
 
-    def rounding(graph, kind, x, constant):
-        result = plain(graph, kind, x, constant)
-        if result.dtype != np.float16:
-            return result
+    def rounded(graph, value):
         # Reversing one row changes nothing, but takes real fp16 data that no optimiser can skip.
-        (batch,) = graph.ops("Shape", [result], [np.int64], end=1)
-        (ones,) = graph.ops("Expand", [np.int64(1), batch], [np.int64])
-        return graph.op("ReverseSequence", result, ones, batch_axis=0, time_axis=1)
+        (batch,) = plain(graph, "Shape", [value], [np.int64], end=1)
+        (ones,) = plain(graph, "Expand", [np.int64(1), batch], [np.int64])
+        return graph.op("ReverseSequence", value, ones, batch_axis=0, time_axis=1)
 
-    with mock.patch.object(Graph, "math", rounding):
+    def rounding(graph, kind, *arguments, **attributes):
+        results = plain(graph, kind, *arguments, **attributes)
+        if not kind.endswith(("Mul", "Gemm", "Add", "Normalization")):
+            return results
+        return [rounded(graph, each) if each.dtype == np.float16 else each for each in results]
+
+    with mock.patch.object(Graph, "ops", rounding):
         yield "cuda-graphs"
 
 

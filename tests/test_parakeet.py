@@ -14,8 +14,9 @@ import safetensors.numpy
 from paraserve.client import Config, Hotword, RawFormat
 from paraserve.errors import SetupError
 from paraserve.messages.jobs import Tokens, Utterance
-from paraserve.models.parakeet import conformer, subsampling
+from paraserve.models.parakeet import subsampling
 from paraserve.models.rebuild import verify
+from paraserve.runtime import residual
 from paraserve.settings import Precision
 from paraserve.text.hotwords import Booster
 from paraserve.text.words import Speller
@@ -75,7 +76,7 @@ def test_what_is_not_built_is_refused_by_name(load, tmp_path):
         load(edited(tmp_path, durations=[0, 2, 4, 6, 8]))
 
 
-@pytest.mark.parametrize("naive", [None, subsampling, conformer])
+@pytest.mark.parametrize("naive", [None, subsampling, residual])
 def test_fp16_survives_activations_beyond_its_range(load, tmp_path, half_device, naive):
     folder = edited(tmp_path, cache_entry=str(naive))
     weights = safetensors.numpy.load_file(folder / "model.safetensors")

@@ -12,13 +12,12 @@ from onnx import numpy_helper
 
 from paraserve.client import Config, ParaserveError, RawFormat
 from paraserve.errors import SetupError
-from paraserve.models import sanm
 from paraserve.models.loading import load_model
 from paraserve.models.rebuild import building
 from paraserve.models.rebuild.verify import decode
 from paraserve.models.store.folder import BUNDLED
 from paraserve.models.store.lookup import find_model
-from paraserve.runtime import layers
+from paraserve.runtime import layers, residual
 from paraserve.runtime.device import cpu
 from paraserve.runtime.quantise import quantise
 from paraserve.settings import DeviceChoice, Precision
@@ -163,7 +162,7 @@ def test_fp16_survives_activations_beyond_its_range(load, overflowing, half_devi
 
 def test_naive_fp16_fails_on_the_same_model(load, overflowing, half_device):
     (overflowing / "config.yaml").write_text("naive: true")  # A cache entry of its own.
-    with mock.patch.object(sanm, "headroom", return_value=1):
+    with mock.patch.object(residual, "headroom", return_value=1):
         assert load(overflowing, "fp16", half_device).description.precision == "fp32"
 
 

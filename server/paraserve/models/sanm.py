@@ -9,8 +9,8 @@ import numpy as np
 from paraserve.messages.arrays import Floats
 from paraserve.models.rebuild.weights import MismatchError, Weights
 from paraserve.runtime.graph import Value
-from paraserve.runtime.layers import Linear, Network, Norm, Rows, headroom
-from paraserve.settings import Precision
+from paraserve.runtime.layers import Linear, Network, Norm, Rows
+from paraserve.runtime.residual import Residual, open_residual
 
 
 @dataclass(frozen=True)
@@ -64,35 +64,24 @@ class EncoderLayer:
     def width(self) -> int:
         return int(self.attention_out.weight.shape[1])
 
-    def add(self, net: Network, x: Value, frames: Rows) -> Value:
-        # Trained branches overflow fp16. Each is computed `gain` times smaller, then scaled back.
-        half = net.precision is Precision.FP16
-        gain = headroom(self._attention_bound()) if half else 1
-        norm = self.attention_norm.divided_by(gain)
-        projected = net.normed_linear(x, norm, self.query_key_value.for_smaller_input(gain))
-        query, key, value = net.split(projected, 3)
+    def add(self, net: Network, residual: Residual, frames: Rows) -> None:
+        norm, projections = self.attention_norm, self.query_key_value
+        # The values go straight to the stream through the FSMN, so they share its gain.
+        gain = residual.make_room(self._attention_bound)
+        key_gain = residual.gain_for(lambda: norm.bound_after(projections)[: -self.width].max())
+        query, key, value = residual.project(norm, projections, [key_gain, key_gain, gain])
+        if len(norm.scale) != self.width:
+            residual.discard()
         value = net.keep(value, frames.mask)
-        scale = gain**2 * (self.width // self.heads) ** -0.5
+        scale = key_gain**2 * (self.width // self.heads) ** -0.5
         context = net.attention(query, key, value, frames, self.heads, scale)
-        attended = net.linear(context, self.attention_out.for_smaller_input(gain))
-        branch = net.op("Add", attended, self.fsmn.add(net, value))
-        keeps_width = len(self.attention_norm.scale) == self.width
-        x = net.add(x, branch, gain) if keeps_width else net.widen(branch, gain)
-
-        gain = headroom(self._feed_forward_bound()) if half else 1
-        expand, contract = (each.for_smaller_input(gain) for each in (self.expand, self.contract))
-        branch = net.feed_forward(x, self.feed_forward_norm.divided_by(gain), expand, contract)
-        return net.add(x, branch, gain)
+        residual.add(context, self.attention_out, gain, beside=self.fsmn.add(net, value))
+        residual.add_feed_forward(self.feed_forward_norm, self.expand, self.contract)
 
     def _attention_bound(self) -> float:
-        projected = self.attention_norm.bound_after(self.query_key_value)
-        value = projected[-self.width :]
+        value = self.attention_norm.bound_after(self.query_key_value)[-self.width :]
         branch = self.attention_out.bound(value) + value * np.abs(self.fsmn.kernel).sum(axis=1)
-        return float(max(projected.max(), branch.max()))
-
-    def _feed_forward_bound(self) -> float:
-        expanded = self.feed_forward_norm.bound_after(self.expand)
-        return float(max(expanded.max(), self.contract.bound(expanded).max()))
+        return float(max(value.max(), branch.max()))
 
 
 @dataclass(frozen=True)
@@ -120,6 +109,7 @@ class Encoder:
 
     def add(self, net: Network, x: Value, frames: Rows) -> Value:
         """Returns hidden states that are zero past each item's length."""
+        residual = open_residual(net, x)
         for layer in self.layers:
-            x = layer.add(net, x, frames)
-        return net.keep(net.norm(x, self.final_norm), frames.mask)
+            layer.add(net, residual, frames)
+        return net.keep(residual.finish(self.final_norm), frames.mask)

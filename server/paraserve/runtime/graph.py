@@ -62,20 +62,22 @@ class Graph:
         self,
         kind: str,
         operands: Sequence[Operand],
-        dtypes: Sequence[DTypeLike],
+        dtypes: Sequence[DTypeLike | None],
         **attributes: object,
     ) -> list[Value]:
-        """Adds a node with one result for each of `dtypes`. `kind` may start with a domain."""
+        """Adds a node with one result for each of `dtypes`, where None leaves an output out.
+
+        `kind` may start with a domain.
+        """
         domain, _, kind = kind.rpartition(".")
         name = f"{kind}_{len(self._graph.node)}"
-        results = [Value(f"{name}:{index}", np.dtype(each)) for index, each in enumerate(dtypes)]
+        outputs = ["" if each is None else f"{name}:{index}" for index, each in enumerate(dtypes)]
         inputs = [self._name(operand) for operand in operands]
-        node = onnx.helper.make_node(
-            kind, inputs, [each.name for each in results], name, domain=domain
-        )
+        node = onnx.helper.make_node(kind, inputs, outputs, name, domain=domain)
         node.attribute.extend(onnx.helper.make_attribute(*each) for each in attributes.items())
         self._graph.node.append(node)
-        return results
+        pairs = zip(outputs, dtypes, strict=True)
+        return [Value(output, np.dtype(dtype)) for output, dtype in pairs if dtype is not None]
 
     def op(self, kind: str, first: Value, *rest: Operand, **attributes: object) -> Value:
         """Adds a node whose one result has the type of its first operand."""

@@ -5,7 +5,6 @@ No layer lets one item of a batch, or a row of padding, affect another item.
 
 import math
 from dataclasses import dataclass
-from functools import partial, reduce
 from typing import Self
 
 import numpy as np
@@ -18,6 +17,8 @@ from paraserve.settings import Precision
 
 # Half of fp16's range, which leaves room for rounding.
 _FP16_LIMIT = 2.0**15
+# A larger one would add to the rounding of rows, and a smaller one to that of weights.
+_FOLDED_OFFSET = 0.5
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,19 @@ class Norm:
     def divided_by(self, divisor: Floats | float) -> Self:
         return type(self)(self.scale / divisor, self.bias / divisor, self.epsilon)
 
+    def folded_into(self, linear: Linear) -> tuple[Self, Linear]:
+        """A norm and a layer with the same outputs, where the layer has no bias to add.
+
+        A normalised row sums to zero. So a constant added to a column of weights meets only
+        the offset that the new norm gives every channel, and can stand in for that column's bias.
+        """
+        width = len(self.scale)
+        weight = self.scale[:, None] * linear.weight
+        bias = self.bias @ linear.weight + (0 if linear.bias is None else linear.bias)
+        weight += bias / (width * _FOLDED_OFFSET) - weight.mean(axis=0)
+        ones = np.ones(width, np.float32)
+        return type(self)(ones, ones * _FOLDED_OFFSET, self.epsilon), Linear(weight, None)
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -99,13 +113,12 @@ class Network(Graph):
         scale, bias = norm.scale.astype(x.dtype), norm.bias.astype(x.dtype)
         return self.op("LayerNormalization", x, scale, bias, epsilon=norm.epsilon)
 
-    def add(self, stream: Value, branch: Value, gain: float = 1) -> Value:
-        """Adds to the residual stream, which is fp32 in every precision."""
-        return self.op("Add", stream, self.widen(branch, gain))
+    def add(self, stream: Value, branch: Value) -> Value:
+        """Adds to a residual stream in fp32."""
+        return self.op("Add", stream, self.widen(branch))
 
-    def widen(self, x: Value, gain: float = 1) -> Value:
-        x = self.cast(x, np.float32)
-        return x if gain == 1 else self.math("Mul", x, gain)
+    def widen(self, x: Value) -> Value:
+        return self.cast(x, np.float32)
 
     def linear(self, x: Value, linear: Linear, *, relu_first: bool = False) -> Value:
         if self.precision is Precision.INT8:
@@ -117,6 +130,8 @@ class Network(Graph):
         if self.precision is Precision.INT8:
             divisors, linear = linear.absorb_outliers(np.hypot(norm.scale, norm.bias))
             norm = norm.divided_by(divisors)
+        elif self.precision is Precision.FP16:
+            norm, linear = norm.folded_into(linear)
         return self.linear(self.norm(x, norm), linear)
 
     def feed_forward(self, x: Value, norm: Norm, expand: Linear, contract: Linear) -> Value:
@@ -173,21 +188,35 @@ class Network(Graph):
         """The `count` views of `x` that a window of that many rows sees."""
         return [self.slice(x, 1, tap, tap + 1 - count or None, stride) for tap in range(count)]
 
-    def depthwise(self, x: Value, kernel: Floats, before: int, after: int) -> Value:
-        """Filters each channel along the rows with its row of `kernel`, after adding zero rows."""
+    def depthwise(
+        self, x: Value, kernel: Floats, before: int, after: int, silu_bias: Floats | None = None
+    ) -> Value:
+        """Filters each channel along the rows with its row of `kernel`, after adding zero rows.
+
+        With `silu_bias`, that bias and a SiLU follow.
+        """
         taps = kernel.shape[1]
         kernel = kernel.astype(x.dtype)
-        if self.device.convolution is Convolution.PLANAR:
-            return self.grouped(x, kernel[:, None], before, after)
         if self.device.convolution is Convolution.CAUSAL:
-            operands = (self.pad_rows(x, 0, after), kernel[:, None])
-            kind = f"{MICROSOFT}.CausalConvWithState"
-            filtered, _ = self.ops(kind, operands, [x.dtype] * 2, channels_last=1)
+            bias = None if silu_bias is None else silu_bias.astype(x.dtype)
+            filtered, _ = self.ops(
+                f"{MICROSOFT}.CausalConvWithState",
+                [self.pad_rows(x, 0, after), kernel[:, None], bias],
+                [x.dtype] * 2,
+                activation="none" if bias is None else "silu",
+                channels_last=1,
+            )
             return self.slice(filtered, 1, taps - 1 - before)
-        views = self.shifted_rows(self.pad_rows(x, before, after), taps)
-        return self.op(
-            "Sum", *(self.op("Mul", *pair) for pair in zip(views, kernel.T, strict=True))
-        )
+        if self.device.convolution is Convolution.PLANAR:
+            filtered = self.grouped(x, kernel[:, None], before, after)
+        else:
+            views = self.shifted_rows(self.pad_rows(x, before, after), taps)
+            products = (self.op("Mul", *pair) for pair in zip(views, kernel.T, strict=True))
+            filtered = self.op("Sum", *products)
+        return filtered if silu_bias is None else self.silu(self.math("Add", filtered, silu_bias))
+
+    def silu(self, x: Value) -> Value:
+        return self.op("Mul", x, self.op("Sigmoid", x))
 
     def shifted_planes(self, x: Value, size: int, stride: int) -> list[Value]:
         """The views of [batch, rows, columns, channels] that a square window sees."""
@@ -198,14 +227,8 @@ class Network(Graph):
         ]
 
     def depthwise_planes(self, x: Value, kernel: Floats, stride: int) -> Value:
-        """Filters each channel's plane with its square of `kernel`."""
-        kernel = kernel.astype(x.dtype)
-        if self.device.convolution is Convolution.PLANAR:
-            return self._convolve(x, kernel[:, None], group=len(kernel), strides=[stride, stride])
-        views = self.shifted_planes(x, kernel.shape[1], stride)
-        taps = zip(views, kernel.reshape(len(kernel), -1).T, strict=True)
-        # One by one, since a Sum would hold all the products at once.
-        return reduce(partial(self.op, "Add"), (self.op("Mul", *pair) for pair in taps))
+        """Filters each channel's plane with its square of `kernel`. Only for a CPU's graphs."""
+        return self._convolve(x, kernel[:, None], group=len(kernel), strides=[stride, stride])
 
     def pointwise_planes(self, x: Value, linear: Linear) -> Value:
         """`float_linear`, which a CPU fuses with the convolutions and the ReLU around it."""

@@ -1,6 +1,5 @@
 """The conformer's layers, whose attention adds a term for each pair's distance."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,8 @@ from paraserve.messages.arrays import Array, Floats
 from paraserve.models.rebuild.checkpoint import Checkpoint
 from paraserve.runtime import padding
 from paraserve.runtime.graph import Value
-from paraserve.runtime.layers import Linear, Network, Rows, headroom
+from paraserve.runtime.layers import Linear, Network, Rows
+from paraserve.runtime.residual import Residual, open_residual
 from paraserve.settings import Precision
 
 MOST_FRAMES = 384
@@ -26,10 +26,18 @@ def feeds(lengths: Array, padded_frames: int) -> dict[str, Array]:
     }
 
 
-def add_conformer(net: Network, x: Value, checkpoint: Checkpoint) -> Value:
+def add_conformer(net: Network, x: Value, gain: float, checkpoint: Checkpoint) -> Value:
+    """`x` is `gain` times smaller than it truly is."""
     settings = checkpoint.config["encoder_config"]
+    if settings.get("scale_input", True):
+        scale = settings["hidden_size"] ** 0.5
+        if net.precision is Precision.FP16:
+            gain *= scale
+        else:
+            x = net.math("Mul", x, scale)
     builder = _Builder(
         net,
+        residual := open_residual(net, x, gain),
         checkpoint,
         settings["num_attention_heads"],
         net.rows_input("frames"),
@@ -37,11 +45,12 @@ def add_conformer(net: Network, x: Value, checkpoint: Checkpoint) -> Value:
         net.input("pairs", np.int64, "frames", "frames"),
         _encode_distances(settings["hidden_size"]),
     )
-    if settings.get("scale_input", True):
-        x = net.math("Mul", x, settings["hidden_size"] ** 0.5)
-    for index in range(settings["num_hidden_layers"]):
-        x = builder.layer(x, f"encoder.layers.{index}")
-    return x
+    *scopes, last = (f"encoder.layers.{n}" for n in range(settings["num_hidden_layers"]))
+    for scope in scopes:
+        builder.add_branches(scope)
+        residual.normalise(checkpoint.norm(f"{scope}.norm_out"))
+    builder.add_branches(last)
+    return residual.finish(checkpoint.norm(f"{last}.norm_out"))
 
 
 def _encode_distances(width: int) -> Floats:
@@ -55,6 +64,7 @@ def _encode_distances(width: int) -> Floats:
 @dataclass(frozen=True)
 class _Builder:
     net: Network
+    residual: Residual
     checkpoint: Checkpoint
     heads: int
     frames: Rows
@@ -62,61 +72,67 @@ class _Builder:
     pairs: Value
     encoded_distances: Floats
 
-    def layer(self, x: Value, scope: str) -> Value:
-        x = self._feed_forward(x, scope, "feed_forward1")
-        x = self._convolution(self._attention(x, scope), scope)
-        x = self._feed_forward(x, scope, "feed_forward2")
-        return self.net.norm(x, self.checkpoint.norm(f"{scope}.norm_out"))
+    def add_branches(self, scope: str) -> None:
+        self._feed_forward(scope, "feed_forward1")
+        self._attention(scope)
+        self._convolution(scope)
+        self._feed_forward(scope, "feed_forward2")
 
-    def _feed_forward(self, x: Value, scope: str, name: str) -> Value:
+    def _feed_forward(self, scope: str, name: str) -> None:
         norm = self.checkpoint.norm(f"{scope}.norm_{name}")
         expand, contract = (self.checkpoint.linear(f"{scope}.{name}.linear{n}") for n in (1, 2))
-        inner = self._silu(self.net.normed_linear(x, norm, expand))
         halved = contract.divided_by(2)
-        return self._add_branch(x, inner, lambda: norm.bound_after(expand), halved)
+        self.residual.make_room(lambda: halved.bound(norm.bound_after(expand)).max())
+        (expanded,) = self.residual.project(norm, expand)
+        self.residual.add(self.net.silu(expanded), halved)
 
-    def _attention(self, x: Value, scope: str) -> Value:
+    def _attention(self, scope: str) -> None:
         net, checkpoint, heads = self.net, self.checkpoint, self.heads
         norm, scope = checkpoint.norm(f"{scope}.norm_self_att"), f"{scope}.self_attn"
         projections = checkpoint.linear(*(f"{scope}.{part}_proj" for part in "qkv"))
-        query, key, value = net.split(net.normed_linear(x, norm, projections), 3)
-        width = len(norm.scale)
+        output, width = checkpoint.linear(f"{scope}.o_proj"), len(norm.scale)
+        self.residual.make_room(lambda: output.bound(norm.bound_after(projections)[-width:]).max())
+
+        # Queries have one bias against keys, which the projection adds, and one against distances.
+        key_bias, distance_bias = (checkpoint[f"{scope}.bias_{name}"] for name in "uv")
+        biases = np.pad(key_bias.ravel(), (0, 2 * width))
+        if projections.bias is not None:
+            biases += projections.bias
+        query, key, value = self.residual.project(norm, Linear(projections.weight, biases), [1] * 3)
         scale = (width // heads) ** -0.5
-
-        # No audio goes into the distances' keys, so they are projected once, here.
-        table = self.encoded_distances @ checkpoint[f"{scope}.relative_k_proj.weight"].T * scale
-        stored = np.float32 if net.precision is Precision.FP32 else np.float16
-        table = table.reshape(len(table), heads, -1).swapaxes(0, 1).astype(stored)
-        keys = net.cast(
-            net.ops("Gather", [table, self.distances], [stored], axis=1)[0], query.dtype
-        )
         by_head = net.op("Reshape", query, [0, 0, heads, -1])
-        by_head = net.math("Add", by_head, checkpoint[f"{scope}.bias_v"])
-        by_head = net.op("Transpose", by_head, perm=[0, 2, 1, 3])
-        scores = net.op("MatMul", by_head, net.op("Transpose", keys, perm=[0, 2, 1]))
-        bias = net.op("Gather", net.op("Reshape", scores, [0, 0, -1]), self.pairs, axis=2)
+        by_head = net.math("Add", by_head, distance_bias - key_bias)
+        bias = self._distance_scores(by_head, scope, scale)
+        self.residual.add(net.attention(query, key, value, self.frames, heads, scale, bias), output)
 
-        query = net.math("Add", query, checkpoint[f"{scope}.bias_u"].ravel())
-        context = net.attention(query, key, value, self.frames, heads, scale, bias)
-        output = checkpoint.linear(f"{scope}.o_proj")
-        return self._add_branch(x, context, lambda: norm.bound_after(projections)[-width:], output)
+    def _distance_scores(self, queries: Value, scope: str, scale: float) -> Value:
+        """From [batch, frames, heads, channels] to [batch, heads, frames, frames]."""
+        net = self.net
+        # No audio goes into the distances' keys, so they are projected once, here.
+        weight = self.checkpoint[f"{scope}.relative_k_proj.weight"]
+        table = self.encoded_distances @ weight.T * scale
+        stored = np.float32 if net.precision is Precision.FP32 else np.float16
+        table = table.reshape(len(table), self.heads, -1).swapaxes(0, 1).astype(stored)
+        (keys,) = net.ops("Gather", [table, self.distances], [stored], axis=1)
+        keys = net.op("Transpose", net.cast(keys, queries.dtype), perm=[0, 2, 1])
+        scores = net.op("MatMul", net.op("Transpose", queries, perm=[0, 2, 1, 3]), keys)
+        return net.op("Gather", net.op("Reshape", scores, [0, 0, -1]), self.pairs, axis=2)
 
-    def _convolution(self, x: Value, scope: str) -> Value:
+    def _convolution(self, scope: str) -> None:
         net, checkpoint = self.net, self.checkpoint
         norm, scope = checkpoint.norm(f"{scope}.norm_conv"), f"{scope}.conv"
-        expand = checkpoint.linear(f"{scope}.pointwise_conv1")
-        signal, gate = net.split(net.normed_linear(x, norm, expand), 2)
-        gated = net.keep(net.op("Mul", signal, net.op("Sigmoid", gate)), self.frames.mask)
+        expand, output = (checkpoint.linear(f"{scope}.pointwise_conv{n}") for n in (1, 2))
         kernel, bias = self._depthwise_and_batch_norm(scope)
+
+        def bound() -> float:
+            signal = norm.bound_after(expand)[: len(kernel)]
+            return float(output.bound(signal * np.abs(kernel).sum(axis=1) + np.abs(bias)).max())
+
+        self.residual.make_room(bound)
+        signal, gate = self.residual.project(norm, expand, [1] * 2)
+        gated = net.keep(net.op("Mul", signal, net.op("Sigmoid", gate)), self.frames.mask)
         reach = kernel.shape[1] // 2
-        inner = self._silu(net.math("Add", net.depthwise(gated, kernel, reach, reach), bias))
-
-        def bound() -> Floats:
-            signal_bound = norm.bound_after(expand)[: len(kernel)]
-            filtered: Floats = signal_bound * np.abs(kernel).sum(axis=1) + np.abs(bias)
-            return filtered
-
-        return self._add_branch(x, inner, bound, checkpoint.linear(f"{scope}.pointwise_conv2"))
+        self.residual.add(net.depthwise(gated, kernel, reach, reach, silu_bias=bias), output)
 
     def _depthwise_and_batch_norm(self, scope: str) -> tuple[Floats, Floats]:
         """The two as one kernel and bias."""
@@ -126,16 +142,3 @@ class _Builder:
         offset = 0 if depthwise.bias is None else depthwise.bias
         centre = offset - checkpoint[f"{scope}.norm.running_mean"]
         return (depthwise.weight * scale).T, centre * scale + checkpoint[f"{scope}.norm.bias"]
-
-    def _add_branch(
-        self, x: Value, inner: Value, inner_bound: Callable[[], Floats], output: Linear
-    ) -> Value:
-        """Trained branches can overflow fp16, so there the last product is computed smaller."""
-        gain = 1.0
-        if self.net.precision is Precision.FP16:
-            gain = headroom(float(output.bound(inner_bound()).max()))
-            output = output.divided_by(gain)
-        return self.net.add(x, self.net.linear(inner, output), gain)
-
-    def _silu(self, x: Value) -> Value:
-        return self.net.op("Mul", x, self.net.op("Sigmoid", x))
