@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 TRAIN := .venv-train/bin
 SPEECH ?= server/paraserve/bundled/clips
-LARGE := large large-streaming large-sense-voice
+EXPORTS := $(patsubst %,build/models/%/tokens.txt,large large-streaming large-sense-voice)
+CHECKPOINTS := $(patsubst %,build/models/%/model.safetensors,large-parakeet large-wav2vec2)
 # Only its weights are used, and its own dependencies would bring PyTorch.
 SILERO = $(BIN)/pip install --quiet --no-deps silero-vad==6.3
 
@@ -29,13 +30,13 @@ proto: .venv/.dev
 		--grpc_python_out=server proto/paraserve/v1/*.proto
 
 # Full-size models with seeded random weights, for the benchmarks.
-models: $(LARGE:%=build/models/%/tokens.txt) build/models/large-punctuation/tokens.json
+models: $(EXPORTS) $(CHECKPOINTS) build/models/large-punctuation/tokens.json
 
 # With both environments installed, this needs no network. Without a GPU it stops at its first line.
 gpu-check: .venv/.dev
 	$(BIN)/paraserve check demo --device cuda
 	$(MAKE) .venv-train/.installed
-	$(MAKE) --jobs 2 build/models/large/tokens.txt build/models/large-streaming/tokens.txt
+	$(MAKE) --jobs 3 $(EXPORTS) $(CHECKPOINTS)
 	$(BIN)/pytest --cuda -m cuda
 	$(BIN)/python bench/gpu.py $(SPEECH)
 
@@ -45,6 +46,9 @@ build/models/parakeet-peer/tokens.txt: | .venv-train/.installed
 
 build/models/%/tokens.txt: | .venv-train/.installed
 	PYTHONPATH=server $(TRAIN)/python models/generate.py build/models $* --speech $(SPEECH)
+
+build/models/%/model.safetensors: | .venv/.dev
+	$(BIN)/python models/large_checkpoints.py build/models $*
 
 build/models/large-punctuation/tokens.json: | .venv-train/.installed
 	$(TRAIN)/python models/punctuation.py build/models large-punctuation

@@ -1,10 +1,11 @@
-"""Every GPU target, through gRPC, with full-size models."""
+"""Every GPU target, through gRPC, with full-size models. Each part starts its own server."""
 
 import io
 import random
 import statistics
 import subprocess
 import time
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,7 +23,14 @@ from paraserve.tools.load.plan import BYTES_A_SECOND, Clip, Plan, decode_alone, 
 from paraserve.tools.load.report import Report
 
 LOOP_EXPORT = Path(__file__).parents[1] / "tests/exports/2024/model.onnx"
-STEPS = ["latency", "files", "streams", "mixed", "stock"]
+# The models that each part serves. The first takes the files.
+PARTS = {
+    "paraformer": ["large", "large-streaming"],
+    "parakeet": ["large-parakeet"],
+    "sense-voice": ["large-sense-voice"],
+    "wav2vec2": ["large-wav2vec2"],
+}
+FILE_TARGETS = {"paraformer": 15_000, "parakeet": 10_000}
 
 
 def cut(speech: bytes, seconds: Sequence[float]) -> list[Clip]:
@@ -54,8 +62,15 @@ def median_ms(client: Client, clips: Sequence[Clip]) -> float:
 
 
 class Check:
-    def __init__(self, server: harness.Server, speech: bytes, scale: float, seconds: float) -> None:
-        self.targets = harness.Targets()
+    def __init__(
+        self,
+        server: harness.Server,
+        targets: harness.Targets,
+        speech: bytes,
+        scale: float,
+        seconds: float,
+    ) -> None:
+        self.targets = targets
         self._server, self._speech, self._scale = server, speech, scale
         self.files = cut(speech, np.linspace(3, 7, 101).tolist())
         random.Random(0).shuffle(self.files)
@@ -71,9 +86,6 @@ class Check:
 
     def throughput(self) -> float:
         report = self._measure(self.files, concurrency=round(768 * self._scale))
-        self.targets.at_least(
-            "files of 3 to 7 s, times real time", report.request_audio_seconds_a_second, 12_000
-        )
         return report.request_audio_seconds_a_second
 
     def streams(self) -> None:
@@ -101,39 +113,44 @@ class Check:
         return report
 
 
+def check_part(
+    part: str, arguments: Namespace, options: list[str], speech: bytes, targets: harness.Targets
+) -> None:
+    models = (f"--model={arguments.models / name}" for name in PARTS[part])
+    options = [f"--device={arguments.device}", "--max-streams=4096", *options]
+    with harness.serve(*models, *options) as server:
+        check = Check(server, targets, speech, arguments.scale, arguments.seconds)
+        warm = gpu_megabytes()
+        print(f"{part}: ready after {server.start_seconds:.0f} s with {warm:.0f} MB on the GPU")
+        check.latency()
+        speed = check.throughput()
+        if part in FILE_TARGETS:
+            targets.at_least("files of 3 to 7 s, times real time", speed, FILE_TARGETS[part])
+        if part == "paraformer":
+            check.streams()
+            check.mixed()
+        targets.at_most("GPU memory after the loads against before", gpu_megabytes() / warm, 1.05)
+    if part == "paraformer":
+        graph = arguments.models / "large" / "model.onnx"
+        theirs = stock.best_speed(graph, check.files, arguments.device)
+        targets.at_least("files against the stock export", speed / theirs, 3)
+        stock.alternate(LOOP_EXPORT, arguments.device)
+
+
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--only", nargs="+", choices=STEPS, default=STEPS)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=[*PARTS])
     parser.add_argument("--seconds", type=float, default=20, help="of each load")
     parser.add_argument("--scale", type=float, default=1, help="of each load, for smaller machines")
     parser.add_argument("--device", default="cuda")
-    arguments, extra = parser.parse_known_args()
+    arguments, options = parser.parse_known_args()
     speech = b"".join(clip.pcm for clip in read_clips(arguments.audio))
     print(f"{harness.describe_machine()}; {len(speech) / BYTES_A_SECOND:.0f} s of speech")
-    models = (f"--model={arguments.models / name}" for name in ("large", "large-streaming"))
-    with harness.serve(
-        *models, f"--device={arguments.device}", "--max-streams=4096", *extra
-    ) as server:
-        check, speed = Check(server, speech, arguments.scale, arguments.seconds), 0.0
-        warm = gpu_megabytes()
-        print(f"Ready after {server.start_seconds:.0f} s with {warm:.0f} MB on the GPU")
-        if "latency" in arguments.only:
-            check.latency()
-        if "files" in arguments.only:
-            speed = check.throughput()
-        if "streams" in arguments.only:
-            check.streams()
-        if "mixed" in arguments.only:
-            check.mixed()
-        check.targets.at_most(
-            "GPU memory after the loads against before", gpu_megabytes() / warm, 1.05
-        )
-    if "stock" in arguments.only:
-        graph = arguments.models / "large" / "model.onnx"
-        theirs = stock.best_speed(graph, check.files, arguments.device)
-        check.targets.at_least("files against the stock export", speed / theirs, 3)
-        stock.alternate(LOOP_EXPORT, arguments.device)
-    check.targets.finish()
+    targets = harness.Targets()
+    # The stock export keeps its GPU memory in this process, so its part comes last.
+    for part in sorted(arguments.only, key=lambda part: part == "paraformer"):
+        check_part(part, arguments, options, speech, targets)
+    targets.finish()
 
 
 if __name__ == "__main__":
