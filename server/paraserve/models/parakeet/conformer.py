@@ -18,11 +18,15 @@ _BATCH_NORM_EPSILON = 1e-5
 
 
 def feeds(lengths: Array, padded_frames: int) -> dict[str, Array]:
-    """Each query is scored against every distance, and each key then picks its own."""
+    """Each query is scored against every distance, and each key then picks its own.
+
+    Query i finds key j at distance number `padded_frames - i + j`. Number 0 is never picked: it
+    makes the count even, as a GPU's fast products need.
+    """
     frames = np.arange(padded_frames)
     return padding.describe_rows("frames", lengths, padded_frames) | {
-        "distances": np.arange(MOST_FRAMES - padded_frames, MOST_FRAMES + padded_frames - 1),
-        "pairs": frames[:, None] * (2 * padded_frames - 2) + frames + padded_frames - 1,
+        "distances": MOST_FRAMES - 1 + np.arange(-padded_frames, padded_frames),
+        "pairs": frames[:, None] * (2 * padded_frames - 1) + frames + padded_frames,
     }
 
 
@@ -42,7 +46,7 @@ def add_conformer(net: Network, x: Value, gain: float, checkpoint: Checkpoint) -
         settings["num_attention_heads"],
         net.rows_input("frames"),
         net.input("distances", np.int64, "distances"),
-        net.input("pairs", np.int64, "frames", "frames"),
+        net.input("pairs", np.int64, "frames", "frames") if net.device.bucketed else None,
         _encode_distances(settings["hidden_size"]),
     )
     *scopes, last = (f"encoder.layers.{n}" for n in range(settings["num_hidden_layers"]))
@@ -61,6 +65,17 @@ def _encode_distances(width: int) -> Floats:
     return np.stack([np.sin(angles), np.cos(angles)], axis=2).reshape(-1, width).astype(np.float32)
 
 
+def _skew(net: Network, scores: Value) -> Value:
+    """What `pairs` picks from [batch, heads, frames, distances], by copying whole rows.
+
+    With the first `frames` scores dropped, and the rest read in rows that are one shorter, each row
+    starts one distance earlier than the last. A 0 in a shape keeps the size of that axis.
+    """
+    by_frames = net.op("Reshape", net.op("Unsqueeze", scores, [2]), [0, 0, -1, 0])
+    shorter = net.op("Reshape", net.slice(by_frames, 2, 1), [0, 0, 1, 0, -1])
+    return net.split(net.op("Squeeze", shorter, [2]), 2)[0]
+
+
 @dataclass(frozen=True)
 class _Builder:
     net: Network
@@ -69,7 +84,8 @@ class _Builder:
     heads: int
     frames: Rows
     distances: Value
-    pairs: Value
+    pairs: Value | None
+    """Where each key's score is, for a GPU. A CPU gathers single numbers slowly."""
     encoded_distances: Floats
 
     def add_branches(self, scope: str) -> None:
@@ -116,7 +132,9 @@ class _Builder:
         (keys,) = net.ops("Gather", [table, self.distances], [stored], axis=1)
         keys = net.op("Transpose", net.cast(keys, queries.dtype), perm=[0, 2, 1])
         scores = net.op("MatMul", net.op("Transpose", queries, perm=[0, 2, 1, 3]), keys)
-        return net.op("Gather", net.op("Reshape", scores, [0, 0, -1]), self.pairs, axis=2)
+        if self.pairs:
+            return net.op("Gather", net.op("Reshape", scores, [0, 0, -1]), self.pairs, axis=2)
+        return _skew(net, scores)
 
     def _convolution(self, scope: str) -> None:
         net, checkpoint = self.net, self.checkpoint
