@@ -27,7 +27,7 @@ from paraserve.models.store.lookup import find_model, find_silero
 from paraserve.runtime.device import choose_device, cuda_runtime, expects_cuda, gpu_bytes_used
 from paraserve.runtime.layers import Network
 from paraserve.runtime.replay import ReplaySession
-from paraserve.runtime.session import Session, upload
+from paraserve.runtime.session import Session, open_session, upload
 from paraserve.settings import DeviceChoice, Hub, Precision
 from support import PARAKEETS, RATE, all_speech, model_path
 
@@ -59,6 +59,14 @@ def open_graphs(name, precision, device):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_kernels_exist_for_every_node_and_type(cuda, name, precision):
     assert open_graphs(name, precision, cuda)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_kernels_of_every_graph_can_be_recorded(cuda, name):
+    """A graph with a copy to or from the host is refused when it is opened for that."""
+    graphs = read_source(find_model(model_path(name)))[1].graphs
+    for _, net in graphs(lambda: Network(Precision.FP16, cuda)):
+        assert open_session(net.serialise(), cuda, capture=True)
 
 
 def test_kernels_take_the_shapes_that_a_transducer_gives_them(cuda):
