@@ -12,9 +12,10 @@ from paraserve.runtime.layers import Network
 
 def best_candidates(net: Network, logits: Value) -> tuple[Value, Value]:
     """Their ids and scores."""
-    log_probabilities = net.op("LogSoftmax", net.widen(logits))
-    scores, ids = net.ops("TopK", [log_probabilities, [CANDIDATES]], [np.float32, np.int64])
-    return ids, scores
+    # The logits are a batch's largest tensor, so only the few that are chosen are widened.
+    log_probabilities = net.op("LogSoftmax", logits)
+    scores, ids = net.ops("TopK", [log_probabilities, [CANDIDATES]], [logits.dtype, np.int64])
+    return ids, net.widen(scores)
 
 
 def add_candidates(net: Network, logits: Value) -> None:
