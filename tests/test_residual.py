@@ -35,29 +35,32 @@ def test_a_folded_norm_and_layer_give_the_same_outputs_with_no_bias():
     np.testing.assert_allclose(normalised(x, plain) @ folded.weight, expected, atol=1e-3)
 
 
-def relative_error_of_a_growing_stream(device):
-    """Each branch fits fp16 with room to spare. Their sum does not."""
+def relative_error_of_growing_branches(device):
+    """The first branches fit fp16, and the last are far beyond it."""
     rng, device = np.random.default_rng(0), DEVICES[device]()
     net, x = Network(Precision.FP16, device), random(rng, 2, 4, WIDTH)
     stream = residual.open_residual(net, net.input("x", np.float32, "batch", "rows", WIDTH))
-    expected, drift = x.astype(np.float64), np.resize(np.float32([9000, -9000]), WIDTH)
-    for _ in range(20):
+    expected = x.astype(np.float64)
+    for spread in 3.0 ** np.arange(-3, 10):
         norm, expand = random_norm(rng), Linear(random(rng, WIDTH, 16), random(rng, 16))
-        contract = Linear(random(rng, 16, WIDTH, spread=10), drift)
+        contract = Linear(
+            random(rng, 16, WIDTH, spread=spread / 4), random(rng, WIDTH, spread=spread)
+        )
         stream.add_feed_forward(norm, expand, contract)
         inner = (normalised(expected, norm) @ expand.weight + expand.bias).clip(0)
-        expected += inner @ contract.weight + contract.bias
-    assert np.abs(expected).max() > 2 * float(np.finfo(np.float16).max)
+        branch = inner @ contract.weight + contract.bias
+        expected += branch
+    assert np.abs(branch).max() > 2 * float(np.finfo(np.float16).max)
     net.output("y", stream.finish(norm))
     (y,) = Session(net.serialise(), device).run_in_order(x)
     return np.linalg.norm(y - normalised(expected, norm)) / np.linalg.norm(y)
 
 
-def test_an_fp16_stream_holds_a_sum_that_is_beyond_its_range(half_device):
-    assert relative_error_of_a_growing_stream(half_device) < 3e-3
+def test_the_stream_stays_right_as_its_gain_grows(half_device):
+    assert relative_error_of_growing_branches(half_device) < 3e-3
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_it_overflows_without_its_gain(half_device):
     with mock.patch.object(residual, "headroom", return_value=1):
-        assert not relative_error_of_a_growing_stream(half_device) < 3e-3
+        assert not relative_error_of_growing_branches(half_device) < 3e-3

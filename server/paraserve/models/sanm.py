@@ -65,23 +65,21 @@ class EncoderLayer:
         return int(self.attention_out.weight.shape[1])
 
     def add(self, net: Network, residual: Residual, frames: Rows) -> None:
-        norm, projections = self.attention_norm, self.query_key_value
-        # The values go straight to the stream through the FSMN, so they share its gain.
         gain = residual.make_room(self._attention_bound)
-        key_gain = residual.gain_for(lambda: norm.bound_after(projections)[: -self.width].max())
-        query, key, value = residual.project(norm, projections, [key_gain, key_gain, gain])
-        if len(norm.scale) != self.width:
+        query, key, value = residual.project(self.attention_norm, self.query_key_value, 3, gain)
+        if len(self.attention_norm.scale) != self.width:
             residual.discard()
         value = net.keep(value, frames.mask)
-        scale = key_gain**2 * (self.width // self.heads) ** -0.5
+        scale = gain**2 * (self.width // self.heads) ** -0.5
         context = net.attention(query, key, value, frames, self.heads, scale)
         residual.add(context, self.attention_out, gain, beside=self.fsmn.add(net, value))
         residual.add_feed_forward(self.feed_forward_norm, self.expand, self.contract)
 
     def _attention_bound(self) -> float:
-        value = self.attention_norm.bound_after(self.query_key_value)[-self.width :]
+        projected = self.attention_norm.bound_after(self.query_key_value)
+        value = projected[-self.width :]
         branch = self.attention_out.bound(value) + value * np.abs(self.fsmn.kernel).sum(axis=1)
-        return float(max(value.max(), branch.max()))
+        return float(max(projected.max(), branch.max()))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,9 @@
-"""An encoder's residual stream: each branch reads it through a norm, and is then added to it."""
+"""An encoder's residual stream: each branch reads it through a norm, and is then added to it.
 
-from collections.abc import Callable, Sequence
+The stream is in fp32. A value with a gain is kept that many times smaller than it truly is.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,27 +14,24 @@ from paraserve.settings import Precision
 
 
 class Residual:
-    """In fp32, which trained networks do not overflow, so every gain is 1.
-
-    A value with a gain is kept that many times smaller than it truly is.
-    """
+    """For int8 and fp32. Their branches cannot overflow, so every gain is 1."""
 
     def __init__(self, net: Network, x: Value) -> None:
-        self._net, self._x = net, x
+        self._net = net
+        self._x = x
         self._replacing = False
 
-    def gain_for(self, bound: Callable[[], float]) -> float:
-        """What a value needs, given the largest magnitude that it can reach."""
-        return 1
-
     def make_room(self, bound: Callable[[], float]) -> float:
-        """Comes before each branch, with that branch's bound. Returns the stream's gain."""
+        """Comes before each branch, with the largest magnitude that it can reach.
+
+        Returns the gain that the branch must end with.
+        """
         return 1
 
-    def project(self, norm: Norm, linear: Linear, gains: Sequence[float] = (1,)) -> list[Value]:
-        """Begins a branch. The outputs come in one equal part for each gain."""
+    def project(self, norm: Norm, linear: Linear, parts: int = 1, gain: float = 1) -> list[Value]:
+        """Begins a branch. The layer's outputs come in equal parts, with `gain`."""
         projected = self._net.normed_linear(self._x, norm, linear)
-        return self._net.split(projected, len(gains)) if len(gains) > 1 else [projected]
+        return self._net.split(projected, parts) if parts > 1 else [projected]
 
     def discard(self) -> None:
         """Has the branch that is begun replace the stream, as it must if their widths differ."""
@@ -40,7 +40,7 @@ class Residual:
     def add(
         self, inner: Value, output: Linear, gain: float = 1, beside: Value | None = None
     ) -> None:
-        """Ends a branch. `inner` has `gain`, and `beside` has the stream's."""
+        """Ends a branch. `inner` has `gain`, and `beside` has the gain from `make_room`."""
         branch = self._net.linear(inner, output)
         if beside:
             branch = self._net.op("Add", branch, beside)
@@ -55,50 +55,45 @@ class Residual:
         self._x = self._net.norm(self._x, norm)
 
     def finish(self, norm: Norm) -> Value:
-        """The stream after its last norm, in fp32."""
+        """The stream after its last norm, with no gain."""
         return self._net.norm(self._x, norm)
 
 
 class HalfResidual(Residual):
-    """In fp16, with a gain that grows with the sum of its branches' bounds, so it cannot overflow.
+    """For fp16, which trained branches can overflow.
 
-    A branch and its bias wait for the next norm, since one kernel then does all three.
+    The stream takes on the largest gain that a branch has needed, so no branch is scaled back. A
+    branch and its bias wait for the next norm, since one kernel then does all three.
     """
 
-    def __init__(self, net: Network, x: Value, gain: float) -> None:
-        # Older runtimes compute that kernel's variance in the stream's type, where it overflows.
-        self._dtype = np.dtype(np.float32 if net.device.is_old else np.float16)
-        super().__init__(net, net.cast(x, self._dtype))
-        self._gain = self._next_gain = gain
-        self._bound = 0.0
-        """Of the branches. `headroom` leaves half of the range for what they are added to."""
+    def __init__(self, net: Network, x: Value) -> None:
+        super().__init__(net, x)
+        self._gain = 1.0
+        self._next_gain = 1.0
         self._waiting: tuple[Value, Floats | None] | None = None
 
-    def gain_for(self, bound: Callable[[], float]) -> float:
-        return headroom(bound())
-
     def make_room(self, bound: Callable[[], float]) -> float:
-        self._bound += bound()
-        self._next_gain = max(self._gain, headroom(self._bound))
+        self._next_gain = max(self._gain, headroom(bound()))
         return self._next_gain
 
-    def project(self, norm: Norm, linear: Linear, gains: Sequence[float] = (1,)) -> list[Value]:
+    def project(self, norm: Norm, linear: Linear, parts: int = 1, gain: float = 1) -> list[Value]:
         plain, linear = norm.folded_into(linear)
-        normed = self._net.cast(self._norm(plain), np.float16)
+        normed, self._x = self._norm(plain.divided_by(gain), with_sum=True)
+        normed = self._net.cast(normed, np.float16)
         if self._next_gain != self._gain:
             self._x = self._net.math("Mul", self._x, self._gain / self._next_gain)
             self._gain = self._next_gain
-        # A product for each part takes less time than one product and a Split.
-        weights = np.split(linear.weight, len(gains), axis=1)
-        return [self._product(normed, *part) for part in zip(weights, gains, strict=True)]
+        # A Split after one product would copy all of its outputs.
+        weights = np.split(linear.weight, parts, axis=1)
+        return [self._net.math("MatMul", normed, each) for each in weights]
 
     def add(
         self, inner: Value, output: Linear, gain: float = 1, beside: Value | None = None
     ) -> None:
-        branch = self._product(inner, output.weight, self._gain / gain)
+        branch = self._net.math("MatMul", inner, output.weight * (gain / self._gain))
         if beside:
             branch = self._net.op("Add", branch, beside)
-        branch = self._net.cast(branch, self._dtype)
+        branch = self._net.widen(branch)
         bias = None if output.bias is None else output.bias / self._gain
         if self._replacing:
             self._x = branch if bias is None else self._net.math("Add", branch, bias)
@@ -108,43 +103,31 @@ class HalfResidual(Residual):
 
     def add_feed_forward(self, norm: Norm, expand: Linear, contract: Linear) -> None:
         inner_bound = norm.bound_after(expand)
-        self.make_room(lambda: float(contract.bound(inner_bound).max()))
-        gain = headroom(float(inner_bound.max()))
-        (expanded,) = self.project(norm, expand, [gain])
+        gain = self.make_room(lambda: max(inner_bound.max(), contract.bound(inner_bound).max()))
+        (expanded,) = self.project(norm, expand, gain=gain)
         self.add(self._net.op("Relu", expanded), contract, gain)
 
     def normalise(self, norm: Norm) -> None:
-        gain = headroom(self._bound)  # The next branches will likely need about as much.
-        self._x = self._norm(norm.divided_by(gain))
-        self._gain, self._bound = gain, 0
+        self._x = self._norm(norm.divided_by(self._gain), with_sum=False)[0]
 
     def finish(self, norm: Norm) -> Value:
-        return self._net.widen(self._norm(norm))
+        return self._norm(norm, with_sum=False)[0]
 
-    def _norm(self, norm: Norm) -> Value:
-        """Of the stream with any waiting branch, which from then on is part of it."""
+    def _norm(self, norm: Norm, *, with_sum: bool) -> list[Value]:
+        """Adds any waiting branch. Returns the norm of that sum, and `with_sum` the sum too."""
         epsilon = norm.epsilon / self._gain**2
         if not self._waiting:
-            return self._net.norm(self._x, Norm(norm.scale, norm.bias, epsilon))
-        (branch, bias), self._waiting = self._waiting, None
-        given = [norm.scale, norm.bias] if bias is None else [norm.scale, norm.bias, bias]
-        vectors = [each.astype(self._dtype) for each in given]
-        normed, self._x = self._net.ops(
+            return [self._net.norm(self._x, Norm(norm.scale, norm.bias, epsilon)), self._x]
+        branch, bias = self._waiting
+        self._waiting = None
+        vectors = [norm.scale, norm.bias] if bias is None else [norm.scale, norm.bias, bias]
+        return self._net.ops(
             f"{MICROSOFT}.SkipLayerNormalization",
-            [branch, self._x, *vectors],
-            [self._dtype, None, None, self._dtype],
+            [branch, self._x, *(each.astype(np.float32) for each in vectors)],
+            [np.float32, None, None, np.float32] if with_sum else [np.float32],
             epsilon=epsilon,
         )
-        return normed
-
-    def _product(self, x: Value, weight: Floats, divisor: float) -> Value:
-        """Divided while it is still in fp32. Divided weights could be too small for fp16."""
-        if divisor == 1:
-            return self._net.math("MatMul", x, weight)
-        kind = f"{MICROSOFT}.FusedMatMul"
-        return self._net.op(kind, x, weight.astype(x.dtype), alpha=1 / divisor)
 
 
-def open_residual(net: Network, x: Value, gain: float = 1) -> Residual:
-    """Only in fp16 may `x` have a gain."""
-    return HalfResidual(net, x, gain) if net.precision is Precision.FP16 else Residual(net, x)
+def open_residual(net: Network, x: Value) -> Residual:
+    return HalfResidual(net, x) if net.precision is Precision.FP16 else Residual(net, x)

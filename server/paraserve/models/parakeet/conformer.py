@@ -30,18 +30,13 @@ def feeds(lengths: Array, padded_frames: int) -> dict[str, Array]:
     }
 
 
-def add_conformer(net: Network, x: Value, gain: float, checkpoint: Checkpoint) -> Value:
-    """`x` is `gain` times smaller than it truly is."""
+def add_conformer(net: Network, x: Value, checkpoint: Checkpoint) -> Value:
     settings = checkpoint.config["encoder_config"]
     if settings.get("scale_input", True):
-        scale = settings["hidden_size"] ** 0.5
-        if net.precision is Precision.FP16:
-            gain *= scale
-        else:
-            x = net.math("Mul", x, scale)
+        x = net.math("Mul", x, settings["hidden_size"] ** 0.5)
     builder = _Builder(
         net,
-        residual := open_residual(net, x, gain),
+        residual := open_residual(net, x),
         checkpoint,
         settings["num_attention_heads"],
         net.rows_input("frames"),
@@ -114,7 +109,7 @@ class _Builder:
         biases = np.pad(key_bias.ravel(), (0, 2 * width))
         if projections.bias is not None:
             biases += projections.bias
-        query, key, value = self.residual.project(norm, Linear(projections.weight, biases), [1] * 3)
+        query, key, value = self.residual.project(norm, Linear(projections.weight, biases), 3)
         scale = (width // heads) ** -0.5
         by_head = net.op("Reshape", query, [0, 0, heads, -1])
         by_head = net.math("Add", by_head, distance_bias - key_bias)
@@ -147,7 +142,7 @@ class _Builder:
             return float(output.bound(signal * np.abs(kernel).sum(axis=1) + np.abs(bias)).max())
 
         self.residual.make_room(bound)
-        signal, gate = self.residual.project(norm, expand, [1] * 2)
+        signal, gate = self.residual.project(norm, expand, 2)
         gated = net.keep(net.op("Mul", signal, net.op("Sigmoid", gate)), self.frames.mask)
         reach = kernel.shape[1] // 2
         self.residual.add(net.depthwise(gated, kernel, reach, reach, silu_bias=bias), output)

@@ -90,8 +90,8 @@ class _Source:
 
     def _add_encoder(self, net: Network) -> Value:
         frames, mask = front_end.add_front_end(net, self._encoder["num_mel_bins"])
-        frames, gain = subsampling.add_subsampling(net, frames, mask, self._checkpoint)
-        return conformer.add_conformer(net, frames, gain, self._checkpoint)
+        frames = subsampling.add_subsampling(net, frames, mask, self._checkpoint)
+        return conformer.add_conformer(net, frames, self._checkpoint)
 
 
 class TdtSource(_Source):

@@ -55,10 +55,7 @@ class _Separable:
         return self.mix.bound(input_bound * np.abs(self.kernel).sum(axis=(1, 2)))
 
 
-def add_subsampling(
-    net: Network, mel_frames: Value, mask: Value, checkpoint: Checkpoint
-) -> tuple[Value, float]:
-    """The frames, and how many times smaller they are than they truly are."""
+def add_subsampling(net: Network, mel_frames: Value, mask: Value, checkpoint: Checkpoint) -> Value:
     first = checkpoint.linear(f"{_SCOPE}.layers.0")
     first = Linear(np.vstack([first.weight, checkpoint[f"{_SCOPE}.layers.0.bias"]]), None)
     second, third = (_Separable.read(checkpoint, index) for index in (2, 5))
@@ -81,7 +78,8 @@ def add_subsampling(
     # The checkpoint has each channel's mels together, and `x` has each mel's channels.
     by_mel = output.weight.reshape(channels, -1, output.weight.shape[1]).swapaxes(0, 1)
     output = Linear(by_mel.reshape(output.weight.shape), output.bias).for_smaller_input(gain)
-    return net.linear(x, output, relu_first=True), gain
+    x = net.widen(net.linear(x, output, relu_first=True))
+    return x if gain == 1 else net.math("Mul", x, gain)
 
 
 def _patches(net: Network, planes: Value, mask: Value) -> Value:
