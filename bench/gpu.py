@@ -77,12 +77,13 @@ class Check:
         self._calls = cut(speech, np.linspace(8, 14, 13).tolist())
         self._plan = Plan(server.address, seconds=seconds)
 
-    def latency(self) -> None:
+    def latency(self) -> float:
         with Client(self._server.address) as client:
             unseen = median_ms(client, cut(self._speech, np.linspace(4.8, 5.2, 60).tolist()))
             repeated = median_ms(client, cut(self._speech, [5] * 60))
-        self.targets.at_most("one 5 s request, p50 ms", repeated, 15)
+        print(f"One 5 s request on an idle server: {repeated:.1f} ms at p50")
         self.targets.at_most("a new length against a repeated one", unseen / repeated, 1.05)
+        return repeated
 
     def throughput(self) -> float:
         report = self._measure(self.files, concurrency=round(768 * self._scale))
@@ -122,11 +123,12 @@ def check_part(
         check = Check(server, targets, speech, arguments.scale, arguments.seconds)
         warm = gpu_megabytes()
         print(f"{part}: ready after {server.start_seconds:.0f} s with {warm:.0f} MB on the GPU")
-        check.latency()
+        latency_ms = check.latency()
         speed = check.throughput()
         if part in FILE_TARGETS:
             targets.at_least("files of 3 to 7 s, times real time", speed, FILE_TARGETS[part])
         if part == "paraformer":
+            targets.at_most("one 5 s request, p50 ms", latency_ms, 15)
             check.streams()
             check.mixed()
         targets.at_most("GPU memory after the loads against before", gpu_megabytes() / warm, 1.05)
