@@ -12,10 +12,10 @@ from paraserve.runtime.layers import Network
 
 def best_candidates(net: Network, logits: Value) -> tuple[Value, Value]:
     """Their ids and scores."""
-    # The logits are a batch's largest tensor, so only the few that are chosen are widened.
-    log_probabilities = net.op("LogSoftmax", logits)
-    scores, ids = net.ops("TopK", [log_probabilities, [CANDIDATES]], [logits.dtype, np.int64])
-    return ids, net.widen(scores)
+    # In fp16, CUDA's TopK writes nothing for a row of NaN, so an earlier batch's result would stay.
+    log_probabilities = net.widen(net.op("LogSoftmax", logits))
+    scores, ids = net.ops("TopK", [log_probabilities, [CANDIDATES]], [np.float32, np.int64])
+    return ids, scores
 
 
 def add_candidates(net: Network, logits: Value) -> None:
