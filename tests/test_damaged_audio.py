@@ -156,10 +156,12 @@ def test_a_hole_at_a_variable_bit_rate_is_no_cut_and_hides_none():
     assert [each.kind for each in decoded(file[:-5000])[1]] == ["damaged", "cut-off"]
 
 
-def test_a_picture_between_joined_mp3_files_is_no_hole():
+@pytest.mark.parametrize(("cut", "padding"), [(0, 0), (100, 0), (0, 100)])
+def test_a_picture_between_joined_mp3_files_is_no_hole(cut, padding):
     file = muxed("mp3", [(hiss(2), 0)])
+    first = file[: len(file) - cut] + bytes(padding)
     tag = b"ID3\3\0\0\0\2\0\0" + noise(2 << 14)
-    assert decoded(file + tag + file) == (pytest.approx(4, abs=0.3), [])
+    assert decoded(first + tag + file) == (pytest.approx(4, abs=0.3), [])
 
 
 @pytest.mark.parametrize("codec", ["OPUS", "VORBIS"])

@@ -1,6 +1,7 @@
 """Decodes compressed audio, and the sound of videos, with FFmpeg."""
 
 import math
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from typing import IO, Any
@@ -35,6 +36,8 @@ _BLOCK_FRAMES, _PIPE_BLOCK_FRAMES = 1 << 17, 1 << 9
 # These may guess their length from the first packets' bit rate.
 _UNSURE_OF_LENGTH = {"mp3", "aac", "mpeg", "mpegts", "amr", "wav"}
 _TAGS = (b"ID3", b"TAG", b"APETAGEX")
+# Where two files were joined, this may follow padding, or lie inside a frame that was cut short.
+_ID3_HEADER = re.compile(rb"ID3[\x02-\x04]\x00.[\x00-\x7f]{4}", re.DOTALL)
 # A longer jump in the timestamps is a new clock, not a gap.
 _LONGEST_GAP_SECONDS, _LONGEST_LIVE_GAP_SECONDS = 3600, 60
 
@@ -103,6 +106,7 @@ def _frames(
                 )
             short_read = packet.is_corrupt if packet.size else short_read
             position = packet.pos or position
+            failure = None
             try:
                 for frame in packet.decode() if packet.stream is stream else ():
                     assert isinstance(frame, av.AudioFrame)
@@ -114,13 +118,14 @@ def _frames(
                         yield frame, clock.place(frame.time, seconds, after_damage=damaged)
                     damage, in_tag = None, False
             except av.FFmpegError as error:
-                is_tag = bytes(packet).startswith(_TAGS)
-                if is_tag and kind == "mp3":
-                    holes.pass_tag()
-                    states_length = False  # Another file may follow.
-                    in_tag = True  # A tag with a picture spans several packets.
-                elif not (is_tag or in_tag):
-                    damage = error
+                failure = error
+            is_tag = failure is not None and bytes(packet).startswith(_TAGS)
+            if kind == "mp3" and (is_tag or _ID3_HEADER.search(bytes(packet))):
+                holes.pass_tag()
+                states_length = False  # Another file may follow.
+                in_tag = True  # A tag with a picture spans several packets.
+            elif failure and not (is_tag or in_tag):
+                damage = failure
     except av.FFmpegError as error:
         damage = error
     if damage and not clock.seconds:
