@@ -75,8 +75,9 @@ def test_links_in_a_folder_are_followed_once_and_broken_ones_reported(server, tm
     for folder in (given / "real", elsewhere):
         folder.mkdir(parents=True)
         shutil.copy(FILES[0], folder / "a.flac")
+    shutil.copy(FILES[0], tmp_path / "private.flac")
     links = {"again": given / "real", "far": elsewhere, "loop": given, "gone.wav": tmp_path / "no"}
-    for name, target in links.items():
+    for name, target in (links | {"up": tmp_path}).items():
         (given / name).symlink_to(target)
     status, lines, _ = paraserve("transcribe", given, "--server", server.address, "--format=json")
     results = [(os.path.relpath(r["file"], given), "text" in r) for r in map(json.loads, lines)]

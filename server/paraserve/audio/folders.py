@@ -23,6 +23,8 @@ def visible_files(folder: Path) -> list[Path]:
                     continue
                 if path.is_file() or not path.exists():
                     found.append(path)
+                elif path.resolve() in folder.resolve().parents:
+                    log.warning("Skipping %s, which links to a folder above %s.", path, folder)
                 elif path.is_dir() and path.is_symlink():
                     waiting.append(path)  # Last, so a folder that is also here keeps its own name.
                 elif path.is_dir():
