@@ -69,7 +69,7 @@ def test_a_table_as_people_save_it(folder, text):
         ({"transcripts.tsv": "beijing.flac\t1.5\ttext"}, "no words in column 2"),
         ({"transcripts.tsv": "1\tbeijing.flac"}, "no words in column 1"),
         ({"transcripts.tsv": "gone.wav\ttext"}, "do not exist, such as .*gone.wav"),
-        ({"transcripts.tsv": "hello\ttext", "hello.wav": ""}, "line 1: hello may be .* or "),
+        ({"transcripts.tsv": "hello\thi", "hello.wav": ""}, "line 1: hello may be .* or "),
         ({"wav.scp": "a touch pwned |", "text": "a b"}, "commands are never run"),
         ({"wav.scp": "a hello.flac", "text": "b c"}, "a is in only one"),
         ({"wav.scp": "a hello.flac\na beijing.flac", "text": "a b"}, "line 2: a is listed twice"),
@@ -90,6 +90,25 @@ def test_common_voice_has_its_clips_in_a_folder_and_bare_quotes(folder):
     (folder / "test.tsv").write_text(f"id\tpath\tsentence\tage\nx\thello.flac\t{said}\tteens\n")
     (example,) = read_test_set(folder / "test.tsv")
     assert (example.audio, example.said) == (folder / "clips/hello.flac", said)
+
+
+def test_a_text_or_heading_that_names_a_file_is_not_taken_for_one(folder):
+    table = folder / "transcripts.tsv"
+    table.write_text("hello.flac\thello\nbejing.flac\tbeijing\n")
+    with pytest.raises(SetupError, match=r"do not exist.*bejing"):
+        read_test_set(folder)
+    table.write_text('hello\ttext\n"beijing.flac"\t"Hi" he said\n')
+    assert [each.said for each in read_test_set(folder)] == ['"Hi" he said']
+
+
+def test_a_line_that_may_name_either_of_two_recordings_is_refused(folder):
+    shutil.copy(CLIPS / "hello.flac", folder / "hello 2.flac")
+    (listing := folder / "list.txt").write_text("hello 2 people\n")
+    with pytest.raises(SetupError, match="may name hello or hello 2"):
+        read_test_set(folder, listing)
+    for line in ("hello 2\tpeople", "hello 2.flac people"):
+        listing.write_text(line)
+        assert [each.said for each in read_test_set(folder, listing)] == ["people"]
 
 
 def test_a_line_that_is_taken_for_a_heading_is_named(server, folder):

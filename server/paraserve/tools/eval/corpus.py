@@ -53,12 +53,13 @@ def _from_table(table: Path) -> list[Example]:
     text_column: int | None = None
     width = 0
     for number, cells in rows:
-        name = cells[file_column] if file_column < len(cells) else ""
+        name = cells[file_column].strip('"') if file_column < len(cells) else ""
         found = _recordings(table.parent, name)
+        headed = [at for at, cell in enumerate(cells) if cell.lower() in _TEXT_COLUMNS]
         # Titles and column names, in whatever language, come first and name no audio file.
-        if not (examples or found or _has_suffix(name)):
-            headed = (at for at, cell in enumerate(cells) if cell.lower() in _TEXT_COLUMNS)
-            text_column, width = next(headed, None), len(cells) if len(cells) > 1 else 0
+        if not (examples or _has_suffix(name)) and (headed or not found):
+            text_column = headed[0] if headed else None
+            width = len(cells) if len(cells) > 1 else 0
             if text_column is None:
                 log.warning("%s, line %d names no recording; taken for a heading.", table, number)
             continue
@@ -93,10 +94,10 @@ def _cells(line: str) -> list[str]:
 
 
 def _file_column(folder: Path, rows: list[list[str]]) -> int:
-    def evidence(names: tuple[str, ...]) -> tuple[int, int]:
-        """A suffix settles it between two, since row numbers may match files such as 1.wav."""
+    def evidence(names: tuple[str, ...]) -> tuple[bool, int, int]:
+        """Suffixes count for more, since row numbers or texts may match files such as 1.wav."""
         existing = [name for name in names if _recordings(folder, name)]
-        return len(existing), len([name for name in names if _has_suffix(name)])
+        return bool(existing), len([name for name in names if _has_suffix(name)]), len(existing)
 
     columns = [*map(evidence, itertools.zip_longest(*rows, fillvalue=""))]
     return columns.index(max(columns)) if columns else 0
@@ -153,6 +154,12 @@ def _from_audio_folder(folder: Path, transcripts: Path) -> list[Example]:
         if not readings:
             continue
         name, said = readings[-1]
+        end_is_marked = "\t" in line or line.startswith('"') or _has_suffix(name)
+        if len(readings) > 1 and not end_is_marked:
+            raise SetupError(
+                f"{transcripts}, line {number} may name {readings[0][0]} or {name}; put a tab"
+                " between the name and the text."
+            )
         file, *twins = by_name[name]
         if twins:
             raise SetupError(f"{file} and {twins[0]} have the same name in {transcripts}.")
