@@ -198,6 +198,7 @@ def test_a_file_from_funasr_or_a_spreadsheet(tmp_path, text, expected):
     [
         ("Müller,1,5\nJoan,2", "Müller,1,5.* may be a decimal"),
         ("Müller 1,5\nJoan", "Müller 1,5.* may be a decimal"),
+        ("Joan,2\nJohn,3\nAcme, Inc.", "Acme, Inc.* double quotes"),
         ("Müller,n/a\nJoan,2\nJohn,3", "Müller.* is not a number"),
     ],
 )

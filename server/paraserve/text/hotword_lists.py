@@ -88,9 +88,15 @@ def _row_with_tab(row: str, usual_separator: str) -> str:
         return filled
     if weight := _CSV_WEIGHT.search(filled):
         return f"{filled[: weight.start()]}\t{weight['number']}"
-    if usual_separator and filled == row:
+    if usual_separator and usual_separator in row and filled == row:
         # Most rows end with a weight, so this one's last cell is a weight too, if a wrong one.
-        return "\t".join(row.rsplit(usual_separator, 1))
+        phrase, _, last = row.rpartition(usual_separator)
+        if not re.fullmatch(_NUMBER, last.strip(' "')):
+            raise SetupError(
+                f"The weight in the hotword {quoted(row)} is not a number. If that is all one"
+                " phrase, put it in double quotes."
+            )
+        return f"{phrase}\t{last}"
     return filled
 
 
