@@ -177,6 +177,7 @@ REPLAYED = pytest.mark.parametrize("device", ["cuda-graphs", pytest.param("cuda"
 def test_a_replay_hears_its_own_audio_whatever_came_before(load, options, name, device):
     loaded = load(name, "fp16", device)
     replayer = ModelRunner(loaded, options, 1)
+    replayer.record_graphs()
     speech = all_speech()
     for start, length in enumerate([3, 1, 3, 2.9, 1, 3, 0.025] * 2):
         # Four fill a recorded batch, so the plain run has the same shapes.
@@ -192,6 +193,7 @@ def test_a_replay_hears_its_own_audio_whatever_came_before(load, options, name, 
 def test_replayed_streams_keep_their_state(load, options, device):
     loaded = load("2024-streaming", "fp16", device)
     replayer = ModelRunner(loaded, options, 1)
+    replayer.record_graphs()
     windows = Windows(0, loaded.model.description.frame_rate)
     windows.push(clip("weather"))
     items = [(chunk, SCRATCH_SLOTS + 2) for chunk in windows.flush()]
@@ -204,5 +206,6 @@ def test_a_replay_that_keeps_a_stale_input_is_turned_off(load, options, caplog):
     loaded = load("demo", "fp16", "cuda-graphs")
     with mock.patch("onnxruntime.OrtValue.update_inplace"):
         replayer = ModelRunner(loaded, options, 1)
+        replayer.record_graphs()
     assert not replayer.filler_for([Utterance(clip("hello"))])
     assert "differs from a plain run" in caplog.text

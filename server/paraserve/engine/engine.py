@@ -43,7 +43,7 @@ class Engine:
             share_gpu_arena(options.gpu_memory_mb)
         threads = options.threads or (_CUDA_THREADS if self.on_gpu else process.usable_cores())
         runners = [
-            ModelRunner(loaded, options, threads, on_loss, record_later=True)
+            ModelRunner(loaded, options, threads, on_loss)
             for loaded in load_models(models, device, options)
         ]
         self._runners = {runner.name: runner for runner in runners}

@@ -39,13 +39,8 @@ class ModelRunner:
         options: EngineOptions,
         threads: int,
         on_loss: Callable[[], None] = lambda: None,
-        *,
-        record_later: bool = False,
     ) -> None:
-        """`on_loss` is called, from any thread, once the GPU can no longer be used.
-
-        With `record_later`, CUDA graphs wait for a call of `record_graphs`.
-        """
+        """`on_loss` is called, from any thread, once the GPU can no longer be used."""
         self.description, self.device, self.model = loaded.description, loaded.device, loaded.model
         self.name, self.bucketed = self.description.name, self.device.bucketed
         # A stream's short blocks must not be padded to a recording's long ones, on any device.
@@ -70,8 +65,6 @@ class ModelRunner:
         # Each graph keeps a copy of the weights in an arena of its own, which a cap cannot reach.
         if self.bucketed and options.cuda_graphs and not options.gpu_memory_mb:
             self._to_record = loaded
-            if not record_later:
-                self.record_graphs()
         elif takes_utterances and threads > 1 and not self.device.is_cuda:
             # Both sets of sessions map the same weights, which would count twice as resident.
             self._mappings = Mappings(next(iter(loaded.sessions)).parent)

@@ -39,6 +39,7 @@ def check_served(model: str, options: EngineOptions, ranges: Ranges) -> Report:
     loaded = load_model(find_model(model, options.hub), device, options)
     options = replace(options, batch_size=_BATCH, cuda_graphs=True, max_streams=0)
     runner, info = ModelRunner(loaded, options, usable_cores()), loaded.description
+    runner.record_graphs()
     longest = loaded.description.frame_rate.count_frames(LONGEST_SAMPLES)
     low, high = ranges.get("frames", (1, longest))
     if high > longest:
