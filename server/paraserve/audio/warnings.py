@@ -9,10 +9,12 @@ _MESSAGES = {
     "missing": "The file has no sound {}.",
     "cut-off": "The file is cut off: its audio is missing {}.",
     "stale-length": "The header has the audio end {}, but it goes on, and was read.",
-    "not-speech": "The sound {} was not taken for speech, and was skipped.",
+    "not-speech": "The sound {} was not taken for speech, and gave no text.",
     "no-words": "There seems to be speech {}, but no words were recognised in it.",
 }
 _MOST_OF_A_KIND = 100
+# Music is judged in parts. Those this close together get one warning.
+_SAME_SOUND_SECONDS = 2.0
 
 
 def warning(kind: str, start_seconds: float, end_seconds: float) -> AudioWarning:
@@ -36,6 +38,16 @@ class Warnings:
                 start_seconds = held.pop().start_seconds
             held.append(warning(kind, start_seconds, end_seconds))
 
+    def merge(self, new: AudioWarning) -> None:
+        """For one about a piece of the audio. It is joined to one that it continues."""
+        start, end = new.start_seconds, new.end_seconds
+        with self._lock:
+            held = self._by_kind.get(new.kind, [])
+            while new.kind == "not-speech" and held and _is_near(held[-1], start, end):
+                before = held.pop()
+                start, end = min(start, before.start_seconds), max(end, before.end_seconds)
+        self.add(new.kind, start, end)
+
     def note(self, kind: str, message: str, seconds: float) -> None:
         """For something other than the audio. It replaces an earlier one that was not yet taken."""
         with self._lock:
@@ -49,6 +61,11 @@ class Warnings:
                 taken += [each for each in held if each.end_seconds < before_seconds]
                 held[:] = [each for each in held if each.end_seconds >= before_seconds]
         return sorted(taken, key=lambda each: each.start_seconds)
+
+
+def _is_near(other: AudioWarning, start_seconds: float, end_seconds: float) -> bool:
+    apart = max(start_seconds - other.end_seconds, other.start_seconds - end_seconds)
+    return apart < _SAME_SOUND_SECONDS
 
 
 def _clock(seconds: float) -> str:

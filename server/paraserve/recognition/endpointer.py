@@ -71,6 +71,16 @@ class Onset(NamedTuple):
     decided_at: int
 
 
+class Skipped(NamedTuple):
+    """Audio that is in no sentence."""
+
+    start: int
+    samples: Floats
+    decided_at: int
+    last: bool
+    """Whether a sentence or a cut follows it."""
+
+
 class Endpointer:
     def __init__(self, options: LiveOptions, vad: LiveVad, context: int, *, guesses: bool) -> None:
         """`context` samples of speech are remembered."""
@@ -82,6 +92,8 @@ class Endpointer:
         """One for each of the last frames judged."""
         self.start = 0
         """Where the next sentence starts at the earliest."""
+        self._skipped_end = 0
+        """Audio up to here has been given out, in a sentence or as skipped."""
         self.in_sentence = False
         self._announced = False
         self._before: Floats = np.empty(0, np.float32)
@@ -136,15 +148,16 @@ class Endpointer:
         first, self._given = self._given, self.position - self.position % FRAME_SAMPLES
         return self._tape.read(first, self._given)
 
-    def judge(self, frames: Floats) -> list[Onset | Endpoint]:
+    def judge(self, frames: Floats) -> list[Skipped | Onset | Endpoint]:
         """Takes the VAD's next frames, and gives what starts and ends in them."""
-        found: list[Onset | Endpoint] = []
+        found: list[Skipped | Onset | Endpoint] = []
         for speech in frames.tolist():
             self._judged += FRAME_SAMPLES
             self._speech.append(speech)
             if speech and self._judged > self.start:
                 if not self.in_sentence:
                     self._speech_start = max(self.start, self._judged - _VAD_LAG)
+                    found.append(self._skip(self.start, self._judged, last=True))
                 self._speech_end, self.in_sentence = self._judged, True
             self._likely_frames = self._likely_frames + 1 if speech >= _LIKELY else 0
             is_sure = self.in_sentence and (
@@ -155,13 +168,19 @@ class Endpointer:
                 found.append(Onset(self._speech_start, self._decided_at(self._judged)))
             if not self.in_sentence:
                 self.start = max(self.start, self._judged - _LEAD_IN)
+                if self.start - self._skipped_end >= _IDLE_SAMPLES:
+                    found.append(self._skip(self._skipped_end + _IDLE_SAMPLES, self._judged))
             elif self._judged - self._speech_end >= self._pause:
                 found.append(self._take(self._pause_end, self._judged, "pause"))
             elif self._judged - self.start >= self._longest:
                 found.append(self._take(self._quietest_point(), self._judged, "length"))
         del self._speech[: max(0, self._frame_index(self.start))]
-        self._tape.forget_before(min(self.start, self._judged))
+        self._tape.forget_before(min(self._skipped_end, self._judged))
         return found
+
+    def skip_rest(self) -> Skipped:
+        """Ahead of a cut that ends no sentence."""
+        return self._skip(self.position, self.position, last=True)
 
     def cut(self, ended_by: str) -> Endpoint:
         """Ends the sentence here, once all is judged. It may hold no speech."""
@@ -184,6 +203,10 @@ class Endpointer:
 
     def _spoken(self, end: int) -> Spoken:
         return Spoken(self.start, self._tape.read(self.start, max(self.start, end)), self._before)
+
+    def _skip(self, end: int, seen: int, *, last: bool = False) -> Skipped:
+        start, self._skipped_end = self._skipped_end, end
+        return Skipped(start, self._tape.read(start, end), self._decided_at(seen), last)
 
     def _take(self, end: int, seen: int, ended_by: str) -> Endpoint:
         paused, forced = ended_by == "pause", ended_by == "length"
@@ -209,6 +232,7 @@ class Endpointer:
         elif self.in_sentence:
             self._before = self._before[:0]
         self.start, self.in_sentence, self._announced = end, forced, self._announced and forced
+        self._skipped_end = end
         return endpoint
 
     def _quietest_point(self) -> int:

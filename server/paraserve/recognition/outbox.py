@@ -4,14 +4,14 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from paraserve.audio.warnings import Warnings
 from paraserve.metrics import Metrics
 from paraserve.recognition.pace import Pace
-from paraserve.types import Segment, Update
+from paraserve.types import AudioWarning, Segment, Update
 
 # Beyond this, the stream stops reading: a fast sender or a slow reader has to wait.
 _MOST_FINALS_WAITING = 4
@@ -19,7 +19,7 @@ _MOST_FINALS_WAITING = 4
 
 class _Final(NamedTuple):
     channel: int
-    result: asyncio.Future[Update | None]
+    result: asyncio.Future[Update | list[AudioWarning]]
     processed_seconds: float
     due_at: float
 
@@ -28,6 +28,7 @@ class Outbox:
     def __init__(self, metrics: Metrics, pace: Pace) -> None:
         self.warnings = Warnings()
         """From the audio's decoder. Each goes out with the first final that is decided after it."""
+        self._deferred = Warnings()
         self._metrics, self._pace = metrics, pace
         self._in_order: deque[Update | _Final] = deque()
         self._interims: dict[int, tuple[Update, float]] = {}
@@ -45,9 +46,9 @@ class Outbox:
         self._news.set()
 
     async def add_final(
-        self, channel: int, final: Awaitable[Update | None], processed_seconds: float
+        self, channel: int, final: Awaitable[Update | list[AudioWarning]], processed_seconds: float
     ) -> None:
-        """`final` gives None if the sentence turns out to hold no words."""
+        """If no final is called for, `final` gives only warnings, which wait for the next one."""
         future = asyncio.ensure_future(final)
         self._in_order.append(_Final(channel, future, processed_seconds, self._pace.due_at))
         self._interims.pop(channel, None)
@@ -78,17 +79,20 @@ class Outbox:
                 final, shown = await future, showing.pop(channel, None)
                 self._in_order.popleft()
                 self._room.release()
-                if final:
+                if isinstance(final, Update):
                     self._metrics.final_lag.observe(time.monotonic() - due_at)
-                    earlier = self.warnings.take(processed_seconds)
-                    yield replace(final, warnings=(*earlier, *final.warnings))
-                elif shown:
+                    warnings = self._take_warnings(final.warnings, processed_seconds)
+                    yield replace(final, warnings=warnings)
+                    continue
+                for each in final:
+                    self._deferred.merge(each)
+                if shown:
                     # A sentence with no words has no final. An empty interim clears its text.
                     yield Update(replace(shown, text=""), False, processed_seconds)
             elif self._ended:
-                if rest := self.warnings.take(math.inf):
+                if rest := self._take_warnings((), math.inf):
                     end = rest[-1].start_seconds
-                    yield Update(Segment("", end, end), True, end, tuple(rest), "end")
+                    yield Update(Segment("", end, end), True, end, rest, "end")
                 if self._error:
                     raise self._error
                 return
@@ -100,3 +104,11 @@ class Outbox:
             else:
                 self._news.clear()
                 await self._news.wait()
+
+    def _take_warnings(
+        self, own: Sequence[AudioWarning], processed_seconds: float
+    ) -> tuple[AudioWarning, ...]:
+        """A final's own, and those that have waited for it."""
+        for each in own:
+            self._deferred.merge(each)
+        return *self.warnings.take(processed_seconds), *self._deferred.take(math.inf)

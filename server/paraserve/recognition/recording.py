@@ -4,11 +4,11 @@ import asyncio
 import math
 import os
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import LONGEST_SAMPLES, Priority
 from paraserve.recognition.account import Holding
 from paraserve.recognition.admission import Admission
-from paraserve.recognition.pieces import Packer, Piece
+from paraserve.recognition.packer import Packer
+from paraserve.recognition.pieces import Piece
 from paraserve.recognition.pools import Pool
 from paraserve.recognition.transcriber import Transcriber
 from paraserve.recognition.vad import BLOCK_SAMPLES, CONTEXT_SAMPLES, find_speech
@@ -35,6 +36,13 @@ _SPAN_SAMPLES = 2 * BLOCK_SAMPLES
 _COPIES = 4
 _QUICK_BYTES, _LARGE_BYTES = 1 << 18, 1 << 20
 _BYTES_A_WORD = 400
+
+
+class _Part(NamedTuple):
+    track: int
+    piece: Piece
+    complete_seconds: float
+    """No later piece of this track has a segment that starts before then."""
 
 
 class Recording:
@@ -66,6 +74,8 @@ class Recording:
         )
         self._unread: list[Floats] = []
         self._segments: list[Segment] = []
+        self._early: defaultdict[int, list[Segment]] = defaultdict(list)
+        """By track, the segments of strays that wait for earlier speech."""
         self._samples = self._result_bytes = self._position = self._unfinished = 0
         self._share_read = self._fraction = 0.0
         self._tracks = 1
@@ -75,10 +85,10 @@ class Recording:
         ahead = min(self._route.finals.description.parallelism + 1, _MOST_PIECES_AHEAD)
         pending: deque[asyncio.Task[bool]] = deque()
         try:
-            async for track, piece in self._pieces():
+            async for part in self._parts():
                 before = pending[-1] if pending else None
-                pending.append(asyncio.create_task(self._recognize(track, piece, before)))
-                self._count_while_queued(pending[-1], len(piece.samples))
+                pending.append(asyncio.create_task(self._recognize(part, before)))
+                self._count_while_queued(pending[-1], len(part.piece.samples))
                 # A long recording leaves half of the queue for new ones.
                 while len(pending) > (0 if 2 * self._queue.used > self._queue.limit else ahead):
                     await pending.popleft()
@@ -95,24 +105,35 @@ class Recording:
         self._account.add(self._queue, samples)
         task.add_done_callback(lambda _: self._account.add(self._queue, -samples))
 
-    async def _recognize(self, track: int, piece: Piece, before: asyncio.Task[bool] | None) -> bool:
+    async def _recognize(self, part: _Part, before: asyncio.Task[bool] | None) -> bool:
         """Results go out in order. False if an earlier piece has failed."""
-        tokens = await self._transcriber.decode(piece.samples, Priority.FILE)
-        segments, warnings = await self._transcriber.transcribe(piece, tokens, Priority.FILE)
+        track, piece, complete_seconds = part
+        if piece.speech.any():
+            tokens = await self._transcriber.decode(piece.samples, Priority.FILE)
+            segments, warnings = await self._transcriber.transcribe(piece, tokens, Priority.FILE)
+        else:
+            segments, warnings = await self._transcriber.transcribe_stray(piece, Priority.FILE)
         if before:
             await asyncio.wait([before])
             if before.cancelled() or before.exception() or not before.result():
                 return False
         segments = [replace(each, channel=(track + 1) * self._separate) for each in segments]
-        self._segments += segments
         self._unfinished -= 1
         for each in warnings:
-            self._warnings.add(each.kind, each.start_seconds, each.end_seconds)
+            self._warnings.merge(each)
         size = sum(_BYTES_A_WORD * (1 + len(each.words)) for each in segments)
         self._result_bytes += size
         self._memory.resize(self._memory.amount + size, may_refuse=False)
-        self._advance(segments, int(piece.positions[-1]))
+        ready = self._release(track, segments, complete_seconds)
+        self._segments += ready
+        self._advance(ready, int(piece.positions[-1]))
         return True
+
+    def _release(self, track: int, new: list[Segment], until_seconds: float) -> list[Segment]:
+        """The track's segments that start by then, in order. It keeps the others."""
+        segments = sorted([*self._early[track], *new], key=lambda each: each.start_seconds)
+        self._early[track] = [each for each in segments if each.start_seconds > until_seconds]
+        return [each for each in segments if each.start_seconds <= until_seconds]
 
     def _advance(self, segments: list[Segment], position: int) -> None:
         """The audio's length may be unknown, so the share of the file that is read stands in."""
@@ -130,8 +151,7 @@ class Recording:
         model, warnings = self._route.finals.description.name, tuple(self._warnings.take(math.inf))
         return Transcript(text, segments, seconds, model, texts, warnings)
 
-    async def _pieces(self) -> AsyncIterator[tuple[int, Piece]]:
-        """Each with the index of its track."""
+    async def _parts(self) -> AsyncIterator[_Part]:
         packers: list[Packer] = []
         position, last = 0, False
         while not last:
@@ -141,13 +161,10 @@ class Recording:
             packers = packers or [self._new_packer() for _ in spans]
             for track, span in enumerate(spans):
                 for piece in packers[track].push(span, last=last):
-                    yield track, piece
+                    yield _Part(track, piece, packers[track].held_from_seconds)
             if position and not self._unfinished:
                 self._advance([], position)  # A long silence is progress too.
             position += _SPAN_SAMPLES
-        for packer in packers:
-            for start, end in packer.other_sound():
-                self._warnings.add("not-speech", start, min(end, self._samples / SAMPLE_RATE))
 
     @asynccontextmanager
     async def _turn_to_start(self) -> AsyncIterator[None]:

@@ -31,7 +31,7 @@ class Timeline:
         self._words, self._tokens = words, tokens
         ahead = np.append(speech := piece.speech > 0, np.zeros(_ONSET_FRAMES, np.bool_))
         edges = piece.sound & sliding(np.logical_or, ahead, _ONSET_FRAMES + 1)
-        edges = next((each for each in (edges, speech) if each.any()), ~speech)
+        edges = next((each for each in (edges, speech, piece.sound) if each.any()), ~speech)
         if self.timed:
             times = tokens.token_times[: len(tokens.ids) * TIMES_A_TOKEN].reshape(-1, TIMES_A_TOKEN)
             times = times.clip(0, len(piece) * FRAME_SECONDS)

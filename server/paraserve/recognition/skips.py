@@ -11,21 +11,19 @@ from functools import cache
 import numpy as np
 
 from paraserve.audio.level import FRAME_SECONDS
-from paraserve.audio.warnings import warning
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import LONGEST_SAMPLES, TIMES_A_TOKEN, Tokens
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.pieces import Piece
 from paraserve.text.words import WORD_START, Spelling
-from paraserve.types import AudioWarning
 
 Decode = Callable[[Floats], Awaitable[Tokens]]
 
 # Less speech than this between two words may be a breath, or the end of the first.
 _SKIPPED_SECONDS = 0.7
 # Repeated attempts would draw a word from any sound, so only speech that the VAD is sure of counts.
-_SURE, _SHORTEST_WORD_SECONDS = 0.9, 0.1
-_WARNED_SECONDS = 1.5
+SURE_PROBABILITY = 0.9
+SHORTEST_WORD_SECONDS = 0.1
 # Kept on each side of the speech, for soft onsets.
 _MARGIN_FRAMES = 8
 # Each attempt's seconds of noise on either side, and the noise's level against the speech.
@@ -34,8 +32,8 @@ _ATTEMPTS = (1.0, 0.1), (0.5, 0.3), (2.0, 0.3), (1.0, 0.3), (3.0, 0.2)
 
 async def fill_skips(piece: Piece, tokens: Tokens, model: ModelClient, decode: Decode) -> Tokens:
     words, vocabulary = model.spell(tokens), model.description.vocabulary
-    least = _SKIPPED_SECONDS if words else _SHORTEST_WORD_SECONDS
-    for index, frames in reversed([*_find_skips(piece, tokens, words, least)]):
+    least = _SKIPPED_SECONDS if words else SHORTEST_WORD_SECONDS
+    for index, frames in reversed([*find_skips(piece, tokens, words, least)]):
         if found := await _decode_again(piece, frames, model, decode):
             # A word's space may be a token of its own.
             index -= index > 0 and vocabulary[tokens.ids[index - 1, 0]] == WORD_START
@@ -44,31 +42,33 @@ async def fill_skips(piece: Piece, tokens: Tokens, model: ModelClient, decode: D
     return tokens
 
 
-def warn_of_skips(piece: Piece, tokens: Tokens, words: list[Spelling]) -> list[AudioWarning]:
-    """For any model."""
-    if words and not len(tokens.token_times):
-        return []
-    skips = (
-        piece.positions[frames] for _, frames in _find_skips(piece, tokens, words, _WARNED_SECONDS)
-    )
-    return [warning("no-words", *(each[[0, -1]] / SAMPLE_RATE).tolist()) for each in skips]
-
-
-def _find_skips(
+def find_skips(
     piece: Piece, tokens: Tokens, words: list[Spelling], least_seconds: float
 ) -> Iterator[tuple[int, slice]]:
     """Each stretch of speech that has no words, after the index of the token that follows it."""
-    frames = np.rint(tokens.token_times.clip(0) / FRAME_SECONDS).astype(int).tolist()
-    starts = [0, *(frames[(word.last_token + 1) * TIMES_A_TOKEN - 1] for word in words)]
-    ends = [*(frames[word.first_token * TIMES_A_TOKEN] for word in words), len(piece)]
-    following = [*(word.first_token for word in words), len(tokens.ids)]
     least = least_seconds / FRAME_SECONDS
-    for start, end, index in zip(starts, ends, following, strict=True):
+    following = [*(word.first_token for word in words), len(tokens.ids)]
+    for (start, end), index in zip(between_words(piece, tokens, words), following, strict=True):
         if end - start >= least:
             active = start + np.flatnonzero(piece.speech[start:end])
-            if (piece.speech[active] >= _SURE).sum() >= least and piece.sound[active].any():
+            sure_frames = (piece.speech[active] >= SURE_PROBABILITY).sum()
+            if sure_frames >= least and piece.sound[active].any():
                 first, last = active[0] - _MARGIN_FRAMES, active[-1] + 1 + _MARGIN_FRAMES
                 yield index, slice(max(start, first), min(end, last))
+
+
+def between_words(piece: Piece, tokens: Tokens, words: list[Spelling]) -> list[tuple[int, int]]:
+    """The frames at which the gap before each word starts and ends, and the one after the last."""
+    frames = token_frames(tokens)
+    starts = [0, *(frames[(word.last_token + 1) * TIMES_A_TOKEN - 1] for word in words)]
+    ends = [*(frames[word.first_token * TIMES_A_TOKEN] for word in words), len(piece)]
+    return [*zip(starts, ends, strict=True)]
+
+
+def token_frames(tokens: Tokens) -> list[int]:
+    """`token_times`, in the piece's frames."""
+    frames: list[int] = np.rint(tokens.token_times.clip(0) / FRAME_SECONDS).astype(int).tolist()
+    return frames
 
 
 async def _decode_again(

@@ -7,7 +7,7 @@ import numpy as np
 from paraserve.audio.level import FRAME_SAMPLES, find_sound
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import Priority, Tokens
-from paraserve.recognition.endpointer import Endpoint, Endpointer, Onset
+from paraserve.recognition.endpointer import Endpoint, Endpointer, Onset, Skipped
 from paraserve.recognition.guess import Guess
 from paraserve.recognition.interims import (
     InterimDecoder,
@@ -16,8 +16,9 @@ from paraserve.recognition.interims import (
 )
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.outbox import Outbox
-from paraserve.recognition.pieces import Piece, is_long_sound
+from paraserve.recognition.pieces import Piece
 from paraserve.recognition.pools import Pool
+from paraserve.recognition.strays import LiveStrays
 from paraserve.recognition.transcriber import Transcriber
 from paraserve.recognition.vad import LiveVad
 from paraserve.text.words import sentence
@@ -47,7 +48,7 @@ class Track:
         self._guess: Guess | None = None
         self._sentence_start = 0
         self._last_cut_forced = False
-        self._skipped_from = self._skipped_sound = 0
+        self._strays = LiveStrays()
         self._plan()
 
     @property
@@ -70,7 +71,12 @@ class Track:
 
     async def finalise(self, ended_by: str) -> None:
         await self._judge()
-        await self._close(self._endpointer.cut(ended_by))
+        endpointer = self._endpointer
+        strays = [] if endpointer.in_sentence else self._strays.push(endpointer.skip_rest())
+        # The last stray stands in for the sentence, so it answers a request.
+        last = strays.pop() if strays else None
+        await self._add_strays(strays, endpointer.position)
+        await self._close(endpointer.cut(ended_by), last)
         self._plan()
 
     async def reconfigure(self, transcriber: Transcriber, options: LiveOptions) -> None:
@@ -101,19 +107,33 @@ class Track:
 
     async def _judge(self) -> None:
         endpointer = self._endpointer
-        sound_before = self._vad.sound_frames
         speech = await self._vad.push(
             endpointer.take_new_frames(),
             in_sentence=endpointer.in_sentence,
             attentive=self._options.speech_events,
         )
-        if not (endpointer.in_sentence or speech.any()):
-            self._skipped_sound += self._vad.sound_frames - sound_before
         for found in endpointer.judge(speech):
-            if isinstance(found, Onset):
+            if isinstance(found, Skipped):
+                await self._add_strays(self._strays.push(found), found.decided_at)
+            elif isinstance(found, Onset):
                 self._announce("speech-started", *found)
             else:
+                self._strays.follow(found.samples)
                 await self._close(found)
+
+    async def _add_strays(self, strays: list[Piece], decided_at: int) -> None:
+        for stray in strays:
+            final = self._stray_final(self._transcriber, stray, decided_at / SAMPLE_RATE)
+            await self._outbox.add_final(self._channel, final, decided_at / SAMPLE_RATE)
+
+    async def _stray_final(
+        self, transcriber: Transcriber, stray: Piece, decided: float
+    ) -> Update | list[AudioWarning]:
+        segments, warnings = await _transcribe_stray(transcriber, stray)
+        if not segments:
+            return warnings
+        segment = replace(segments[0], channel=self._channel)
+        return Update(segment, True, decided, tuple(warnings), "pause")
 
     def _announce(self, event: str, position: int, decided_at: int) -> None:
         segment = Segment("", position / SAMPLE_RATE, position / SAMPLE_RATE, channel=self._channel)
@@ -137,11 +157,7 @@ class Track:
             self._interims.close()
         self._interims = None
 
-    async def _close(self, ended: Endpoint) -> None:
-        if is_long_sound(self._skipped_sound, (ended.start - self._skipped_from) // FRAME_SAMPLES):
-            span = self._skipped_from / SAMPLE_RATE, ended.start / SAMPLE_RATE
-            self._outbox.warnings.add("not-speech", *span)
-        self._skipped_from, self._skipped_sound = ended.end, 0
+    async def _close(self, ended: Endpoint, stray: Piece | None = None) -> None:
         if ended.speech_end is not None:
             self._announce("speech-ended", ended.speech_end, ended.decided_at)
         first_pass: Tokens | Guess | None = None
@@ -157,7 +173,7 @@ class Track:
             first_pass, self._guess = self._guess, None
         self._drop_guess()
         self._sentence_start, self._last_cut_forced = ended.end, ended.forced
-        final = self._final(self._transcriber, ended, first_pass, inherits=inherits)
+        final = self._final(self._transcriber, ended, first_pass, stray, inherits=inherits)
         await self._outbox.add_final(self._channel, final, ended.decided_at / SAMPLE_RATE)
 
     async def _final(
@@ -165,13 +181,16 @@ class Track:
         transcriber: Transcriber,
         ended: Endpoint,
         first_pass: Tokens | Guess | None,
+        stray: Piece | None,
         *,
         inherits: bool,
-    ) -> Update | None:
+    ) -> Update | list[AudioWarning]:
         seconds, decided = ended.end / SAMPLE_RATE, ended.decided_at / SAMPLE_RATE
         segments, warnings = list[Segment](), list[AudioWarning]()
         piece = await transcriber.account.off_loop(self._as_piece, ended)
-        if piece.speech.any() or (inherits and len(piece)):
+        if stray:
+            segments, warnings = await _transcribe_stray(transcriber, stray)
+        elif piece.speech.any() or (inherits and len(piece)):
             tokens = await first_pass.tokens() if isinstance(first_pass, Guess) else first_pass
             spoken = ended.spoken
             tokens = tokens or await transcriber.decode(
@@ -181,8 +200,9 @@ class Track:
                 piece, tokens, Priority.LIVE, whole=True
             )
         awaited = ended.ended_by == "request" or ended.speech_end is not None
-        if not (segments or warnings or awaited):
-            return None
+        lost_speech = any(each.kind == "no-words" for each in warnings)
+        if not (segments or lost_speech or awaited):
+            return warnings
         segment = replace(
             segments[0] if segments else Segment("", seconds, seconds), channel=self._channel
         )
@@ -215,3 +235,12 @@ class Track:
             self._outbox.show(
                 Update(Segment(sentence(words), start, end, channel=self._channel), False, end)
             )
+
+
+async def _transcribe_stray(
+    transcriber: Transcriber, stray: Piece
+) -> tuple[list[Segment], list[AudioWarning]]:
+    # With hindsight, the level detector can tell a new steady noise from a burst.
+    sound = await transcriber.account.off_loop(find_sound, stray.samples)
+    stray = replace(stray, sound=stray.sound & sound)
+    return await transcriber.transcribe_stray(stray, Priority.LIVE, whole=True)

@@ -7,25 +7,30 @@ from typing import Self
 
 import numpy as np
 
-from paraserve.audio.warnings import Warnings
+from paraserve.audio.bursts import find_bursts, is_speech_like
+from paraserve.audio.warnings import Warnings, warning
 from paraserve.errors import check_size
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import TIMES_A_TOKEN, Priority, Tokens
 from paraserve.messages.phrases import Phrases
 from paraserve.process import gather
 from paraserve.recognition.account import Account, Holding
+from paraserve.recognition.losses import warn_of_losses
 from paraserve.recognition.pieces import Piece
 from paraserve.recognition.postprocessor import Postprocessor
 from paraserve.recognition.routing import Route
 from paraserve.recognition.segments import Timeline
-from paraserve.recognition.skips import fill_skips, warn_of_skips
+from paraserve.recognition.skips import fill_skips
 from paraserve.text.sentences import split_sentences
+from paraserve.text.words import spoken_tokens
 from paraserve.types import MOST_HOTWORDS, AudioWarning, Hotword, Segment
 
 # A sentence this long is its own context.
 _WITH_CONTEXT_SAMPLES = 12 * SAMPLE_RATE
 # A model may place a word this much before its sound.
 _EARLY_SECONDS = 0.1
+# Models find words in music and noise too, but are less sure of those.
+_MIN_STRAY_LOG_PROBABILITY = -0.2
 # A list is held as it was sent and as it is searched, at up to four bytes a character.
 _BYTES_A_HOTWORD, _BYTES_A_CHARACTER = 400, 12
 
@@ -47,9 +52,9 @@ class Transcriber:
         if not hotwords:
             return replace(self, phrases=None) if self.phrases else self
         model = self.route.finals
-        phrases, warning = await self.account.off_loop(lambda: model.booster.prepare((*hotwords,)))
-        if warning:
-            warnings.note("hotword", warning, seconds)
+        phrases, problem = await self.account.off_loop(lambda: model.booster.prepare((*hotwords,)))
+        if problem:
+            warnings.note("hotword", problem, seconds)
         return replace(self, phrases=phrases or None)
 
     async def decode(
@@ -72,7 +77,7 @@ class Transcriber:
         if self.phrases and not model.description.transducer:
             tokens = await self.account.off_loop(self._boost, tokens, self.phrases)
         words = model.spell(tokens)
-        warnings = warn_of_skips(piece, tokens, words) if route.vad else []
+        warnings = warn_of_losses(piece, tokens, words) if route.vad else []
         if not words:
             return [], warnings
 
@@ -87,6 +92,21 @@ class Transcriber:
         return [
             timeline.segment(each, word_times=route.config.word_times) for each in parts
         ], warnings
+
+    async def transcribe_stray(
+        self, stray: Piece, priority: Priority, *, whole: bool = False
+    ) -> tuple[list[Segment], list[AudioWarning]]:
+        """The VAD heard no speech here, so its words stand only if the model is sure of them."""
+        bursts = find_bursts(stray.sound)
+        if not bursts:
+            return [], []
+        sound = slice(bursts[0].start, bursts[-1].stop)
+        if is_speech_like(stray[sound].samples):
+            tokens = await self.decode(stray.samples, priority)
+            scores = tokens.scores[spoken_tokens(self.route.finals.spell(tokens)), 0]
+            if len(scores) and scores.mean() >= _MIN_STRAY_LOG_PROBABILITY:
+                return await self.transcribe(stray, tokens, priority, whole=whole)
+        return [], [warning("not-speech", *stray.seconds(sound))]
 
     async def _run(self, samples: Floats, priority: Priority) -> Tokens:
         model = self.route.finals

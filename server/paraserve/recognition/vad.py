@@ -89,8 +89,6 @@ class LiveVad:
         self._silero = route.vad and SileroStream(route.vad, Priority.LIVE)
         self._is_off = route.finals.description.vad == "off"
         self._level = LevelDetector()
-        self.sound_frames = 0
-        """Those that have stood out from the background so far, between sentences."""
         self.step_samples = VAD_FRAME_SAMPLES if self._silero else FRAME_SAMPLES
         """Frames are judged when the audio reaches a multiple of this."""
         self.hidden_pause_samples = _HIDDEN_PAUSE_SAMPLES if self._silero else 0
@@ -101,7 +99,6 @@ class LiveVad:
             self._level.skip(samples)
             return await self._silero.push(samples)
         stands_out, loud = self._level.push(samples)
-        self.sound_frames += int(np.count_nonzero(stands_out))
         if self._silero:
             return await self._silero.push(samples, skip=not (attentive or stands_out.any()))
         return (stands_out & loud | self._is_off).astype(np.float32)

@@ -1,0 +1,64 @@
+"""Warns of sound that a model was given, and gave no words for."""
+
+from collections.abc import Iterator
+
+from paraserve.audio.bursts import find_bursts, is_speech_like
+from paraserve.audio.level import FRAME_SECONDS
+from paraserve.audio.warnings import warning
+from paraserve.messages.jobs import TIMES_A_TOKEN, Tokens
+from paraserve.recognition.pieces import Piece
+from paraserve.recognition.skips import (
+    SHORTEST_WORD_SECONDS,
+    SURE_PROBABILITY,
+    between_words,
+    find_skips,
+    token_frames,
+)
+from paraserve.text.words import Spelling
+from paraserve.types import AudioWarning
+
+# This much sure speech with no token has lost some, between two words or inside one.
+_BETWEEN_WORDS_SECONDS = 1.5
+_INSIDE_A_WORD_SECONDS = 1.0
+# Sound this near to a word's tokens may be part of that word.
+_REACH_FRAMES = 25
+
+
+def warn_of_losses(piece: Piece, tokens: Tokens, words: list[Spelling]) -> list[AudioWarning]:
+    if words and not len(tokens.token_times):
+        return []
+    skips = [frames for _, frames in find_skips(piece, tokens, words, _BETWEEN_WORDS_SECONDS)]
+    skips += _holes_in_words(piece, tokens, words)
+    found = [warning("no-words", *piece.seconds(frames)) for frames in skips]
+    for burst in _wordless_bursts(piece, tokens, words):
+        if any(each.start < burst.stop and burst.start < each.stop for each in skips):
+            continue
+        if _sure_seconds(piece, burst) >= SHORTEST_WORD_SECONDS:
+            found.append(warning("no-words", *piece.seconds(burst)))
+        elif not words or is_speech_like(piece[burst].samples):
+            found.append(warning("not-speech", *piece.seconds(burst)))
+    return sorted(found, key=lambda each: each.start_seconds)
+
+
+def _holes_in_words(piece: Piece, tokens: Tokens, words: list[Spelling]) -> Iterator[slice]:
+    """A number is one word, in which a model may skip a run of the same digit."""
+    frames = token_frames(tokens)
+    for word in words:
+        for token in range(word.first_token + 1, word.last_token + 1):
+            hole = slice(frames[token * TIMES_A_TOKEN - 1], frames[token * TIMES_A_TOKEN])
+            long_enough = (hole.stop - hole.start) * FRAME_SECONDS >= _INSIDE_A_WORD_SECONDS
+            if long_enough and _sure_seconds(piece, hole) >= _INSIDE_A_WORD_SECONDS:
+                yield hole
+
+
+def _wordless_bursts(piece: Piece, tokens: Tokens, words: list[Spelling]) -> Iterator[slice]:
+    for index, (start, end) in enumerate(between_words(piece, tokens, words)):
+        first = start + _REACH_FRAMES if index > 0 else start
+        last = end - _REACH_FRAMES if index < len(words) else end
+        if first < last:
+            for burst in find_bursts(piece.sound[first:last]):
+                yield slice(first + burst.start, first + burst.stop)
+
+
+def _sure_seconds(piece: Piece, frames: slice) -> float:
+    return int((piece.speech[frames] >= SURE_PROBABILITY).sum()) * FRAME_SECONDS
