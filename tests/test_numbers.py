@@ -121,6 +121,29 @@ def test_ordinary_words_and_idioms_stay(text):
     assert sentence(rewritten(text)) == text
 
 
+def as_parakeet_spells(text):
+    tokens = ["▁" + word for word in text.split()]
+    return write_numbers(Speller(tokens).words(range(len(tokens)), stop_at_end=False))
+
+
+@pytest.mark.parametrize(
+    ("spoken", "written"),
+    [
+        ("Three hundred forty-two.", "342."),
+        ("Twenty-five percent!", "25%!"),
+        ('He said "ninety-nine"; I said (Fifty dollars)...', 'He said "99"; I said ($50)...'),
+        ("On June twenty-first: forty, fifty.", "On June 21: 40, 50."),
+        ("A twenty-five-year-old in the twenty-first century.", None),
+        ("Forty-two's fifty-fifty, twenty-odd, mid-forty.", None),
+        ("Two thousand, five hundred people.", None),
+        ("It was $25 million, or 3 hundred.", None),
+        ("A fifty dollar-a-day room.", None),
+    ],
+)
+def test_text_that_a_model_has_written_keeps_its_marks(spoken, written):
+    assert sentence(as_parakeet_spells(spoken)) == (written or spoken)
+
+
 def test_a_number_spans_the_tokens_that_it_was_spoken_in():
     spans = [
         (w.text, w.first_token, w.last_token) for w in rewritten("pay twenty five dollars now")

@@ -16,6 +16,7 @@ from paraserve.errors import SetupError
 from paraserve.messages.jobs import Tokens, Utterance
 from paraserve.models.parakeet import subsampling
 from paraserve.models.rebuild import verify
+from paraserve.recognition.model_client import ModelClient
 from paraserve.runtime import residual
 from paraserve.settings import Precision
 from paraserve.text.hotwords import Booster
@@ -30,6 +31,7 @@ from support import (
     paraserve,
     pcm,
     serve,
+    with_pauses,
     words_of,
 )
 
@@ -154,6 +156,46 @@ def test_it_streams_and_times_its_words(server):
     assert len(words) > 5
     assert times == sorted(times)
     assert all(0 < word.confidence <= 1 for word in words)
+
+
+def saying(*texts):
+    """Keeps only the model's first words, and gives them these texts."""
+    real_spell = ModelClient.spell
+
+    def spell(model, tokens):
+        pairs = zip(real_spell(model, tokens), texts, strict=False)
+        return [replace(word, text=text) for word, text in pairs]
+
+    return mock.patch.object(ModelClient, "spell", spell)
+
+
+def test_english_numbers_are_written_over_the_time_of_their_words(server):
+    config = Config(languages=["en"], word_times=True)
+    with saying("Three", "hundred", "forty-two."):
+        plain, written = (
+            server.client.recognize(CLIPS / "hello.flac", replace(config, written_numbers=each))
+            for each in (False, True)
+        )
+    assert (plain.text, written.text) == ("Three hundred forty-two.", "342.")
+    assert "option" not in [each.kind for each in written.warnings]
+    spoken, (number,) = words_of(plain.segments), words_of(written.segments)
+    assert number.start_seconds == spoken[0].start_seconds
+    assert number.end_seconds == spoken[-1].end_seconds
+
+
+def test_numbers_in_another_language_stay_and_the_caller_is_told_once(server):
+    config = Config(languages=["fr"], written_numbers=True)
+    file = encoded(with_pauses(["hello"] * 12))
+    with saying("Six", "euros."):
+        transcript = server.client.recognize(file, config)
+        updates = [each for each in server.client.stream([file], config) if each.is_final]
+        unasked = server.client.recognize(file, replace(config, written_numbers=False))
+    assert transcript.text.count("Six euros.") > 1
+    assert [each.segment.text for each in updates[:2]] == ["Six euros."] * 2
+    for warnings in (transcript.warnings, [each for u in updates for each in u.warnings]):
+        (message,) = (each.message for each in warnings if each.kind == "option")
+        assert "written_numbers does nothing for fr" in message
+    assert "option" not in [each.kind for each in unasked.warnings]
 
 
 def test_openais_language_is_never_a_guess(server):

@@ -162,6 +162,15 @@ def test_without_a_model_punctuation_is_an_error_that_says_how_to_get_it(client,
         pass
 
 
+def test_the_caller_is_told_of_a_language_that_the_punctuation_model_lacks(client, options):
+    config = Config(punctuation=True)
+    assert not client.recognize(CLIPS / "hello.flac", config).warnings
+    with serve(["german:de=demo", "demo-punct"], options) as server:
+        (warning,) = server.client.recognize(CLIPS / "hello.flac", config).warnings
+    assert warning.kind == "option"
+    assert "demo-punct does not know de" in warning.message
+
+
 def test_the_command_loads_punctuation_when_asked():
     done = paraserve(
         "transcribe", CLIPS / "digits-en.flac", "--model=demo", "--punctuation", "--written-numbers"

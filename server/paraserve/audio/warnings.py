@@ -30,6 +30,7 @@ class Warnings:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._by_kind: dict[str, list[AudioWarning]] = {}
+        self._option_messages: set[str] = set()
 
     def add(self, kind: str, start_seconds: float, end_seconds: float) -> None:
         with self._lock:
@@ -39,14 +40,13 @@ class Warnings:
             held.append(warning(kind, start_seconds, end_seconds))
 
     def merge(self, new: AudioWarning) -> None:
-        """For one about a piece of the audio. It is joined to one that it continues."""
-        start, end = new.start_seconds, new.end_seconds
-        with self._lock:
-            held = self._by_kind.get(new.kind, [])
-            while new.kind == "not-speech" and held and _is_near(held[-1], start, end):
-                before = held.pop()
-                start, end = min(start, before.start_seconds), max(end, before.end_seconds)
-        self.add(new.kind, start, end)
+        """For one that a piece gave. Other pieces may have said the same."""
+        if new.kind == "option":
+            self._add_once(new)
+        elif new.kind == "not-speech":
+            self._add_joined(new)
+        else:
+            self.add(new.kind, new.start_seconds, new.end_seconds)
 
     def note(self, kind: str, message: str, seconds: float) -> None:
         """For something other than the audio. It replaces an earlier one that was not yet taken."""
@@ -61,6 +61,21 @@ class Warnings:
                 taken += [each for each in held if each.end_seconds < before_seconds]
                 held[:] = [each for each in held if each.end_seconds >= before_seconds]
         return sorted(taken, key=lambda each: each.start_seconds)
+
+    def _add_once(self, new: AudioWarning) -> None:
+        with self._lock:
+            if new.message not in self._option_messages:
+                self._option_messages.add(new.message)
+                self._by_kind.setdefault(new.kind, []).append(new)
+
+    def _add_joined(self, new: AudioWarning) -> None:
+        start, end = new.start_seconds, new.end_seconds
+        with self._lock:
+            held = self._by_kind.get(new.kind, [])
+            while held and _is_near(held[-1], start, end):
+                before = held.pop()
+                start, end = min(start, before.start_seconds), max(end, before.end_seconds)
+        self.add(new.kind, start, end)
 
 
 def _is_near(other: AudioWarning, start_seconds: float, end_seconds: float) -> bool:

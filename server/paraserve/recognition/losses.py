@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from paraserve.audio.bursts import find_bursts, is_speech_like
 from paraserve.audio.level import FRAME_SECONDS
 from paraserve.audio.warnings import warning
@@ -17,9 +19,10 @@ from paraserve.recognition.skips import (
 from paraserve.text.words import Spelling
 from paraserve.types import AudioWarning
 
-# This much sure speech with no token has lost some, between two words or inside one.
+# Between two words, it takes this much sure speech to show that some were lost.
 _BETWEEN_WORDS_SECONDS = 1.5
-_INSIDE_A_WORD_SECONDS = 1.0
+# Inside a word any sound counts, since the VAD too loses track of a repeated syllable.
+_INSIDE_A_WORD_FRAMES = 50
 # Sound this near to a word's tokens may be part of that word.
 _REACH_FRAMES = 25
 
@@ -46,8 +49,7 @@ def _holes_in_words(piece: Piece, tokens: Tokens, words: list[Spelling]) -> Iter
     for word in words:
         for token in range(word.first_token + 1, word.last_token + 1):
             hole = slice(frames[token * TIMES_A_TOKEN - 1], frames[token * TIMES_A_TOKEN])
-            long_enough = (hole.stop - hole.start) * FRAME_SECONDS >= _INSIDE_A_WORD_SECONDS
-            if long_enough and _sure_seconds(piece, hole) >= _INSIDE_A_WORD_SECONDS:
+            if np.count_nonzero(piece.sound[hole]) >= _INSIDE_A_WORD_FRAMES:
                 yield hole
 
 

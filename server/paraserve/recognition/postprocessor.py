@@ -1,5 +1,6 @@
 """Makes words readable, as their caller asked: punctuation, then written numbers."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from paraserve.messages.jobs import Priority, Sentence
@@ -8,6 +9,7 @@ from paraserve.recognition.routing import Route
 from paraserve.text.numbers import write_numbers
 from paraserve.text.punctuation import COMMA, QUESTION, STOP, add_punctuation
 from paraserve.text.words import Spelling
+from paraserve.types import AudioWarning
 
 # The punctuation model was made to see a few new words at a time, after an unfinished sentence.
 _NEW_WORDS, _LONGEST_SENTENCE = 20, 200
@@ -17,6 +19,8 @@ _NEW_WORDS, _LONGEST_SENTENCE = 20, 200
 class Postprocessor:
     route: Route
     priority: Priority
+    language: str
+    """The one that was found in the words, or empty."""
 
     @property
     def punctuates(self) -> bool:
@@ -31,9 +35,47 @@ class Postprocessor:
             words = add_punctuation(
                 words, await choose_punctuation(texts, punctuator, self.priority)
             )
-        if self.route.config.written_numbers and not self.route.finals.description.writes_text:
+        if self.route.config.written_numbers and self._can_write_numbers:
             return write_numbers(words)
         return words
+
+    def warnings(self, seconds: float) -> list[AudioWarning]:
+        """For each option that does not work in this language."""
+        return [AudioWarning("option", each, seconds, seconds) for each in self._shortfalls()]
+
+    @property
+    def _languages(self) -> Sequence[str]:
+        """Those that the words may be in. Empty if nothing is known."""
+        if self.language:
+            return [self.language]
+        return self.route.config.languages or self.route.finals.description.languages
+
+    @property
+    def _can_write_numbers(self) -> bool:
+        """By our rules. Routing has made sure that they suit a model that writes plain words."""
+        model = self.route.finals.description
+        if not model.always_punctuated:
+            return not model.writes_text
+        # English rules would misread other languages: "six euros" is French too.
+        return set(self._languages) == {"en"}
+
+    def _shortfalls(self) -> Iterator[str]:
+        model, languages = self.route.finals.description, self._languages
+        names = " or ".join(languages)
+        by_model_alone = model.always_punctuated and not self._can_write_numbers
+        if self.route.config.written_numbers and by_model_alone:
+            if not languages or "en" in languages:
+                yield (
+                    "written_numbers did nothing where the speech is not known to be English."
+                    " If it is, give en as the only language."
+                )
+            else:
+                yield f"written_numbers does nothing for {names} with {model.name}."
+        if self.route.punctuator:
+            punctuator = self.route.punctuator.description
+            known = set(punctuator.languages)
+            if languages and known and known.isdisjoint(languages):
+                yield f"{punctuator.name} does not know {names}, so the punctuation may be wrong."
 
 
 async def choose_punctuation(words: list[str], model: ModelClient, priority: Priority) -> list[int]:

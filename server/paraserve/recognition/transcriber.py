@@ -82,7 +82,8 @@ class Transcriber:
             return [], warnings
 
         timeline = Timeline(piece, tokens, words, model.description)
-        postprocessor = Postprocessor(route, priority)
+        postprocessor = Postprocessor(route, priority, tokens.labels.language)
+        warnings += postprocessor.warnings(int(piece.positions[0]) / SAMPLE_RATE)
         turns = [words] if whole else timeline.turns(punctuated=postprocessor.punctuates)
         parts = await gather([*map(postprocessor.polish, turns)])
         if postprocessor.punctuates and timeline.timed and not whole:

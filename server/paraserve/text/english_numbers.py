@@ -25,9 +25,15 @@ _PART = (
 )
 _UNIT = "dollars?|euros?|cents?|percent|per cent|[ap] m"
 _JOIN = "and a|and|to|or|point|a"
+_HYPHENATED = re.compile(
+    rf"\b({'|'.join(_TENS)})-(?=(?:{'|'.join(_SMALL[1:10] + _ORDINALS[:9])})\b)"
+)
+# A comma here may be inside a number: "two thousand, five hundred".
+_AFTER_A_SCALE = "(?:(?<=thousand)|(?<=illion)),"
 _STRETCH = re.compile(
     rf"(?<![\w'-])(?:(?:{_MONTH}|point) )?(?:{_PART})"
-    rf"(?: (?:(?:{_JOIN}) )?(?:{_PART})(?![\w'])| (?:{_UNIT})(?![\w']))*(?![\w'])"
+    rf"(?:(?:{_AFTER_A_SCALE})? (?:(?:{_JOIN}) )?(?:{_PART})(?![\w'])"
+    rf"| (?:{_UNIT})(?![\w']))*(?![\w'])"
 )
 _BEFORE_A_YEAR = re.compile(r"\b(?:in|since|of|from|until|by|year|before|after) $")
 _COUNTED = re.compile(r" (?!was|has|its|this|his)(?:\w\w+s|people|feet)\b")
@@ -38,9 +44,10 @@ _LARGEST_IN_WORDS = 12
 
 def find(text: str) -> Iterator[tuple[int, int, str]]:
     """The start and end of each number, and its written form."""
+    text = _HYPHENATED.sub(r"\1 ", text)
     for match in _STRETCH.finditer(text):
         (start, end), spoken = match.span(), match[0]
-        if spoken.count(" ") >= _LONGEST_WORDS:
+        if spoken.count(" ") >= _LONGEST_WORDS or "," in spoken:
             continue
         before, after = text[max(0, start - 10) : start], text[end : end + 20]
         may_be_year = bool(_BEFORE_A_YEAR.search(before)) and not _COUNTED.match(after)

@@ -4,16 +4,19 @@ A language finds each whole stretch of words that could belong to a number. The 
 only if all of it is one number whose value reads back as it was spoken.
 """
 
+import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
 from string import digits
 
 from paraserve.text import english_numbers, mandarin_numbers
-from paraserve.text.punctuation import ANY_PUNCTUATION
 from paraserve.text.words import Spelling, is_unspaced
 
 LANGUAGES = frozenset({"zh", "en"})
+# What may share a word with a number: quotes and brackets before it, and any marks after it.
+_OPENING, _CLOSING = re.compile(r"[\"'“‘(\[]*"), re.compile(r"[^\w%$€£]*")
 
 
 def write_numbers(words: Sequence[Spelling]) -> list[Spelling]:
@@ -29,17 +32,18 @@ def write_numbers(words: Sequence[Spelling]) -> list[Spelling]:
 def _rewrite(words: list[Spelling], *, mandarin: bool) -> Iterator[Spelling]:
     gap, language = ("", mandarin_numbers) if mandarin else (" ", english_numbers)
     texts = [word.text.lower() + gap for word in words]
-    starts = {at: index for index, at in enumerate(accumulate(map(len, texts), initial=0))}
+    starts = [*accumulate(map(len, texts), initial=0)]
     done, text = 0, "".join(texts)
     for start, end, written in language.find(text):
-        after = end + (end < len(text) and text[end] in ANY_PUNCTUATION) + len(gap)
+        first, last = bisect_right(starts, start) - 1, bisect_right(starts, end - 1) - 1
+        opening, closing = text[starts[first] : start], text[end : starts[last + 1]].strip()
         # A token of several characters cannot be divided between words.
-        if start in starts and after in starts:
-            first, last = words[starts[start]], words[starts[after] - 1]
-            if first.text.isupper() and len(first.text) > 1:
+        if _OPENING.fullmatch(opening) and _CLOSING.fullmatch(closing):
+            spoken = words[first].text
+            if spoken.isupper() and len(spoken) > 1:
                 written = written.upper()
-            mark = text[end:after].strip()
-            yield from words[done : starts[start]]
-            yield replace(first, text=written.removesuffix(mark) + mark, last_token=last.last_token)
-            done = starts[after]
+            written = opening + written.removesuffix(closing[:1]) + closing
+            yield from words[done:first]
+            yield replace(words[first], text=written, last_token=words[last].last_token)
+            done = last + 1
     yield from words[done:]
