@@ -170,6 +170,6 @@ def test_long_music_is_held_in_parts_however_it_arrives():
 
     expected = spans(len(whole))
     assert spans(7) == expected
-    lengths = [end - start for start, end in expected]
-    assert max(lengths) <= 10
-    assert sum(lengths) == pytest.approx(47.6, abs=0.2)
+    assert max(end - start for start, end in expected) <= 10
+    times = whole.positions[whole.sound] / RATE
+    assert all(any(start <= time < end for start, end in expected) for time in times)

@@ -28,6 +28,8 @@ STEP = SAMPLE_RATE // 10
 """Interims have the VAD asked only at multiples of this, so packet sizes cannot matter."""
 # Seconds that a model takes for a second of audio. A faster one gains nothing by starting early.
 _WORTH_A_GUESS = 0.005
+# A new steady noise stands out for a second. Only hindsight can tell it from a burst that short.
+_NEW_NOISE_FRAMES = 60
 
 
 class Track:
@@ -240,7 +242,7 @@ class Track:
 async def _transcribe_stray(
     transcriber: Transcriber, stray: Piece
 ) -> tuple[list[Segment], list[AudioWarning]]:
-    # With hindsight, the level detector can tell a new steady noise from a burst.
-    sound = await transcriber.account.off_loop(find_sound, stray.samples)
-    stray = replace(stray, sound=stray.sound & sound)
+    if np.count_nonzero(stray.sound) <= _NEW_NOISE_FRAMES:
+        hindsight = await transcriber.account.off_loop(find_sound, stray.samples)
+        stray = replace(stray, sound=stray.sound & hindsight)
     return await transcriber.transcribe_stray(stray, Priority.LIVE, whole=True)
