@@ -17,9 +17,11 @@ from paraserve.audio.level import FRAME_SAMPLES, find_sound
 from paraserve.client import Client, Config, LiveOptions, Update
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.tools.eval import scoring
+from paraserve.types import AudioWarning
 
-PARTS = ("joined", "music", "prompts")
+PARTS = ("joined", "music", "prompts", "voices")
 PROMPTS = 300
+VOICE_PROMPTS = 60
 
 
 def telephone(samples: Floats) -> bytes:
@@ -30,6 +32,23 @@ def spoken_part(clip: Floats) -> Floats:
     """A clean clip, less the silence at its ends."""
     first, last = np.flatnonzero(find_sound(clip))[[0, -1]] * FRAME_SAMPLES
     return clip[first : last + FRAME_SAMPLES]
+
+
+def whispered(samples: Floats) -> Floats:
+    """Random phases, in frames shorter than a pitch period or two, leave a voice no pitch."""
+    size, hop = 128, 32
+    window, rng = np.hanning(size), np.random.default_rng(0)
+    result = np.zeros_like(samples)
+    for start in range(0, len(samples) - size, hop):
+        levels = np.abs(np.fft.rfft(samples[start : start + size] * window))
+        phases = np.exp(2j * np.pi * rng.random(len(levels)))
+        result[start : start + size] += np.fft.irfft(levels * phases) * window
+    return result
+
+
+def high(samples: Floats) -> Floats:
+    """Played 1.8 times as fast."""
+    return soxr.resample(samples, 1.8 * SAMPLE_RATE, SAMPLE_RATE)
 
 
 @dataclass
@@ -81,33 +100,55 @@ class Trial:
     def text(self, file: bytes) -> str:
         return self.client.recognize(file).text
 
-    def finals(self, file: bytes) -> list[Update]:
+    def updates(self, file: bytes) -> list[Update]:
         packets = [file[start : start + 32_000] for start in range(0, len(file), 32_000)]
-        updates = self.client.stream(packets, Config(), LiveOptions(interim_results=False))
-        return [each for each in updates if each.segment.text]
+        return [*self.client.stream(packets, Config(), LiveOptions(interim_results=False))]
 
-    def live_text(self, file: bytes) -> str:
-        return " ".join(each.segment.text for each in self.finals(file))
+    def finals(self, file: bytes) -> list[Update]:
+        return [each for each in self.updates(file) if each.segment.text]
+
+    def as_file(self, file: bytes) -> tuple[str, list[AudioWarning]]:
+        transcript = self.client.recognize(file)
+        return transcript.text, [*transcript.warnings]
+
+    def as_stream(self, file: bytes) -> tuple[str, list[AudioWarning]]:
+        updates = self.updates(file)
+        text = " ".join(each.segment.text for each in updates if each.segment.text)
+        return text, [warning for each in updates for warning in each.warnings]
 
     def joined(self, joined: Joined, said: list[str]) -> None:
         for name, recording, encode in joined.conditions():
             file, whole = encode(recording), [" ".join(said)]
-            ways = {"file": (self.text, 0.5), "live": (self.live_text, 1.0)}
+            ways = {"file": (self.as_file, 0.5), "live": (self.as_stream, 1.0)}
             heard = {way: self.pool.submit(hear, file) for way, (hear, _) in ways.items()}
             clips = [encode(recording[start:end]) for start, end in joined.spans]
             alone = rate_of(said, [*self.pool.map(self.text, clips)])
             for way, (_, allowed) in ways.items():
-                rate = rate_of(whole, [heard[way].result()])
+                text, warnings = heard[way].result()
+                rate = rate_of(whole, [text])
                 line = f"{name}, {way}: {rate:.2f}% against {alone:.2f}% one by one"
-                self.targets.at_most(line, rate - alone, allowed)
+                self.targets.at_most(f"{line}; {len(warnings)} warnings", rate - alone, allowed)
 
     def music(self, tracks: list[Floats]) -> None:
-        for way, hear in (("file", self.text), ("live", self.live_text)):
-            words = scoring.words(" ".join(self.pool.map(hear, map(wav, tracks))))
+        for way, hear in (("file", self.as_file), ("live", self.as_stream)):
+            texts, warnings = zip(*self.pool.map(hear, map(wav, tracks)), strict=True)
+            words = scoring.words(" ".join(texts))
             minutes = sum(map(len, tracks)) / SAMPLE_RATE / 60
-            self.targets.at_most(
-                f"words in {minutes:.0f} min of music, {way}: {words}", len(words), 5
-            )
+            name = f"{minutes:.0f} min of music, {way}"
+            self.targets.at_most(f"words in {name}: {words}", len(words), 5)
+            self.targets.at_most(f"warnings in {name}", sum(map(len, warnings)), 2 * minutes)
+
+    def voices(self, clips: list[Floats], said: list[str]) -> None:
+        """Voices that the VAD may miss, each with 2 s of silence on both sides."""
+        for change in (whispered, high):
+            files = [wav(np.pad(change(clip), 2 * SAMPLE_RATE)) for clip in clips]
+            for way, hear in (("file", self.as_file), ("live", self.as_stream)):
+                results = [*self.pool.map(hear, files)]
+                empty = [warnings for text, warnings in results if not text]
+                rate = rate_of(said, [text for text, _ in results])
+                name = f"{len(files)} {change.__name__} prompts, {way}: {rate:.1f}% word error"
+                unsaid = sum(not warnings for warnings in empty)
+                self.targets.at_most(f"{name}, {len(empty)} with no text; unsaid", unsaid, 0)
 
     def prompts(self, words: list[Floats], tracks: list[Floats]) -> None:
         """A third each in silence, between music and over it, in one call for each."""
@@ -164,6 +205,12 @@ def main() -> None:
             trial.music(tracks if tuning else [*map(np.concatenate, halves)])
         if "prompts" in arguments.only:
             trial.prompts(one_word_prompts(asterisk, tuning=tuning), tracks)
+        if "voices" in arguments.only:
+            half = corpora.half_of_prompts(asterisk, "en", tuning=tuning)
+            short = [each for each in half if len(each.said.split()) <= 8]
+            chosen = short[:: len(short) // VOICE_PROMPTS][:VOICE_PROMPTS]
+            clips = [read_samples(each.audio) for each in chosen]
+            trial.voices(clips, [each.said for each in chosen])
     targets.finish()
 
 

@@ -134,6 +134,17 @@ def test_one_word_that_the_model_misses_is_reported(client):
         assert warning.start_seconds == pytest.approx(1, abs=0.2)
 
 
+def test_speech_with_no_words_is_tried_again_with_less_silence(client):
+    samples = np.concatenate([silence(2), clip("tuhao"), silence(2)])
+    expected = client.recognize(encoded(samples), Config(word_times=True))
+    results = iter([Tokens.join([])])
+    with model_gives(lambda tokens: next(results, tokens)):
+        transcript = client.recognize(encoded(samples), Config(word_times=True))
+    assert (transcript.text, transcript.warnings) == (TEXTS["tuhao"], ())
+    (segment,) = transcript.segments
+    assert segment.start_seconds == pytest.approx(expected.segments[0].start_seconds, abs=0.1)
+
+
 def test_a_sentence_that_the_model_misses_after_a_pause_is_reported(client):
     samples = np.concatenate([clip("tuhao"), silence(1.5), single_words()["三"], silence(0.5)])
     with model_gives(lambda tokens: tokens.split(len(TEXTS["tuhao"]))[0]):

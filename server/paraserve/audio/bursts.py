@@ -9,6 +9,8 @@ PAUSE_FRAMES = 50
 """This many frames without sound end a burst."""
 SHORTEST_FRAMES = 8
 """A burst with fewer frames of sound is a click."""
+MARGIN_FRAMES = 20
+"""A model is given this much on each side of a burst."""
 
 # Speech falls nearly silent between syllables, and most music does not. A frame is in such a dip if
 # it is 15 dB under the burst's loud frames.

@@ -6,14 +6,12 @@ warning.
 
 import numpy as np
 
-from paraserve.audio.bursts import PAUSE_FRAMES, SHORTEST_FRAMES
+from paraserve.audio.bursts import MARGIN_FRAMES, PAUSE_FRAMES, SHORTEST_FRAMES
 from paraserve.audio.level import FRAME_SAMPLES, LevelDetector, quietest_frame
 from paraserve.messages.arrays import Floats
 from paraserve.recognition.endpointer import Skipped
 from paraserve.recognition.pieces import Piece
 
-# Kept on each side of the sound.
-_MARGIN_FRAMES = 20
 _LONGEST_FRAMES = 500
 
 
@@ -75,7 +73,7 @@ def _whole_frames(samples: Floats) -> Floats:
 
 def _from_first_sound(piece: Piece) -> Piece:
     first = int(piece.sound.argmax()) if piece.sound.any() else len(piece)
-    return piece[max(0, first - _MARGIN_FRAMES) : len(piece)]
+    return piece[max(0, first - MARGIN_FRAMES) : len(piece)]
 
 
 def _up_to_last_sound(piece: Piece) -> list[Piece]:
@@ -83,7 +81,7 @@ def _up_to_last_sound(piece: Piece) -> list[Piece]:
     active = np.flatnonzero(piece.sound)
     if len(active) < SHORTEST_FRAMES:
         return []
-    return [piece[0 : int(active[-1]) + 1 + _MARGIN_FRAMES]]
+    return [piece[0 : int(active[-1]) + 1 + MARGIN_FRAMES]]
 
 
 def _next_cut(piece: Piece) -> int:
@@ -94,7 +92,7 @@ def _next_cut(piece: Piece) -> int:
         return 0
     before_pauses = active[np.diff(active, append=seen) > PAUSE_FRAMES]
     if len(before_pauses):
-        return int(before_pauses[0]) + 1 + _MARGIN_FRAMES
+        return int(before_pauses[0]) + 1 + MARGIN_FRAMES
     if seen < _LONGEST_FRAMES:
         return 0
     half = seen // 2

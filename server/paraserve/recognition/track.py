@@ -19,7 +19,7 @@ from paraserve.recognition.outbox import Outbox
 from paraserve.recognition.pieces import Piece
 from paraserve.recognition.pools import Pool
 from paraserve.recognition.strays import LiveStrays
-from paraserve.recognition.transcriber import Transcriber
+from paraserve.recognition.transcriber import Heard, Transcriber
 from paraserve.recognition.vad import LiveVad
 from paraserve.text.words import sentence
 from paraserve.types import AudioWarning, LiveOptions, Segment, Update
@@ -29,7 +29,7 @@ STEP = SAMPLE_RATE // 10
 # Seconds that a model takes for a second of audio. A faster one gains nothing by starting early.
 _WORTH_A_GUESS = 0.005
 # A new steady noise stands out for a second. Only hindsight can tell it from a burst that short.
-_NEW_NOISE_FRAMES = 60
+_NEW_NOISE_FRAMES = 55
 
 
 class Track:
@@ -239,9 +239,7 @@ class Track:
             )
 
 
-async def _transcribe_stray(
-    transcriber: Transcriber, stray: Piece
-) -> tuple[list[Segment], list[AudioWarning]]:
+async def _transcribe_stray(transcriber: Transcriber, stray: Piece) -> Heard:
     if np.count_nonzero(stray.sound) <= _NEW_NOISE_FRAMES:
         hindsight = await transcriber.account.off_loop(find_sound, stray.samples)
         stray = replace(stray, sound=stray.sound & hindsight)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from paraserve.audio.bursts import find_bursts, is_speech_like
+from paraserve.audio.bursts import MARGIN_FRAMES, find_bursts, is_speech_like
 from paraserve.audio.warnings import Warnings, warning
 from paraserve.errors import check_size
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
@@ -33,6 +33,11 @@ _EARLY_SECONDS = 0.1
 _MIN_STRAY_LOG_PROBABILITY = -0.2
 # A list is held as it was sent and as it is searched, at up to four bytes a character.
 _BYTES_A_HOTWORD, _BYTES_A_CHARACTER = 400, 12
+
+
+class Heard(NamedTuple):
+    segments: list[Segment]
+    warnings: list[AudioWarning]
 
 
 @dataclass(frozen=True)
@@ -69,8 +74,35 @@ class Transcriber:
 
     async def transcribe(
         self, piece: Piece, tokens: Tokens, priority: Priority, *, whole: bool = False
-    ) -> tuple[list[Segment], list[AudioWarning]]:
+    ) -> Heard:
         """Takes the first pass's tokens. `whole` gives at most one segment."""
+        segments, warnings = await self._to_segments(piece, tokens, priority, whole)
+        if not segments and self.route.vad:
+            # A model may hear a faint word once there is less silence around it.
+            retried = await self.transcribe_stray(piece, priority, whole=whole)
+            if retried.segments:
+                return retried
+        return Heard(segments, warnings)
+
+    async def transcribe_stray(
+        self, piece: Piece, priority: Priority, *, whole: bool = False
+    ) -> Heard:
+        """For sound that may be no speech, so its words stand only if the model is sure of them."""
+        bursts = find_bursts(piece.sound)
+        if not bursts:
+            return Heard([], [])
+        sound = slice(bursts[0].start, bursts[-1].stop)
+        if is_speech_like(piece[sound].samples):
+            stray = piece[max(0, sound.start - MARGIN_FRAMES) : sound.stop + MARGIN_FRAMES]
+            tokens = await self.decode(stray.samples, priority)
+            scores = tokens.scores[spoken_tokens(self.route.finals.spell(tokens)), 0]
+            if len(scores) and scores.mean() >= _MIN_STRAY_LOG_PROBABILITY:
+                return await self._to_segments(stray, tokens, priority, whole)
+        return Heard([], [warning("not-speech", *piece.seconds(sound))])
+
+    async def _to_segments(
+        self, piece: Piece, tokens: Tokens, priority: Priority, whole: bool
+    ) -> Heard:
         model, route = self.route.finals, self.route
         if model.description.transducer:
             tokens = await fill_skips(piece, tokens, model, partial(self._run, priority=priority))
@@ -79,7 +111,7 @@ class Transcriber:
         words = model.spell(tokens)
         warnings = warn_of_losses(piece, tokens, words) if route.vad else []
         if not words:
-            return [], warnings
+            return Heard([], warnings)
 
         timeline = Timeline(piece, tokens, words, model.description)
         postprocessor = Postprocessor(route, priority, tokens.labels.language)
@@ -90,24 +122,8 @@ class Transcriber:
             parts = [
                 each for turn in parts for each in split_sentences(turn, tokens.labels.language)
             ]
-        return [
-            timeline.segment(each, word_times=route.config.word_times) for each in parts
-        ], warnings
-
-    async def transcribe_stray(
-        self, stray: Piece, priority: Priority, *, whole: bool = False
-    ) -> tuple[list[Segment], list[AudioWarning]]:
-        """The VAD heard no speech here, so its words stand only if the model is sure of them."""
-        bursts = find_bursts(stray.sound)
-        if not bursts:
-            return [], []
-        sound = slice(bursts[0].start, bursts[-1].stop)
-        if is_speech_like(stray[sound].samples):
-            tokens = await self.decode(stray.samples, priority)
-            scores = tokens.scores[spoken_tokens(self.route.finals.spell(tokens)), 0]
-            if len(scores) and scores.mean() >= _MIN_STRAY_LOG_PROBABILITY:
-                return await self.transcribe(stray, tokens, priority, whole=whole)
-        return [], [warning("not-speech", *stray.seconds(sound))]
+        segments = [timeline.segment(each, word_times=route.config.word_times) for each in parts]
+        return Heard(segments, warnings)
 
     async def _run(self, samples: Floats, priority: Priority) -> Tokens:
         model = self.route.finals
