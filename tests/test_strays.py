@@ -165,6 +165,12 @@ def test_sound_with_no_token_inside_a_word_is_reported(volume, spans):
     assert [(each.start_seconds, each.end_seconds) for each in warnings] == spans
 
 
+@pytest.mark.parametrize(("speech", "kinds"), [(0.95, ["no-words"]), (0.5, [])])
+def test_sure_speech_that_barely_stands_out_is_reported(speech, kinds):
+    piece = replace(as_piece(hiss(0.5), speech), sound=np.arange(25) // 5 == 2)
+    assert [each.kind for each in warn_of_losses(piece, Tokens.join([]), [])] == kinds
+
+
 def test_steady_noise_and_clicks_give_nothing(client):
     samples = np.concatenate([silence(2), hiss(0.01, 0.3), silence(3), hiss(10)])
     assert both_ways(client, samples) == [("", [])] * 2

@@ -40,6 +40,10 @@ def warn_of_losses(piece: Piece, tokens: Tokens, words: list[Spelling]) -> list[
             found.append(warning("no-words", *piece.seconds(burst)))
         elif not words or is_speech_like(piece[burst].samples):
             found.append(warning("not-speech", *piece.seconds(burst)))
+    if not words and not found:
+        # In loud noise, too little of a word stands out to make a burst.
+        faint = find_skips(piece, tokens, words, SHORTEST_WORD_SECONDS)
+        found = [warning("no-words", *piece.seconds(frames)) for _, frames in faint]
     return sorted(found, key=lambda each: each.start_seconds)
 
 
