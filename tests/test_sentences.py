@@ -2,7 +2,7 @@
 
 import pytest
 
-from paraserve.text.scripts import LANGUAGES
+from paraserve.text.languages import LANGUAGES
 from paraserve.text.sentences import split_sentences
 from paraserve.text.words import Spelling
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from paraserve.cli import console
 from paraserve.errors import SetupError, quoted
 from paraserve.models.store.catalogue import CATALOGUE, DEFAULT_MODEL, DEFAULT_PUNCTUATION, Entry
-from paraserve.text.scripts import language_codes
+from paraserve.text.languages import language_codes
 from paraserve.types import Config
 
 _TOYS, _TOY_PUNCTUATION = {"demo", "demo-streaming"}, "demo-punct"

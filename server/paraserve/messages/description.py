@@ -29,11 +29,15 @@ class ModelDescription:
     """Whether one piece may go on across a long pause, after which the speaker may be another."""
     live_context_seconds: int = 0
     """How much of a stream's earlier speech it is given again, ahead of a short sentence."""
+    tail_seconds: float = 0
+    """The silence that it needs after the last word, or it may add words or drop that one."""
     writes_text: bool = False
     """Whether it can write numbers and punctuation itself."""
     always_punctuated: bool = False
     languages: Sequence[str] = ()
     """The main one first. Loading fills them in if the family cannot tell."""
+    drifts: bool = False
+    """Whether it knows many languages and cannot be told one, so that word lists must hold it."""
     tail: float = 0
     """The CIF weight that Paraformer adds after the last frame."""
     timing_steps_a_frame: int = 0

@@ -34,6 +34,7 @@ class Utterance:
     samples: Floats
     word_times: bool = False
     languages: Sequence[str] = ()
+    """Those to keep to. A transducer then searches a beam, which takes longer."""
     written_numbers: bool = False
     every_frame: bool = False
     """Asks a CTC model for the candidates of every frame, blanks included, with no times."""

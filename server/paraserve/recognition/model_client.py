@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -21,6 +21,7 @@ from paraserve.messages.windows import Windows
 from paraserve.recognition.account import Account, ids
 from paraserve.recognition.pools import Pool
 from paraserve.text.hotwords import Booster
+from paraserve.text.languages import LANGUAGES
 from paraserve.text.words import Speller, Spelling
 from paraserve.types import Config
 
@@ -96,7 +97,7 @@ class ModelClient:
             work = Utterance(
                 samples,
                 config.word_times,
-                config.languages,
+                self.holdable(config.languages),
                 config.written_numbers,
                 frames,
                 phrases if self.description.transducer else None,
@@ -107,6 +108,14 @@ class ModelClient:
             with self.stream() as windows:
                 windows.push(samples)
                 return Tokens.join([await self.run(chunk, priority) for chunk in windows.flush()])
+
+    def holdable(self, languages: Sequence[str]) -> Sequence[str]:
+        """Empty if the model cannot be held to these. A transducer needs their word lists."""
+        if not self.description.transducer:
+            return languages
+        if self.description.drifts and all(each in LANGUAGES for each in languages):
+            return languages
+        return ()
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[Windows]:

@@ -7,7 +7,7 @@ from paraserve.errors import InvalidRequestError, SetupError, UnknownModelError,
 from paraserve.messages.description import ModelDescription
 from paraserve.recognition.model_client import ModelClient
 from paraserve.text import numbers
-from paraserve.text.scripts import language_codes
+from paraserve.text.languages import language_codes
 from paraserve.types import MOST_LANGUAGES, Config, ModelInfo
 
 _LONGEST_TAG = 64

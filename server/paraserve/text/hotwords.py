@@ -16,6 +16,7 @@ from paraserve.errors import InvalidRequestError, check_size, quoted
 from paraserve.messages.arrays import Floats, Ints
 from paraserve.messages.phrases import Phrases, is_free
 from paraserve.text.hotword_spellings import spoken_forms
+from paraserve.text.missing_letters import GAP, UNKNOWN_TOKEN, has_gaps, with_gaps
 from paraserve.text.words import CONTINUES, WORD_START, has_word_starts, is_spoken, is_unspaced
 from paraserve.types import Hotword
 
@@ -34,6 +35,7 @@ _Paths = dict[tuple[str, int | None], tuple[float, _Trail]]
 class Booster:
     def __init__(self, vocabulary: Sequence[str], ctc_blank: int | None) -> None:
         self._has_word_starts = has_word_starts(vocabulary)
+        self._has_gaps = has_gaps(vocabulary)
         self._pieces = pieces_of(vocabulary)
         self._known = frozenset(self._pieces)
         self._blank = ctc_blank
@@ -101,15 +103,18 @@ class Booster:
         )
 
     def _spellings(self, plain: str) -> list[str]:
-        def spelled(form: str) -> str:
-            words = _words(form)
-            return f" {' '.join(words)} " if words and all(map(self._can_spell, set(words))) else ""
-
         if len(plain) > LONGEST_PHRASE:  # One character can stand for many letters.
             return []
-        if as_written := spelled(plain):
-            return [as_written]
-        return [*filter(None, map(spelled, {*spoken_forms(plain)} - {plain}))]
+        if as_written := self._spelled(plain):
+            return as_written
+        return [each for form in {*spoken_forms(plain)} - {plain} for each in self._spelled(form)]
+
+    def _spelled(self, form: str) -> list[str]:
+        text = " ".join(_words(form))
+        forms = with_gaps(text) if self._has_gaps else {text}
+        return [
+            f" {each} " for each in forms if each and all(map(self._can_spell, {*each.split()}))
+        ]
 
     def _can_spell(self, word: str) -> bool:
         padded, known = f" {word} ", self._known
@@ -128,7 +133,10 @@ class Booster:
 def pieces_of(vocabulary: Sequence[str]) -> list[str]:
     """The letters of each token."""
     has_starts = has_word_starts(vocabulary)
-    return [_piece(token, has_starts) for token in vocabulary]
+    pieces = [_piece(token, has_starts) for token in vocabulary]
+    if has_gaps(vocabulary):
+        pieces[vocabulary.index(UNKNOWN_TOKEN)] = GAP
+    return pieces
 
 
 def _pruned(paths: _Paths, phrases: Phrases) -> _Paths:

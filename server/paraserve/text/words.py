@@ -4,13 +4,14 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from paraserve.text.missing_letters import GAP, UNKNOWN_TOKEN, fill_gaps, has_gaps
 from paraserve.types import Segment
 
 END_TOKEN = "</s>"
 WORD_START = "▁"
 
 _UNSPOKEN = frozenset(
-    {"<blank>", "<pad>", "<s>", END_TOKEN, "<unk>", "<OOV>", "[PAD]", "[UNK]", " "}
+    {"<blank>", "<pad>", "<s>", END_TOKEN, UNKNOWN_TOKEN, "<OOV>", "[PAD]", "[UNK]", " "}
 )
 _TAG = "<|"
 _CLOSING_MARKS = frozenset([*".,?!;:", "..."])
@@ -35,6 +36,7 @@ class Speller:
     def __init__(self, vocabulary: Sequence[str]) -> None:
         self._vocabulary = vocabulary
         self._has_word_starts = has_word_starts(vocabulary)
+        self._has_gaps = has_gaps(vocabulary)
 
     def words(self, ids: Iterable[int], *, stop_at_end: bool) -> list[Spelling]:
         words: list[Spelling] = []
@@ -43,13 +45,15 @@ class Speller:
             token = self._vocabulary[token_id]
             if token == END_TOKEN and stop_at_end:
                 break
+            if token == UNKNOWN_TOKEN and self._has_gaps:
+                token = GAP
             if not is_spoken(token):
                 continue
             marked = marked or token.startswith(WORD_START)
             if text := token.removesuffix(CONTINUES).removeprefix(WORD_START):
                 self._add(words, text, index, marked=marked, continues=token.endswith(CONTINUES))
                 marked = False
-        return words
+        return _with_gaps_filled(words) if self._has_gaps else words
 
     def _add(
         self, words: list[Spelling], text: str, index: int, *, marked: bool, continues: bool
@@ -68,6 +72,19 @@ class Speller:
             by_script = bool(words) and _needs_space(words[-1].text, text)
             space = bool(words) and marked if self._has_word_starts else by_script
             words.append(Spelling(text, index, index, space, complete))
+
+
+def _with_gaps_filled(words: list[Spelling]) -> list[Spelling]:
+    kept: list[Spelling] = []
+    for word in words:
+        is_stray = GAP in word.text and not any(map(str.isalnum, word.text))
+        word.text = fill_gaps(word.text)
+        if not is_stray:
+            word.space_before &= bool(kept)
+            kept.append(word)
+        elif kept:
+            kept[-1].text += word.text  # Any mark that came after it.
+    return kept
 
 
 def has_word_starts(vocabulary: Sequence[str]) -> bool:

@@ -1,6 +1,7 @@
 """The transducer's decoding loop. Every step takes all of a batch's hypotheses at once.
 
-An utterance has one hypothesis, which takes the best token. With hotwords it has a beam of them.
+An utterance has one hypothesis, which takes the best token. With hotwords or languages it has a
+beam of them.
 """
 
 from collections.abc import Mapping, Sequence
@@ -43,19 +44,18 @@ class Decoder:
         start: Mapping[str, Resident],
         lengths: Ints,
         padded_frames: int,
-        scripts: Ints,
         beams: Sequence[Beam | None],
     ) -> list[Tokens]:
         """`start` is from the encoder. The other arguments have an entry for each utterance."""
         widths = count_hypotheses(beams)
         firsts, owners = np.cumsum(widths) - widths, np.repeat(np.arange(len(beams)), widths)
         spans = [(b, slice(n, n + b.width)) for b, n in zip(beams, firsts, strict=True) if b]
-        ends, offsets, scripts = lengths[owners], owners * padded_frames, scripts[owners]
+        ends, offsets = lengths[owners], owners * padded_frames
         parents, tokens = np.arange(len(owners)), np.full(len(owners), self.blank)
         frames, tokens_here = np.zeros_like(parents), np.zeros_like(parents)
         steps = []
         while (frames < ends).any():
-            orders = np.stack([parents, tokens, offsets + np.minimum(frames, ends - 1), scripts], 1)
+            orders = np.stack([parents, tokens, offsets + np.minimum(frames, ends - 1)], 1)
             ids, scores, durations = self._run(start, orders)
             must_move = (ids == self.blank) | (tokens_here[:, None] + 1 >= MOST_TOKENS_A_FRAME)
             reached = frames[:, None] + np.maximum(durations[:, None], must_move)
@@ -80,10 +80,6 @@ class Decoder:
         ids, scores = outputs["ids"], outputs["scores"]
         if not np.isfinite(scores[:, 0]).all():
             raise NotFiniteError
-        # Something was said if the best token was struck out, so the blank must not take its place.
-        unsaid = (ids[:, 0] == self.blank) & (scores[:, 0] < outputs["unrestricted"][:, 0])
-        if unsaid.any():
-            ids[unsaid, :-1], scores[unsaid, :-1] = ids[unsaid, 1:], scores[unsaid, 1:]
         return ids, scores, self.durations[outputs["durations"].argmax(axis=1)]
 
 

@@ -14,6 +14,7 @@ from paraserve.models.family import Family, Rebuilt
 from paraserve.models.parakeet import conformer, decoding, front_end, subsampling
 from paraserve.models.parakeet.beam import Beam
 from paraserve.models.parakeet.front_end import FRAME_RATE
+from paraserve.models.parakeet.hold import Hold, TokenKinds
 from paraserve.models.parakeet.step import add_start, build_step
 from paraserve.models.published import Published
 from paraserve.models.rebuild.checkpoint import Checkpoint
@@ -21,8 +22,9 @@ from paraserve.runtime import padding
 from paraserve.runtime.device import Device
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Network
-from paraserve.text import scripts
 from paraserve.text.hotwords import pieces_of
+from paraserve.text.languages import languages_in
+from paraserve.text.lexicon import Lexicon
 
 _DURATIONS = [0, 1, 2, 3, 4]
 _TRANSDUCER_SETTINGS = {
@@ -41,11 +43,20 @@ class ParakeetTdt:
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
         feeds, lengths, frames = _lay_out(batch, self._parts.device)
-        beams = [Beam(self._pieces, each.phrases) if each.phrases else None for each in batch]
+        beams = [*map(self._beam, batch)]
         feeds["hypotheses"] = np.zeros(decoding.count_hypotheses(beams).sum(), np.int64)
         _, start = self._parts.sessions["encoder"].run(feeds, keep=("encoded", "state"))
-        allowed = np.array([scripts.of_languages(each.languages) for each in batch])
-        return self._decoder.decode(start, lengths, frames, allowed, beams)
+        return self._decoder.decode(start, lengths, frames, beams)
+
+    def _beam(self, utterance: Utterance) -> Beam | None:
+        if not (utterance.phrases or utterance.languages):
+            return None
+        hold = Hold(self._kinds, Lexicon(utterance.languages)) if utterance.languages else None
+        return Beam(self._pieces, utterance.phrases, hold)
+
+    @cached_property
+    def _kinds(self) -> TokenKinds:
+        return TokenKinds(self._parts.description.vocabulary)
 
     @cached_property
     def _pieces(self) -> list[str]:
@@ -102,12 +113,15 @@ class TdtSource(_Source):
 
     def description(self) -> ModelDescription:
         writes_text = "." in self._vocabulary
+        languages = languages_in(self._vocabulary)
         return ModelDescription(
             FRAME_RATE,
             transducer=True,
             piece_seconds=30,
             live_context_seconds=8,
-            languages=scripts.languages_in(self._vocabulary),
+            tail_seconds=0.4,
+            languages=languages,
+            drifts=bool(languages),
             writes_text=writes_text,
             always_punctuated=writes_text,
         )
@@ -115,8 +129,7 @@ class TdtSource(_Source):
     def graphs(self, new_network: Callable[[], Network]) -> Iterator[tuple[str, Network]]:
         add_start(net := new_network(), self._add_encoder(net), self._checkpoint)
         yield "encoder", net
-        penalties = np.where(scripts.allowed_tokens(self._vocabulary), 0, -1e4).astype(np.float32)
-        yield "step", build_step(new_network(), self._checkpoint, penalties)
+        yield "step", build_step(new_network(), self._checkpoint)
 
 
 class CtcSource(_Source):

@@ -5,13 +5,12 @@ A hypothesis's state is each LSTM layer's output and cell, side by side. It stay
 
 import numpy as np
 
-from paraserve.messages.arrays import Floats
 from paraserve.models.rebuild.checkpoint import Checkpoint
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Linear, Network
 
 NO_TOKEN = -1
-# A hotword's pieces compete with those of 24 other languages, and with their own capitals.
+# The pieces that a beam looks for compete with those of 24 other languages, and with capitals.
 STEP_CANDIDATES = 32
 
 
@@ -25,14 +24,13 @@ def add_start(net: Network, encoded: Value, checkpoint: Checkpoint) -> None:
     net.output("state", net.ops("Gather", [empty, zeros], [np.float32])[0])
 
 
-def build_step(net: Network, checkpoint: Checkpoint, penalties: Floats) -> Network:
-    """`penalties` has a row for each choice of scripts, which strikes out the other tokens."""
+def build_step(net: Network, checkpoint: Checkpoint) -> Network:
     config = checkpoint.config
     encoded = net.input("encoded", np.float32, "frames", config["decoder_hidden_size"])
     state = net.input("state", np.float32, "hypotheses", _state_width(checkpoint))
     # One feed, since each costs a copy to the device.
-    orders = net.split(net.input("orders", np.int64, "hypotheses", 4), 4)
-    parents, tokens, frames, scripts = (net.op("Reshape", each, [-1]) for each in orders)
+    orders = net.split(net.input("orders", np.int64, "hypotheses", 3), 3)
+    parents, tokens, frames = (net.op("Reshape", each, [-1]) for each in orders)
 
     before = net.op("Gather", state, parents)
     (emitted,) = net.ops("Greater", [orders[1], np.int64(NO_TOKEN)], [np.bool_])
@@ -45,12 +43,10 @@ def build_step(net: Network, checkpoint: Checkpoint, penalties: Floats) -> Netwo
     logits = net.widen(net.linear(joined, checkpoint.linear("joint.head"), relu_first=True))
 
     scores = net.op("LogSoftmax", net.slice(logits, 1, 0, config["vocab_size"]))
-    allowed = net.op("Add", scores, net.ops("Gather", [penalties, scripts], [np.float32])[0])
     count = min(STEP_CANDIDATES, config["vocab_size"])
-    best, ids = net.ops("TopK", [allowed, [count]], [np.float32, np.int64])
+    best, ids = net.ops("TopK", [scores, [count]], [np.float32, np.int64])
     net.output("ids", ids)
     net.output("scores", best)
-    net.output("unrestricted", net.ops("TopK", [scores, [1]], [np.float32, np.int64])[0])
     net.output("durations", net.slice(logits, 1, config["vocab_size"]))
     net.output("new_state", state)
     return net

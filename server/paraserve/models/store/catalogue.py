@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from paraserve.text import scripts
+from paraserve.text.languages import LANGUAGES
 
 _SHERPA = "csukuangfj/sherpa-onnx-"
 _LARGE = "iic/speech_paraformer-large"
@@ -110,7 +110,7 @@ CATALOGUE = {
         ),
         Entry(
             "parakeet",
-            tuple(scripts.LANGUAGES),
+            tuple(LANGUAGES),
             2508,
             "CC BY 4.0",
             "writes its own punctuation",

@@ -12,7 +12,7 @@ from paraserve.models.store import hubs
 from paraserve.models.store.catalogue import CATALOGUE, Entry
 from paraserve.models.store.folder import BUNDLED, SILERO, ModelFolder, read_folder
 from paraserve.settings import Hub
-from paraserve.text.scripts import language_codes
+from paraserve.text.languages import language_codes
 
 log = logging.getLogger(__name__)
 
