@@ -118,8 +118,9 @@ class Segment:
     end_seconds: float
     words: Sequence[Word] = field(default_factory=list)
     language: str = ""
-    """Like `emotion` and `event`, given only by a model that detects it."""
+    """The one that was spoken, such as `en`. Empty if the speech does not tell."""
     emotion: str = ""
+    """Like `event`, given only by a model that detects it."""
     event: str = ""
     channel: int = 0
     """Counted from 1 if channels are transcribed separately."""
@@ -149,6 +150,8 @@ class Transcript:
     channel_texts: Sequence[str] = ()
     """If channels are transcribed separately, the text of each."""
     warnings: Sequence[AudioWarning] = ()
+    language: str = ""
+    """The one that its segments have for the longest time."""
 
 
 @dataclass(frozen=True)

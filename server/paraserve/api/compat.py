@@ -7,7 +7,8 @@ from dataclasses import replace
 from paraserve.api.call import Call
 from paraserve.errors import SetupError
 from paraserve.recognition.recognizer import Recognizer
-from paraserve.types import MOST_LANGUAGES, AudioWarning, Config, ModelInfo
+from paraserve.text.languages import spoken_languages
+from paraserve.types import MOST_LANGUAGES, AudioWarning, Config, ModelInfo, Segment
 
 _ANY_LANGUAGE = {"", "auto", "multi"}
 _LOGGED_CHARACTERS = 64
@@ -45,6 +46,11 @@ def note_unused(call: Call, settings: Iterable[str]) -> None:
     """Logs the names of settings that only mean something to another server."""
     if names := sorted(settings):
         call.notes["unused"] = sorted({*names, *call.notes.get("unused", ())})
+
+
+def language_fields(segments: Iterable[Segment]) -> dict[str, object]:
+    """For OpenAI's results, in which an empty list means that none could be told."""
+    return {"languages": [{"code": each} for each in spoken_languages(segments)]}
 
 
 def warning_fields(warnings: Sequence[AudioWarning]) -> dict[str, object]:

@@ -41,6 +41,8 @@ _LANGUAGES = dict(
     sv:swedish uk:ukrainian yue:cantonese zh:chinese
     """.split()  # noqa: SIM905
 )
+# Commas part hotwords, but for the decimal one in "Müller:1,5".
+_BETWEEN_HOTWORDS = re.compile(r"(?!(?<=[:：]\d),\d+ *(?:[,\r\n]|$))[,\r\n]+")
 _dumps = partial(json.dumps, ensure_ascii=False)
 
 
@@ -84,22 +86,19 @@ class OpenAiApi:
                     return await _send_events(call, request, reports)
             transcript = await recognizer.recognize(upload, config)
             response = web.StreamResponse(headers=compat.warning_headers(transcript.warnings))
-            # A model of many languages has no main one to assume.
-            assumed = model.languages if 0 < len(model.languages) <= 2 else ["unknown"]
-            language = (config.languages or assumed)[0]
-            render = partial(_render, kind=kind, language=language, with_words=with_words)
+            render = partial(_render, kind=kind, with_words=with_words)
             response.content_type = _FORMATS[kind]
             body = await call.render(transcript, render)
             return await answer(call, request, response, body.encode())
 
 
 def _read_hotwords(fields: list[str], keywords: Sequence[str] = ()) -> tuple[Hotword, ...]:
-    lines = re.split(r"[,\r\n]+", ",".join(fields).strip(",\r\n"), maxsplit=MOST_HOTWORDS)
+    lines = _BETWEEN_HOTWORDS.split("\n".join(fields).strip(",\r\n"), maxsplit=MOST_HOTWORDS)
     check_size("hotwords", len(lines), MOST_HOTWORDS)
     return (*parse_hotwords(lines), *map(Hotword, filter(str.strip, keywords)))
 
 
-def _render(transcript: Transcript, kind: str, language: str, *, with_words: bool) -> str:
+def _render(transcript: Transcript, kind: str, *, with_words: bool) -> str:
     segments = transcript.segments
     if kind in subtitles.WRITERS:
         return subtitles.WRITERS[kind](segments)
@@ -109,10 +108,11 @@ def _render(transcript: Transcript, kind: str, language: str, *, with_words: boo
     body: dict[str, Any] = {
         "text": transcript.text,
         "usage": usage,
+        **compat.language_fields(segments),
         **compat.warning_fields(transcript.warnings),
     }
     if kind == "verbose_json":
-        language = next((each.language for each in segments if each.language), language)
+        language = transcript.language or "unknown"
         body |= {
             "task": "transcribe",
             "language": _LANGUAGES.get(language, language),
@@ -163,7 +163,8 @@ async def _send_events(
             call.note(transcript := progress.transcript)
             if transcript:
                 warnings = compat.warning_fields(transcript.warnings)
-                await send("transcript.text.done", text=transcript.text, **warnings)
+                languages = compat.language_fields(transcript.segments)
+                await send("transcript.text.done", text=transcript.text, **languages, **warnings)
                 continue
             text = join([before, *(each.text for each in progress.segments)])
             segments = [each.as_fields() for each in progress.segments]

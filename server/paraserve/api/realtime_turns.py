@@ -118,6 +118,7 @@ class Turns:
             transcript=text,
             usage={"type": "duration", "seconds": round(max(0, now - self._turn_start), 3)},
             segments=[each.as_fields() for each in item.segments],
+            **compat.language_fields(item.segments),
             **compat.warning_fields(item.warnings),
         )
         self._item, self._previous_id, self._turn_start = _Item(), item.id, now

@@ -33,7 +33,12 @@ _RAW = {
 }
 # It goes back with every result.
 _ID_BYTES = 1024
-_REGIONS = {"zh": "zh-CN", "en": "en-US", "yue": "yue-CN", "ja": "ja-JP", "ko": "ko-KR"}
+# Riva's codes have a region. We detect none, so each language has its usual one.
+_TAGS = """
+    bg-BG cs-CZ da-DK de-DE el-GR en-US es-ES et-EE fi-FI fr-FR hr-HR hu-HU it-IT ja-JP ko-KR lt-LT
+    lv-LV mt-MT nl-NL pl-PL pt-PT ro-RO ru-RU sk-SK sl-SI sv-SE uk-UA yue-CN zh-CN
+"""
+_REGIONS = {tag.partition("-")[0]: tag for tag in _TAGS.split()}
 
 
 async def recognize(rpc: Rpc, recognizer: Recognizer) -> None:
@@ -157,8 +162,8 @@ def _alternative(segment: Segment, settings: pb.Settings) -> pb.Alternative:
     # Riva's clients join results with nothing between them.
     alternative = pb.Alternative(transcript=text + " " * bool(text and not is_unspaced(text[-1])))
     alternative.confidence = fmean(word.confidence for word in words) if words else 0
-    if language := _REGIONS.get(segment.language):
-        alternative.language_code.append(language)
+    if segment.language:
+        alternative.language_code.append(_REGIONS.get(segment.language, segment.language))
     for word in words if settings.enable_word_time_offsets else ():
         alternative.words.add(
             word=word.text,

@@ -80,12 +80,14 @@ class SenseVoice:
             language or self._correction(each, ids[0])
             for each, language, (ids, _) in zip(batch, told, decoded, strict=True)
         ]
+        # A prompt leans on the tags too, so they come from before any correction.
+        labels = [Labels(*map(self._label, ids[:3, 0])) for ids, _ in decoded]
         if corrected != told:
             # The whole batch runs again, so that no item's shapes depend on its neighbours' speech.
             decoded = self._decode(batch, corrected)
         return [
-            self._tokens(each, language, *candidates)
-            for each, language, candidates in zip(batch, corrected, decoded, strict=True)
+            self._tokens(each, found, *candidates)
+            for each, found, candidates in zip(batch, labels, decoded, strict=True)
         ]
 
     def _decode(
@@ -109,8 +111,7 @@ class SenseVoice:
             return ""
         return next((guess for guess in guesses if guess in allowed), allowed[0])
 
-    def _tokens(self, utterance: Utterance, language: str, ids: Ints, scores: Floats) -> Tokens:
-        labels = Labels(*(self._label(index) for index in ids[:3, 0]))
+    def _tokens(self, utterance: Utterance, labels: Labels, ids: Ints, scores: Floats) -> Tokens:
         ids, scores = ids[_PROMPT_FRAMES:], scores[_PROMPT_FRAMES:]
         # A prompt only leans towards a language, so scripts that are not allowed are struck out.
         struck = np.zeros(ids.shape, np.bool_)
@@ -120,9 +121,7 @@ class SenseVoice:
         order = struck.argsort(axis=1, kind="stable")
         ids = np.take_along_axis(np.where(struck, _BLANK, ids), order, axis=1)
         scores = np.take_along_axis(scores, order, axis=1)
-        return Tokens(
-            ids, scores, np.empty(0), labels=replace(labels, language=language or labels.language)
-        )
+        return Tokens(ids, scores, np.empty(0), labels=labels)
 
     def _label(self, token_id: int) -> str:
         tag = re.fullmatch(r"<\|(.+)\|>", self._vocabulary[token_id])

@@ -106,6 +106,7 @@ def write_transcript(transcript: Transcript) -> pb.RecognizeResponse:
         model=transcript.model,
         channel_texts=transcript.channel_texts,
         warnings=map(vars, transcript.warnings),
+        language=transcript.language,
     )
 
 
@@ -118,6 +119,7 @@ def read_transcript(message: pb.RecognizeResponse) -> Transcript:
         message.model,
         tuple(message.channel_texts),
         tuple(map(_read_warning, message.warnings)),
+        message.language,
     )
 
 

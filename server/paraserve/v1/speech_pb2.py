@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19paraserve/v1/speech.proto\x12\x0cparaserve.v1\"\xe1\x01\n\x11RecognitionConfig\x12\r\n\x05model\x18\x01 \x01(\t\x12$\n\x03raw\x18\x02 \x01(\x0b\x32\x17.paraserve.v1.RawFormat\x12\x12\n\nword_times\x18\x03 \x01(\x08\x12\x11\n\tlanguages\x18\x04 \x03(\t\x12\x17\n\x0fwritten_numbers\x18\x05 \x01(\x08\x12\x19\n\x11separate_channels\x18\x06 \x01(\x08\x12\x13\n\x0bpunctuation\x18\x07 \x01(\x08\x12\'\n\x08hotwords\x18\x08 \x03(\x0b\x32\x15.paraserve.v1.Hotword\"7\n\x07Hotword\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x13\n\x06weight\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\t\n\x07_weight\"\xe3\x01\n\tRawFormat\x12\x32\n\x08\x65ncoding\x18\x01 \x01(\x0e\x32 .paraserve.v1.RawFormat.Encoding\x12\x19\n\x11sample_rate_hertz\x18\x02 \x01(\r\x12\x10\n\x08\x63hannels\x18\x03 \x01(\r\"u\n\x08\x45ncoding\x12\x18\n\x14\x45NCODING_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x45NCODING_PCM16\x10\x01\x12\x14\n\x10\x45NCODING_FLOAT32\x10\x02\x12\x12\n\x0e\x45NCODING_MULAW\x10\x03\x12\x11\n\rENCODING_ALAW\x10\x04\"R\n\x10RecognizeRequest\x12/\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x1f.paraserve.v1.RecognitionConfig\x12\r\n\x05\x61udio\x18\x02 \x01(\x0c\"\xb5\x01\n\x11RecognizeResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\'\n\x08segments\x18\x02 \x03(\x0b\x32\x15.paraserve.v1.Segment\x12\x15\n\raudio_seconds\x18\x03 \x01(\x01\x12\r\n\x05model\x18\x04 \x01(\t\x12\x15\n\rchannel_texts\x18\x05 \x03(\t\x12,\n\x08warnings\x18\x06 \x03(\x0b\x32\x1a.paraserve.v1.AudioWarning\"\x91\x01\n\x08Progress\x12\'\n\x08segments\x18\x01 \x03(\x0b\x32\x15.paraserve.v1.Segment\x12\x19\n\x11processed_seconds\x18\x02 \x01(\x01\x12\x10\n\x08\x66raction\x18\x03 \x01(\x01\x12/\n\x06result\x18\x04 \x01(\x0b\x32\x1f.paraserve.v1.RecognizeResponse\"Y\n\x0c\x41udioWarning\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x15\n\rstart_seconds\x18\x03 \x01(\x01\x12\x13\n\x0b\x65nd_seconds\x18\x04 \x01(\x01\"\xa9\x01\n\x07Segment\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x15\n\rstart_seconds\x18\x02 \x01(\x01\x12\x13\n\x0b\x65nd_seconds\x18\x03 \x01(\x01\x12!\n\x05words\x18\x04 \x03(\x0b\x32\x12.paraserve.v1.Word\x12\x10\n\x08language\x18\x05 \x01(\t\x12\x0f\n\x07\x65motion\x18\x06 \x01(\t\x12\r\n\x05\x65vent\x18\x07 \x01(\t\x12\x0f\n\x07\x63hannel\x18\x08 \x01(\r\"T\n\x04Word\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x15\n\rstart_seconds\x18\x02 \x01(\x01\x12\x13\n\x0b\x65nd_seconds\x18\x03 \x01(\x01\x12\x12\n\nconfidence\x18\x04 \x01(\x01\"\xed\x01\n\x0fStreamingConfig\x12/\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x1f.paraserve.v1.RecognitionConfig\x12\x1c\n\x0finterim_results\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12\x1b\n\x0e\x65nd_silence_ms\x18\x03 \x01(\rH\x01\x88\x01\x01\x12\x1c\n\x0fmax_sentence_ms\x18\x04 \x01(\rH\x02\x88\x01\x01\x12\x15\n\rspeech_events\x18\x05 \x01(\x08\x42\x12\n\x10_interim_resultsB\x11\n\x0f_end_silence_msB\x12\n\x10_max_sentence_ms\"\xf9\x03\n\x19StreamingRecognizeRequest\x12/\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x1d.paraserve.v1.StreamingConfigH\x00\x12\x0f\n\x05\x61udio\x18\x02 \x01(\x0cH\x00\x12\x44\n\x08\x66inalize\x18\x03 \x01(\x0b\x32\x30.paraserve.v1.StreamingRecognizeRequest.FinalizeH\x00\x12J\n\x0breconfigure\x18\x04 \x01(\x0b\x32\x33.paraserve.v1.StreamingRecognizeRequest.ReconfigureH\x00\x1a\n\n\x08\x46inalize\x1a\xf0\x01\n\x0bReconfigure\x12N\n\x08hotwords\x18\x01 \x01(\x0b\x32<.paraserve.v1.StreamingRecognizeRequest.Reconfigure.Hotwords\x12\x1b\n\x0e\x65nd_silence_ms\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x1c\n\x0fmax_sentence_ms\x18\x03 \x01(\rH\x01\x88\x01\x01\x1a/\n\x08Hotwords\x12#\n\x04list\x18\x01 \x03(\x0b\x32\x15.paraserve.v1.HotwordB\x11\n\x0f_end_silence_msB\x12\n\x10_max_sentence_msB\t\n\x07request\"\xc0\x01\n\x1aStreamingRecognizeResponse\x12&\n\x07segment\x18\x01 \x01(\x0b\x32\x15.paraserve.v1.Segment\x12\x10\n\x08is_final\x18\x02 \x01(\x08\x12\x19\n\x11processed_seconds\x18\x03 \x01(\x01\x12,\n\x08warnings\x18\x04 \x03(\x0b\x32\x1a.paraserve.v1.AudioWarning\x12\x10\n\x08\x65nded_by\x18\x05 \x01(\t\x12\r\n\x05\x65vent\x18\x06 \x01(\t\"\x13\n\x11ListModelsRequest\"9\n\x12ListModelsResponse\x12#\n\x06models\x18\x01 \x03(\x0b\x32\x13.paraserve.v1.Model\"\xcc\x01\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tstreaming\x18\x02 \x01(\x08\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x11\n\tprecision\x18\x04 \x01(\t\x12\x0f\n\x07rebuilt\x18\x05 \x01(\x08\x12\x12\n\nword_times\x18\x06 \x01(\x08\x12\x0c\n\x04note\x18\x07 \x01(\t\x12\x11\n\tlanguages\x18\x08 \x03(\t\x12\x17\n\x0fwritten_numbers\x18\t \x01(\x08\x12\x13\n\x0bpunctuation\x18\n \x01(\x08\x12\x0b\n\x03vad\x18\x0b \x01(\t2\xc2\x03\n\x06Speech\x12L\n\tRecognize\x12\x1e.paraserve.v1.RecognizeRequest\x1a\x1f.paraserve.v1.RecognizeResponse\x12W\n\x12UploadAndRecognize\x12\x1e.paraserve.v1.RecognizeRequest\x1a\x1f.paraserve.v1.RecognizeResponse(\x01\x12S\n\x15RecognizeWithProgress\x12\x1e.paraserve.v1.RecognizeRequest\x1a\x16.paraserve.v1.Progress(\x01\x30\x01\x12k\n\x12StreamingRecognize\x12\'.paraserve.v1.StreamingRecognizeRequest\x1a(.paraserve.v1.StreamingRecognizeResponse(\x01\x30\x01\x12O\n\nListModels\x12\x1f.paraserve.v1.ListModelsRequest\x1a .paraserve.v1.ListModelsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19paraserve/v1/speech.proto\x12\x0cparaserve.v1\"\xe1\x01\n\x11RecognitionConfig\x12\r\n\x05model\x18\x01 \x01(\t\x12$\n\x03raw\x18\x02 \x01(\x0b\x32\x17.paraserve.v1.RawFormat\x12\x12\n\nword_times\x18\x03 \x01(\x08\x12\x11\n\tlanguages\x18\x04 \x03(\t\x12\x17\n\x0fwritten_numbers\x18\x05 \x01(\x08\x12\x19\n\x11separate_channels\x18\x06 \x01(\x08\x12\x13\n\x0bpunctuation\x18\x07 \x01(\x08\x12\'\n\x08hotwords\x18\x08 \x03(\x0b\x32\x15.paraserve.v1.Hotword\"7\n\x07Hotword\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x13\n\x06weight\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\t\n\x07_weight\"\xe3\x01\n\tRawFormat\x12\x32\n\x08\x65ncoding\x18\x01 \x01(\x0e\x32 .paraserve.v1.RawFormat.Encoding\x12\x19\n\x11sample_rate_hertz\x18\x02 \x01(\r\x12\x10\n\x08\x63hannels\x18\x03 \x01(\r\"u\n\x08\x45ncoding\x12\x18\n\x14\x45NCODING_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x45NCODING_PCM16\x10\x01\x12\x14\n\x10\x45NCODING_FLOAT32\x10\x02\x12\x12\n\x0e\x45NCODING_MULAW\x10\x03\x12\x11\n\rENCODING_ALAW\x10\x04\"R\n\x10RecognizeRequest\x12/\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x1f.paraserve.v1.RecognitionConfig\x12\r\n\x05\x61udio\x18\x02 \x01(\x0c\"\xc7\x01\n\x11RecognizeResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\'\n\x08segments\x18\x02 \x03(\x0b\x32\x15.paraserve.v1.Segment\x12\x15\n\raudio_seconds\x18\x03 \x01(\x01\x12\r\n\x05model\x18\x04 \x01(\t\x12\x15\n\rchannel_texts\x18\x05 \x03(\t\x12,\n\x08warnings\x18\x06 \x03(\x0b\x32\x1a.paraserve.v1.AudioWarning\x12\x10\n\x08language\x18\x07 \x01(\t\"\x91\x01\n\x08Progress\x12\'\n\x08segments\x18\x01 \x03(\x0b\x32\x15.paraserve.v1.Segment\x12\x19\n\x11processed_seconds\x18\x02 \x01(\x01\x12\x10\n\x08\x66raction\x18\x03 \x01(\x01\x12/\n\x06result\x18\x04 \x01(\x0b\x32\x1f.paraserve.v1.RecognizeResponse\"Y\n\x0c\x41udioWarning\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x15\n\rstart_seconds\x18\x03 \x01(\x01\x12\x13\n\x0b\x65nd_seconds\x18\x04 \x01(\x01\"\xa9\x01\n\x07Segment\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x15\n\rstart_seconds\x18\x02 \x01(\x01\x12\x13\n\x0b\x65nd_seconds\x18\x03 \x01(\x01\x12!\n\x05words\x18\x04 \x03(\x0b\x32\x12.paraserve.v1.Word\x12\x10\n\x08language\x18\x05 \x01(\t\x12\x0f\n\x07\x65motion\x18\x06 \x01(\t\x12\r\n\x05\x65vent\x18\x07 \x01(\t\x12\x0f\n\x07\x63hannel\x18\x08 \x01(\r\"T\n\x04Word\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x15\n\rstart_seconds\x18\x02 \x01(\x01\x12\x13\n\x0b\x65nd_seconds\x18\x03 \x01(\x01\x12\x12\n\nconfidence\x18\x04 \x01(\x01\"\xed\x01\n\x0fStreamingConfig\x12/\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x1f.paraserve.v1.RecognitionConfig\x12\x1c\n\x0finterim_results\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12\x1b\n\x0e\x65nd_silence_ms\x18\x03 \x01(\rH\x01\x88\x01\x01\x12\x1c\n\x0fmax_sentence_ms\x18\x04 \x01(\rH\x02\x88\x01\x01\x12\x15\n\rspeech_events\x18\x05 \x01(\x08\x42\x12\n\x10_interim_resultsB\x11\n\x0f_end_silence_msB\x12\n\x10_max_sentence_ms\"\xf9\x03\n\x19StreamingRecognizeRequest\x12/\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x1d.paraserve.v1.StreamingConfigH\x00\x12\x0f\n\x05\x61udio\x18\x02 \x01(\x0cH\x00\x12\x44\n\x08\x66inalize\x18\x03 \x01(\x0b\x32\x30.paraserve.v1.StreamingRecognizeRequest.FinalizeH\x00\x12J\n\x0breconfigure\x18\x04 \x01(\x0b\x32\x33.paraserve.v1.StreamingRecognizeRequest.ReconfigureH\x00\x1a\n\n\x08\x46inalize\x1a\xf0\x01\n\x0bReconfigure\x12N\n\x08hotwords\x18\x01 \x01(\x0b\x32<.paraserve.v1.StreamingRecognizeRequest.Reconfigure.Hotwords\x12\x1b\n\x0e\x65nd_silence_ms\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x1c\n\x0fmax_sentence_ms\x18\x03 \x01(\rH\x01\x88\x01\x01\x1a/\n\x08Hotwords\x12#\n\x04list\x18\x01 \x03(\x0b\x32\x15.paraserve.v1.HotwordB\x11\n\x0f_end_silence_msB\x12\n\x10_max_sentence_msB\t\n\x07request\"\xc0\x01\n\x1aStreamingRecognizeResponse\x12&\n\x07segment\x18\x01 \x01(\x0b\x32\x15.paraserve.v1.Segment\x12\x10\n\x08is_final\x18\x02 \x01(\x08\x12\x19\n\x11processed_seconds\x18\x03 \x01(\x01\x12,\n\x08warnings\x18\x04 \x03(\x0b\x32\x1a.paraserve.v1.AudioWarning\x12\x10\n\x08\x65nded_by\x18\x05 \x01(\t\x12\r\n\x05\x65vent\x18\x06 \x01(\t\"\x13\n\x11ListModelsRequest\"9\n\x12ListModelsResponse\x12#\n\x06models\x18\x01 \x03(\x0b\x32\x13.paraserve.v1.Model\"\xcc\x01\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tstreaming\x18\x02 \x01(\x08\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x11\n\tprecision\x18\x04 \x01(\t\x12\x0f\n\x07rebuilt\x18\x05 \x01(\x08\x12\x12\n\nword_times\x18\x06 \x01(\x08\x12\x0c\n\x04note\x18\x07 \x01(\t\x12\x11\n\tlanguages\x18\x08 \x03(\t\x12\x17\n\x0fwritten_numbers\x18\t \x01(\x08\x12\x13\n\x0bpunctuation\x18\n \x01(\x08\x12\x0b\n\x03vad\x18\x0b \x01(\t2\xc2\x03\n\x06Speech\x12L\n\tRecognize\x12\x1e.paraserve.v1.RecognizeRequest\x1a\x1f.paraserve.v1.RecognizeResponse\x12W\n\x12UploadAndRecognize\x12\x1e.paraserve.v1.RecognizeRequest\x1a\x1f.paraserve.v1.RecognizeResponse(\x01\x12S\n\x15RecognizeWithProgress\x12\x1e.paraserve.v1.RecognizeRequest\x1a\x16.paraserve.v1.Progress(\x01\x30\x01\x12k\n\x12StreamingRecognize\x12\'.paraserve.v1.StreamingRecognizeRequest\x1a(.paraserve.v1.StreamingRecognizeResponse(\x01\x30\x01\x12O\n\nListModels\x12\x1f.paraserve.v1.ListModelsRequest\x1a .paraserve.v1.ListModelsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,33 +42,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RECOGNIZEREQUEST']._serialized_start=558
   _globals['_RECOGNIZEREQUEST']._serialized_end=640
   _globals['_RECOGNIZERESPONSE']._serialized_start=643
-  _globals['_RECOGNIZERESPONSE']._serialized_end=824
-  _globals['_PROGRESS']._serialized_start=827
-  _globals['_PROGRESS']._serialized_end=972
-  _globals['_AUDIOWARNING']._serialized_start=974
-  _globals['_AUDIOWARNING']._serialized_end=1063
-  _globals['_SEGMENT']._serialized_start=1066
-  _globals['_SEGMENT']._serialized_end=1235
-  _globals['_WORD']._serialized_start=1237
-  _globals['_WORD']._serialized_end=1321
-  _globals['_STREAMINGCONFIG']._serialized_start=1324
-  _globals['_STREAMINGCONFIG']._serialized_end=1561
-  _globals['_STREAMINGRECOGNIZEREQUEST']._serialized_start=1564
-  _globals['_STREAMINGRECOGNIZEREQUEST']._serialized_end=2069
-  _globals['_STREAMINGRECOGNIZEREQUEST_FINALIZE']._serialized_start=1805
-  _globals['_STREAMINGRECOGNIZEREQUEST_FINALIZE']._serialized_end=1815
-  _globals['_STREAMINGRECOGNIZEREQUEST_RECONFIGURE']._serialized_start=1818
-  _globals['_STREAMINGRECOGNIZEREQUEST_RECONFIGURE']._serialized_end=2058
-  _globals['_STREAMINGRECOGNIZEREQUEST_RECONFIGURE_HOTWORDS']._serialized_start=1972
-  _globals['_STREAMINGRECOGNIZEREQUEST_RECONFIGURE_HOTWORDS']._serialized_end=2019
-  _globals['_STREAMINGRECOGNIZERESPONSE']._serialized_start=2072
-  _globals['_STREAMINGRECOGNIZERESPONSE']._serialized_end=2264
-  _globals['_LISTMODELSREQUEST']._serialized_start=2266
-  _globals['_LISTMODELSREQUEST']._serialized_end=2285
-  _globals['_LISTMODELSRESPONSE']._serialized_start=2287
-  _globals['_LISTMODELSRESPONSE']._serialized_end=2344
-  _globals['_MODEL']._serialized_start=2347
-  _globals['_MODEL']._serialized_end=2551
-  _globals['_SPEECH']._serialized_start=2554
-  _globals['_SPEECH']._serialized_end=3004
+  _globals['_RECOGNIZERESPONSE']._serialized_end=842
+  _globals['_PROGRESS']._serialized_start=845
+  _globals['_PROGRESS']._serialized_end=990
+  _globals['_AUDIOWARNING']._serialized_start=992
+  _globals['_AUDIOWARNING']._serialized_end=1081
+  _globals['_SEGMENT']._serialized_start=1084
+  _globals['_SEGMENT']._serialized_end=1253
+  _globals['_WORD']._serialized_start=1255
+  _globals['_WORD']._serialized_end=1339
+  _globals['_STREAMINGCONFIG']._serialized_start=1342
+  _globals['_STREAMINGCONFIG']._serialized_end=1579
+  _globals['_STREAMINGRECOGNIZEREQUEST']._serialized_start=1582
+  _globals['_STREAMINGRECOGNIZEREQUEST']._serialized_end=2087
+  _globals['_STREAMINGRECOGNIZEREQUEST_FINALIZE']._serialized_start=1823
+  _globals['_STREAMINGRECOGNIZEREQUEST_FINALIZE']._serialized_end=1833
+  _globals['_STREAMINGRECOGNIZEREQUEST_RECONFIGURE']._serialized_start=1836
+  _globals['_STREAMINGRECOGNIZEREQUEST_RECONFIGURE']._serialized_end=2076
+  _globals['_STREAMINGRECOGNIZEREQUEST_RECONFIGURE_HOTWORDS']._serialized_start=1990
+  _globals['_STREAMINGRECOGNIZEREQUEST_RECONFIGURE_HOTWORDS']._serialized_end=2037
+  _globals['_STREAMINGRECOGNIZERESPONSE']._serialized_start=2090
+  _globals['_STREAMINGRECOGNIZERESPONSE']._serialized_end=2282
+  _globals['_LISTMODELSREQUEST']._serialized_start=2284
+  _globals['_LISTMODELSREQUEST']._serialized_end=2303
+  _globals['_LISTMODELSRESPONSE']._serialized_start=2305
+  _globals['_LISTMODELSRESPONSE']._serialized_end=2362
+  _globals['_MODEL']._serialized_start=2365
+  _globals['_MODEL']._serialized_end=2569
+  _globals['_SPEECH']._serialized_start=2572
+  _globals['_SPEECH']._serialized_end=3022
 # @@protoc_insertion_point(module_scope)

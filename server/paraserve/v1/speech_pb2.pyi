@@ -66,20 +66,22 @@ class RecognizeRequest(_message.Message):
     def __init__(self, config: _Optional[_Union[RecognitionConfig, _Mapping]] = ..., audio: _Optional[bytes] = ...) -> None: ...
 
 class RecognizeResponse(_message.Message):
-    __slots__ = ("text", "segments", "audio_seconds", "model", "channel_texts", "warnings")
+    __slots__ = ("text", "segments", "audio_seconds", "model", "channel_texts", "warnings", "language")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     SEGMENTS_FIELD_NUMBER: _ClassVar[int]
     AUDIO_SECONDS_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     CHANNEL_TEXTS_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGE_FIELD_NUMBER: _ClassVar[int]
     text: str
     segments: _containers.RepeatedCompositeFieldContainer[Segment]
     audio_seconds: float
     model: str
     channel_texts: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedCompositeFieldContainer[AudioWarning]
-    def __init__(self, text: _Optional[str] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., audio_seconds: _Optional[float] = ..., model: _Optional[str] = ..., channel_texts: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[_Union[AudioWarning, _Mapping]]] = ...) -> None: ...
+    language: str
+    def __init__(self, text: _Optional[str] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., audio_seconds: _Optional[float] = ..., model: _Optional[str] = ..., channel_texts: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[_Union[AudioWarning, _Mapping]]] = ..., language: _Optional[str] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("segments", "processed_seconds", "fraction", "result")
