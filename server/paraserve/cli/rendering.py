@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from paraserve.cli.batch import Outcome
 from paraserve.text import subtitles
+from paraserve.text.languages import main_language
 from paraserve.text.words import join
 from paraserve.types import Segment
 
@@ -44,6 +45,7 @@ def render(outcome: Outcome, form: TranscriptFormat) -> str:
     if outcome.segments or not outcome.error:
         fields |= {"text": outcome.text, "segments": [*map(_segment_fields, outcome.segments)]}
     optional = {
+        "language": main_language(outcome.segments),
         "channels": channels,
         "warnings": [*map(vars, outcome.warnings)],
         "error": outcome.error,

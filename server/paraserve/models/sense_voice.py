@@ -29,6 +29,8 @@ from paraserve.runtime import padding
 from paraserve.runtime.device import cpu
 from paraserve.runtime.layers import Linear, Network
 from paraserve.runtime.session import Session
+from paraserve.text.languages import LATIN, scripts_of
+from paraserve.text.words import is_spoken
 
 # Rows of the prompt's embedding table.
 _LANGUAGES = {"zh": 3, "en": 4, "yue": 7, "ja": 11, "ko": 12}
@@ -81,7 +83,10 @@ class SenseVoice:
             for each, language, (ids, _) in zip(batch, told, decoded, strict=True)
         ]
         # A prompt leans on the tags too, so they come from before any correction.
-        labels = [Labels(*map(self._label, ids[:3, 0])) for ids, _ in decoded]
+        labels = [
+            self._labels(ids[:, 0], told=bool(language))
+            for language, (ids, _) in zip(told, decoded, strict=True)
+        ]
         if corrected != told:
             # The whole batch runs again, so that no item's shapes depend on its neighbours' speech.
             decoded = self._decode(batch, corrected)
@@ -122,6 +127,16 @@ class SenseVoice:
         ids = np.take_along_axis(np.where(struck, _BLANK, ids), order, axis=1)
         scores = np.take_along_axis(scores, order, axis=1)
         return Tokens(ids, scores, np.empty(0), labels=labels)
+
+    def _labels(self, best: Ints, *, told: bool) -> Labels:
+        labels = Labels(*map(self._label, best[:3]))
+        if not told:
+            return labels
+        # The language's tag may only repeat the prompt, so the text's script has to bear it out.
+        tokens = (self._vocabulary[each] for each in best[_PROMPT_FRAMES:])
+        if scripts_of("".join(filter(is_spoken, tokens))) == {LATIN}:
+            return replace(labels, language="en")
+        return replace(labels, language="") if labels.language == "en" else labels
 
     def _label(self, token_id: int) -> str:
         tag = re.fullmatch(r"<\|(.+)\|>", self._vocabulary[token_id])

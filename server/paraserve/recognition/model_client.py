@@ -20,7 +20,9 @@ from paraserve.messages.phrases import Phrases
 from paraserve.messages.windows import Windows
 from paraserve.recognition.account import Account, ids
 from paraserve.recognition.pools import Pool
+from paraserve.text import word_tables
 from paraserve.text.hotwords import Booster
+from paraserve.text.identification import Finding, are_european, identify
 from paraserve.text.languages import LANGUAGES
 from paraserve.text.words import Speller, Spelling
 from paraserve.types import Config
@@ -36,6 +38,13 @@ class ServedModel:
         self.engine, self.description = engine, description
         self.borrowed_slots = asyncio.Semaphore(_SLOTS_FOR_RECORDINGS)
         self.speller = Speller(description.vocabulary)
+        if are_european(self.candidates):
+            word_tables.load()  # Every result needs them, so no call should wait for them.
+
+    @property
+    def candidates(self) -> Sequence[str]:
+        """The languages that its text may be in."""
+        return tuple(LANGUAGES) if self.description.drifts else self.description.languages
 
     @cached_property
     def booster(self) -> Booster:
@@ -108,6 +117,9 @@ class ModelClient:
             with self.stream() as windows:
                 windows.push(samples)
                 return Tokens.join([await self.run(chunk, priority) for chunk in windows.flush()])
+
+    def identify(self, text: str, usual: str = "") -> Finding:
+        return identify(text, self._served.candidates, usual)
 
     def holdable(self, languages: Sequence[str]) -> Sequence[str]:
         """Empty if the model cannot be held to these. A transducer needs their word lists."""

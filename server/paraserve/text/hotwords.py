@@ -67,6 +67,13 @@ class Booster:
             position, choices[position], trail = trail
         return choices
 
+    def bonus(self, ids: Ints, phrases: Phrases) -> float:
+        """What the phrases among a transducer's tokens are worth."""
+        paths = _Paths({(" ", None): (0, None)})
+        for position, token in enumerate(ids.tolist()):
+            paths = self._advance(paths, position, [(token, 0)], phrases)
+        return max(score + phrases.closing(spelled) for (spelled, _), (score, _) in paths.items())
+
     def _advance(
         self, paths: _Paths, position: int, options: list[tuple[int, float]], phrases: Phrases
     ) -> _Paths:
@@ -112,9 +119,8 @@ class Booster:
     def _spelled(self, form: str) -> list[str]:
         text = " ".join(_words(form))
         forms = with_gaps(text) if self._has_gaps else {text}
-        return [
-            f" {each} " for each in forms if each and all(map(self._can_spell, {*each.split()}))
-        ]
+        spellable = (each for each in forms if all(map(self._can_spell, set(each.split()))))
+        return [f" {each} " for each in spellable if each]
 
     def _can_spell(self, word: str) -> bool:
         padded, known = f" {word} ", self._known
