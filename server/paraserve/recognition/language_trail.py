@@ -5,6 +5,8 @@ depends on the audio, and not on which finishes first.
 """
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class Place:
@@ -35,8 +37,12 @@ class LanguageTrail:
     def __init__(self) -> None:
         self._latest: asyncio.Future[str] | None = None
 
-    def next_place(self) -> Place:
-        """Call it in the order of the audio."""
+    @contextmanager
+    def next_place(self) -> Iterator[Place]:
+        """Enter it in the order of the audio. A piece that fails holds up no other."""
         place = Place(self._latest)
         self._latest = place.after
-        return place
+        try:
+            yield place
+        finally:
+            place.leave()
