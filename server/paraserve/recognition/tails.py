@@ -32,13 +32,11 @@ def ends_quietly(samples: Floats) -> bool:
 def within_audio(tokens: Tokens, words: Sequence[Spelling], seconds: float) -> Tokens:
     """Without the words that a transducer guessed after the audio's end, which is at `seconds`."""
     starts = tokens.token_times[::TIMES_A_TOKEN]
-    count = len(tokens.ids)
     # The first word stays, since a model may place a very short utterance late.
-    for word in reversed(words[1:]):
-        least = tokens.scores[word.first_token : word.last_token + 1, 0].min()
-        if starts[word.first_token] < seconds - _LAST_SECONDS or least > _UNSURE_LOG_PROBABILITY:
+    late = (word for word in words[1:] if starts[word.first_token] >= seconds - _LAST_SECONDS)
+    for word in late:
+        if tokens.scores[word.first_token : word.last_token + 1, 0].min() < _UNSURE_LOG_PROBABILITY:
+            # A guess makes the model sure of the words that usually follow it, so those go too.
+            tokens, _ = tokens.split(word.first_token)
             break
-        count = word.first_token
-    if count < len(tokens.ids):
-        tokens, _ = tokens.split(count)
     return replace(tokens, token_times=np.minimum(tokens.token_times, seconds))

@@ -30,7 +30,7 @@ def languages_in(vocabulary: Sequence[str]) -> list[str]:
 
 
 def scripts_of(text: str) -> set[str]:
-    return {_script_of(character) for character in set(text) if character.isalpha()}
+    return {script_of(character) for character in set(text) if character.isalpha()}
 
 
 def spoken_languages(segments: Iterable[Segment]) -> list[str]:
@@ -47,5 +47,5 @@ def main_language(segments: Iterable[Segment]) -> str:
 
 
 @lru_cache(1024)
-def _script_of(letter: str) -> str:
+def script_of(letter: str) -> str:
     return unicodedata.name(letter, "").partition(" ")[0]

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from paraserve.text import word_tables
-from paraserve.text.languages import LANGUAGES, scripts_of
+from paraserve.text.languages import LANGUAGES, script_of
 from paraserve.text.word_tables import ABSENT_ZIPF, COLUMNS, UNLISTED
 
-FOREIGN_SCRIPT_NATS = 6
-_UNLISTED_NATS = 5
+# Costs grow with a word's length, or a search would run words together to pay only once.
+_NATS_PER_FOREIGN_LETTER = 1.0
+_NATS_PER_UNLISTED_LETTER = 0.5
+_MIN_UNLISTED_NATS = 5
 # Lists hold many words of other languages. One is foreign if it is common elsewhere, and more than
 # ten times as common as here. Each further factor of ten costs more.
 _COMMON_ZIPF = 4
@@ -25,13 +27,16 @@ class Lexicon:
     def __init__(self, languages: Sequence[str]) -> None:
         """All of `languages` must be in `LANGUAGES`."""
         self._languages = tuple(languages)
-        self.scripts = {LANGUAGES[each] for each in languages}
+        self._scripts = {LANGUAGES[each] for each in languages}
 
     def cost(self, text: str) -> float:
         """Of any text, with all its words."""
         words = word_tables.plain_words(text)
-        in_other_scripts = sum(map(self._is_in_another_script, words))
-        return sum(map(self.spelling_cost, words)) + FOREIGN_SCRIPT_NATS * in_other_scripts
+        return sum(map(self.spelling_cost, words)) + self.script_cost(text)
+
+    def script_cost(self, text: str) -> float:
+        foreign = [each for each in text if each.isalpha() and script_of(each) not in self._scripts]
+        return _NATS_PER_FOREIGN_LETTER * len(foreign)
 
     def spelling_cost(self, word: str) -> float:
         """Of a plain word, without the cost of its script."""
@@ -40,12 +45,9 @@ class Lexicon:
     def is_foreign(self, text: str) -> bool:
         """Whether it holds a word of another language. A rare word or a name is none."""
         return any(
-            self._is_in_another_script(word) or _costs(word, self._languages)[1] > 0
+            self.script_cost(word) or _costs(word, self._languages)[1] > 0
             for word in word_tables.plain_words(text)
         )
-
-    def _is_in_another_script(self, word: str) -> bool:
-        return not scripts_of(word) <= self.scripts
 
 
 @lru_cache(_REMEMBERED_COSTS)
@@ -62,4 +64,5 @@ def _costs(word: str, languages: tuple[str, ...]) -> tuple[float, float]:
     foreign = 0.0
     if elsewhere >= _COMMON_ZIPF and lead > 0:
         foreign = min(_NATS_PER_ZIPF * lead, _MAX_FOREIGN_NATS)
-    return 0 if listed else _UNLISTED_NATS, foreign
+    unlisted = 0 if listed else max(_MIN_UNLISTED_NATS, _NATS_PER_UNLISTED_LETTER * len(word))
+    return unlisted, foreign

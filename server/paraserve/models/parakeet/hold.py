@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from paraserve.text.languages import scripts_of
-from paraserve.text.lexicon import FOREIGN_SCRIPT_NATS, Lexicon
+from paraserve.text.lexicon import Lexicon
 from paraserve.text.missing_letters import GAP, UNKNOWN_TOKEN, fill_gaps
 from paraserve.text.word_tables import plain_words
 from paraserve.text.words import WORD_START, is_spoken
@@ -42,7 +41,6 @@ class TokenKinds:
     def __init__(self, vocabulary: Sequence[str]) -> None:
         self.kinds = [*map(_kind, vocabulary[:-1]), _Kind.BLANK]
         self.letters = [*map(_letters, vocabulary[:-1]), ""]
-        self.scripts = [*map(scripts_of, self.letters)]
         self.ends_word = [
             token.startswith(WORD_START) or (kind in (_Kind.MARK, _Kind.DIGIT) and not letters)
             for token, kind, letters in zip(vocabulary, self.kinds, self.letters, strict=True)
@@ -69,13 +67,9 @@ class Hold:
             return 0
         return sum(map(self._lexicon.spelling_cost, plain_words(fill_gaps(word))))
 
-    def script_cost(self, word: str, token: int) -> float:
-        """Due at a word's first foreign letter, so that such words do not fill the beam."""
-        allowed = self._lexicon.scripts
-        if self._tokens.scripts[token] <= allowed:
-            return 0
-        is_first = self._tokens.ends_word[token] or scripts_of(word) <= allowed
-        return FOREIGN_SCRIPT_NATS if is_first else 0
+    def script_cost(self, token: int) -> float:
+        """Due at once, so that words of other scripts do not fill the beam."""
+        return self._lexicon.script_cost(self._tokens.letters[token])
 
 
 def _kind(token: str) -> _Kind:
