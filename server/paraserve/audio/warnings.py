@@ -11,6 +11,7 @@ _MESSAGES = {
     "stale-length": "The header has the audio end {}, but it goes on, and was read.",
     "not-speech": "The sound {} was not taken for speech, and gave no text.",
     "no-words": "There seems to be speech {}, but no words were recognised in it.",
+    "language": "The text {} is not in a language that was given, and may be wrong.",
 }
 _MOST_OF_A_KIND = 100
 # Music is judged in parts. Those this close together get one warning.

@@ -10,6 +10,7 @@ import numpy as np
 from paraserve.errors import ParaserveError
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import TIMES_A_TOKEN, Priority, Tokens
+from paraserve.recognition.drift import has_drifted, languages_to_keep, survey
 from paraserve.recognition.endpointer import Endpoint
 from paraserve.recognition.model_client import ModelClient
 from paraserve.types import Config
@@ -108,8 +109,18 @@ class OfflineInterimDecoder:
     async def _offer(self, samples: Floats) -> None:
         # Refused under load; any other failure has been logged, and only costs an interim.
         with contextlib.suppress(ParaserveError):
-            tokens = await self._model.decode(samples, Priority.SPARE, self._config)
-            self._show(self._model, tokens, self._origin + len(samples))
+            self._show(self._model, await self._decode(samples), self._origin + len(samples))
+
+    async def _decode(self, samples: Floats) -> Tokens:
+        model, config = self._model, self._config
+        tokens = await model.decode(samples, Priority.SPARE, config)
+        given = model.holdable(config.languages)
+        if given:
+            first = survey(tokens, model)
+            languages = languages_to_keep(first, given, "")
+            if has_drifted(first, await model.lexicon(languages)):
+                return await model.decode(samples, Priority.SPARE, config, held_to=languages)
+        return tokens
 
 
 InterimDecoder = StreamingInterimDecoder | OfflineInterimDecoder

@@ -1,35 +1,59 @@
-"""Gives segments the language that was spoken, and tells a caller who expected another."""
+"""Names the language that each sentence was spoken in, and finds those that nobody expected."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from paraserve.audio.warnings import warning
 from paraserve.recognition.model_client import ModelClient
-from paraserve.text.identification import Finding
 from paraserve.text.lexicon import Lexicon
+from paraserve.text.sentences import split_sentences
 from paraserve.text.word_tables import plain_words
-from paraserve.types import AudioWarning, Segment
+from paraserve.text.words import Spelling, sentence
 
 
-def label_segments(
-    segments: Sequence[Segment], model: ModelClient, usual: str, given: Sequence[str]
-) -> tuple[list[Segment], list[AudioWarning]]:
-    """`usual` was found in the speech around them. `given` decides only the warnings."""
-    labelled, warnings = [], []
-    for segment in segments:
-        finding = model.identify(segment.text, usual)
+class Labelled(NamedTuple):
+    words: list[Spelling]
+    language: str
+    """Empty if the speech does not tell."""
+    is_foreign: bool = False
+    """To the caller's languages."""
+
+
+@dataclass
+class Labeller:
+    """For one piece."""
+
+    model: ModelClient
+    detected: str
+    """The language that the model itself named, if it can."""
+    usual: str
+    """The language of the latest speech that left no doubt."""
+    expected: Lexicon | None
+    """The caller's languages, if the model is held to them. They can cast doubt, but name none."""
+
+    def label(self, turns: Iterable[list[Spelling]], *, by_sentence: bool) -> Iterator[Labelled]:
+        for turn in turns:
+            # Where a sentence ends depends on its language, so the turn's comes first.
+            whole = self._label(turn)
+            sentences = [*split_sentences(turn, whole.language)] if by_sentence else [turn]
+            yield from map(self._label, sentences) if len(sentences) > 1 else [whole]
+
+    def _label(self, words: list[Spelling]) -> Labelled:
+        if self.detected:
+            return Labelled(words, self.detected)
+        text = sentence(words)
+        finding = self.model.identify(text, self.usual)
         if finding.is_sure:
-            usual = finding.language
-        if model.holdable(given) and model.description.drifts and _is_foreign(segment.text, finding, given):
-            warnings.append(warning("language", segment.start_seconds, segment.end_seconds))
-        labelled.append(replace(segment, language=segment.language or finding.language))
-    return labelled, warnings
+            self.usual = finding.language
+        if not self.expected or finding.language in self.expected.languages:
+            return Labelled(words, finding.language)
+        if finding.is_sure or _is_mostly_foreign(text, self.expected):
+            return Labelled(words, finding.language, is_foreign=True)
+        # "Ten" is commoner in Polish, which is no reason to contradict a caller who said English.
+        return Labelled(words, "")
 
 
-def _is_foreign(text: str, finding: Finding, given: Sequence[str]) -> bool:
+def _is_mostly_foreign(text: str, lexicon: Lexicon) -> bool:
     """A foreign name or a loan inside a sentence is not worth a warning."""
-    if finding.is_sure:
-        return finding.language not in given
-    lexicon, words = Lexicon(given), plain_words(text)
-    foreign = [word for word in words if lexicon.is_foreign(word)]
-    return 2 * len(foreign) > len(words)
+    words = plain_words(text)
+    return 2 * sum(map(lexicon.is_foreign, words)) > len(words)

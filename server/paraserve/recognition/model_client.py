@@ -24,6 +24,7 @@ from paraserve.text import word_tables
 from paraserve.text.hotwords import Booster
 from paraserve.text.identification import Finding, are_european, identify
 from paraserve.text.languages import LANGUAGES
+from paraserve.text.lexicon import Lexicon
 from paraserve.text.words import Speller, Spelling
 from paraserve.types import Config
 
@@ -98,15 +99,23 @@ class ModelClient:
         return outcome
 
     async def decode(
-        self, samples: Floats, priority: Priority, config: Config, phrases: Phrases | None = None
+        self,
+        samples: Floats,
+        priority: Priority,
+        config: Config,
+        phrases: Phrases | None = None,
+        held_to: Sequence[str] = (),
     ) -> Tokens:
-        """Decodes a finished piece of audio with either kind of model."""
+        """Decodes a finished piece of audio with either kind of model.
+
+        Holding a transducer to languages is slow, so it goes by `held_to` and not by the config.
+        """
         if not self.description.streaming:
             frames = self.description.ctc_blank is not None and bool(phrases)
             work = Utterance(
                 samples,
                 config.word_times,
-                self.holdable(config.languages),
+                held_to if self.description.transducer else config.languages,
                 config.written_numbers,
                 frames,
                 phrases if self.description.transducer else None,
@@ -122,12 +131,16 @@ class ModelClient:
         return identify(text, self._served.candidates, usual)
 
     def holdable(self, languages: Sequence[str]) -> Sequence[str]:
-        """Empty if the model cannot be held to these. A transducer needs their word lists."""
-        if not self.description.transducer:
-            return languages
+        """Empty unless the model drifts, and word lists can hold it to these."""
         if self.description.drifts and all(each in LANGUAGES for each in languages):
             return languages
         return ()
+
+    async def lexicon(self, languages: Sequence[str]) -> Lexicon:
+        """Its lists are read off the event loop, the first time that each is needed."""
+        if not word_tables.are_loaded(languages):
+            await self._account.off_loop(word_tables.load, languages)
+        return Lexicon(languages)
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[Windows]:

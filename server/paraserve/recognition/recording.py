@@ -21,11 +21,14 @@ from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import LONGEST_SAMPLES, Priority
 from paraserve.recognition.account import Holding
 from paraserve.recognition.admission import Admission
+from paraserve.recognition.decoder import Take
+from paraserve.recognition.language_trail import LanguageTrail
 from paraserve.recognition.packer import Packer
 from paraserve.recognition.pieces import Piece
 from paraserve.recognition.pools import Pool
-from paraserve.recognition.transcriber import Transcriber
+from paraserve.recognition.transcriber import Heard, Transcriber
 from paraserve.recognition.vad import BLOCK_SAMPLES, CONTEXT_SAMPLES, find_speech
+from paraserve.text.languages import main_language
 from paraserve.text.words import channel_text, join
 from paraserve.types import Progress, RawFormat, Segment, Transcript, in_order
 
@@ -76,6 +79,7 @@ class Recording:
         self._segments: list[Segment] = []
         self._early: defaultdict[int, list[Segment]] = defaultdict(list)
         """By track, the segments of strays that wait for earlier speech."""
+        self._trails: defaultdict[int, LanguageTrail] = defaultdict(LanguageTrail)
         self._samples = self._result_bytes = self._position = self._unfinished = 0
         self._share_read = self._fraction = 0.0
         self._tracks = 1
@@ -108,11 +112,7 @@ class Recording:
     async def _recognize(self, part: _Part, before: asyncio.Task[bool] | None) -> bool:
         """Results go out in order. False if an earlier piece has failed."""
         track, piece, complete_seconds = part
-        if piece.speech.any():
-            tokens = await self._transcriber.decode(piece.samples, Priority.FILE)
-            segments, warnings = await self._transcriber.transcribe(piece, tokens, Priority.FILE)
-        else:
-            segments, warnings = await self._transcriber.transcribe_stray(piece, Priority.FILE)
+        segments, warnings = await self._hear(piece, self._trails[track])
         if before:
             await asyncio.wait([before])
             if before.cancelled() or before.exception() or not before.result():
@@ -128,6 +128,14 @@ class Recording:
         self._segments += ready
         self._advance(ready, int(piece.positions[-1]))
         return True
+
+    async def _hear(self, piece: Piece, trail: LanguageTrail) -> Heard:
+        transcriber, take = self._transcriber, Take(piece.samples)
+        with trail.next_place() as place:
+            if not piece.speech.any():
+                return await transcriber.transcribe_stray(piece, Priority.FILE, place)
+            tokens = await transcriber.decode(take, Priority.FILE)
+            return await transcriber.transcribe(piece, take, tokens, Priority.FILE, place)
 
     def _release(self, track: int, new: list[Segment], until_seconds: float) -> list[Segment]:
         """The track's segments that start by then, in order. It keeps the others."""
@@ -149,7 +157,7 @@ class Recording:
         segments = in_order(self._segments)
         text, seconds = join(segment.text for segment in segments), self._samples / SAMPLE_RATE
         model, warnings = self._route.finals.description.name, tuple(self._warnings.take(math.inf))
-        return Transcript(text, segments, seconds, model, texts, warnings)
+        return Transcript(text, segments, seconds, model, texts, warnings, main_language(segments))
 
     async def _parts(self) -> AsyncIterator[_Part]:
         packers: list[Packer] = []

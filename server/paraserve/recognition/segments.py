@@ -62,11 +62,12 @@ class Timeline:
             turns[-1].append(word)
         return turns
 
-    def segment(self, spellings: list[Spelling], *, word_times: bool) -> Segment:
+    def segment(self, spellings: list[Spelling], language: str, *, word_times: bool) -> Segment:
         start, end = self._starts[spellings[0].first_token], self._ends[spellings[-1].last_token]
         text = sentence([replace(spellings[0], space_before=False), *spellings[1:]])
         words = [*map(self._word, spellings)] if word_times else []
-        return Segment(text, start, end, words, **vars(self._tokens.labels))
+        labels = self._tokens.labels
+        return Segment(text, start, end, words, language, labels.emotion, labels.event)
 
     def _word(self, word: Spelling) -> Word:
         least = self._tokens.scores[word.first_token : word.last_token + 1, 0].min()

@@ -1,6 +1,6 @@
 """Where audio stops right after its last word, a model may drop that word or finish the phrase."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -29,11 +29,16 @@ def ends_quietly(samples: Floats) -> bool:
     return bool(levels[-_QUIET_SAMPLES:].max(initial=0) <= _QUIET_FRACTION * levels.max(initial=0))
 
 
-def within_audio(tokens: Tokens, words: Sequence[Spelling], seconds: float) -> Tokens:
+def within_audio(
+    tokens: Tokens, spell: Callable[[Tokens], Sequence[Spelling]], seconds: float
+) -> Tokens:
     """Without the words that a transducer guessed after the audio's end, which is at `seconds`."""
+    last_start = seconds - _LAST_SECONDS
+    if not len(tokens.ids) or tokens.token_times[-1] < last_start:
+        return tokens
     starts = tokens.token_times[::TIMES_A_TOKEN]
     # The first word stays, since a model may place a very short utterance late.
-    late = (word for word in words[1:] if starts[word.first_token] >= seconds - _LAST_SECONDS)
+    late = (word for word in spell(tokens)[1:] if starts[word.first_token] >= last_start)
     for word in late:
         if tokens.scores[word.first_token : word.last_token + 1, 0].min() < _UNSURE_LOG_PROBABILITY:
             # A guess makes the model sure of the words that usually follow it, so those go too.

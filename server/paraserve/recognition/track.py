@@ -7,6 +7,7 @@ import numpy as np
 from paraserve.audio.level import FRAME_SAMPLES, find_sound
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import Priority, Tokens
+from paraserve.recognition.decoder import Take
 from paraserve.recognition.endpointer import Endpoint, Endpointer, Onset, Skipped
 from paraserve.recognition.guess import Guess
 from paraserve.recognition.interims import (
@@ -14,6 +15,7 @@ from paraserve.recognition.interims import (
     OfflineInterimDecoder,
     StreamingInterimDecoder,
 )
+from paraserve.recognition.language_trail import LanguageTrail, Place
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.outbox import Outbox
 from paraserve.recognition.pieces import Piece
@@ -51,6 +53,7 @@ class Track:
         self._sentence_start = 0
         self._last_cut_forced = False
         self._strays = LiveStrays()
+        self._trail = LanguageTrail()
         self._plan()
 
     @property
@@ -131,7 +134,8 @@ class Track:
     async def _stray_final(
         self, transcriber: Transcriber, stray: Piece, decided: float
     ) -> Update | list[AudioWarning]:
-        segments, warnings = await _transcribe_stray(transcriber, stray)
+        with self._trail.next_place() as place:
+            segments, warnings = await _transcribe_stray(transcriber, stray, place)
         if not segments:
             return warnings
         segment = replace(segments[0], channel=self._channel)
@@ -189,18 +193,17 @@ class Track:
     ) -> Update | list[AudioWarning]:
         seconds, decided = ended.end / SAMPLE_RATE, ended.decided_at / SAMPLE_RATE
         segments, warnings = list[Segment](), list[AudioWarning]()
-        piece = await transcriber.account.off_loop(self._as_piece, ended)
-        if stray:
-            segments, warnings = await _transcribe_stray(transcriber, stray)
-        elif piece.speech.any() or (inherits and len(piece)):
-            tokens = await first_pass.tokens() if isinstance(first_pass, Guess) else first_pass
-            spoken = ended.spoken
-            tokens = tokens or await transcriber.decode(
-                spoken.samples, Priority.LIVE, spoken.before
-            )
-            segments, warnings = await transcriber.transcribe(
-                piece, tokens, Priority.LIVE, whole=True
-            )
+        with self._trail.next_place() as place:
+            piece = await transcriber.account.off_loop(self._as_piece, ended)
+            if stray:
+                segments, warnings = await _transcribe_stray(transcriber, stray, place)
+            elif piece.speech.any() or (inherits and len(piece)):
+                take = Take(ended.spoken.samples, ended.spoken.before)
+                tokens = await first_pass.tokens() if isinstance(first_pass, Guess) else first_pass
+                tokens = tokens or await transcriber.decode(take, Priority.LIVE)
+                segments, warnings = await transcriber.transcribe(
+                    piece, take, tokens, Priority.LIVE, place, whole=True
+                )
         awaited = ended.ended_by == "request" or ended.speech_end is not None
         lost_speech = any(each.kind == "no-words" for each in warnings)
         if not (segments or lost_speech or awaited):
@@ -239,8 +242,8 @@ class Track:
             )
 
 
-async def _transcribe_stray(transcriber: Transcriber, stray: Piece) -> Heard:
+async def _transcribe_stray(transcriber: Transcriber, stray: Piece, place: Place) -> Heard:
     if np.count_nonzero(stray.sound) <= _NEW_NOISE_FRAMES:
         hindsight = await transcriber.account.off_loop(find_sound, stray.samples)
         stray = replace(stray, sound=stray.sound & hindsight)
-    return await transcriber.transcribe_stray(stray, Priority.LIVE, whole=True)
+    return await transcriber.transcribe_stray(stray, Priority.LIVE, place, whole=True)

@@ -1,8 +1,7 @@
-"""Takes a piece to its segments: the model, hotwords, skipped speech, word times, readable text."""
+"""Takes a piece to its segments: the passes, hotwords, skipped speech, times and readable text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,25 +9,24 @@ import numpy as np
 from paraserve.audio.bursts import MARGIN_FRAMES, find_bursts, is_speech_like
 from paraserve.audio.warnings import Warnings, warning
 from paraserve.errors import check_size
-from paraserve.messages.arrays import SAMPLE_RATE, Floats
-from paraserve.messages.jobs import TIMES_A_TOKEN, Priority, Tokens
+from paraserve.messages.jobs import Priority, Tokens
 from paraserve.messages.phrases import Phrases
 from paraserve.process import gather
 from paraserve.recognition.account import Account, Holding
+from paraserve.recognition.decoder import Decoder, Take
+from paraserve.recognition.drift import survey
+from paraserve.recognition.labels import Labeller
+from paraserve.recognition.language_trail import Place
 from paraserve.recognition.losses import warn_of_losses
 from paraserve.recognition.pieces import Piece
 from paraserve.recognition.postprocessor import Postprocessor
 from paraserve.recognition.routing import Route
+from paraserve.recognition.second_pass import SecondPass
 from paraserve.recognition.segments import Timeline
 from paraserve.recognition.skips import fill_skips
-from paraserve.text.sentences import split_sentences
 from paraserve.text.words import spoken_tokens
 from paraserve.types import MOST_HOTWORDS, AudioWarning, Hotword, Segment
 
-# A sentence this long is its own context.
-_WITH_CONTEXT_SAMPLES = 12 * SAMPLE_RATE
-# A model may place a word this much before its sound.
-_EARLY_SECONDS = 0.1
 # Models find words in music and noise too, but are less sure of those.
 _MIN_STRAY_LOG_PROBABILITY = -0.2
 # A list is held as it was sent and as it is searched, at up to four bytes a character.
@@ -62,81 +60,93 @@ class Transcriber:
             warnings.note("hotword", problem, seconds)
         return replace(self, phrases=phrases or None)
 
-    async def decode(
-        self, samples: Floats, priority: Priority, before: Floats | None = None
-    ) -> Tokens:
-        """The model's first pass. `before` is earlier speech, as context."""
-        room = _WITH_CONTEXT_SAMPLES - len(samples)
-        if before is None or room <= 0 or not len(before := before[-room:]):
-            return await self._run(samples, priority)
-        tokens = await self._run(np.concatenate([before, samples]), priority)
-        return self._after(tokens, len(before) / SAMPLE_RATE)
+    async def decode(self, take: Take, priority: Priority) -> Tokens:
+        """The model's first pass."""
+        return await Decoder(self.route, priority, self.phrases).decode(take)
 
     async def transcribe(
-        self, piece: Piece, tokens: Tokens, priority: Priority, *, whole: bool = False
+        self,
+        piece: Piece,
+        take: Take,
+        tokens: Tokens,
+        priority: Priority,
+        place: Place,
+        *,
+        whole: bool = False,
     ) -> Heard:
-        """Takes the first pass's tokens. `whole` gives at most one segment."""
-        segments, warnings = await self._to_segments(piece, tokens, priority, whole)
+        """`tokens` are from the first pass over `take`. `whole` gives at most one segment."""
+        tokens, usual = await self._revise(piece, take, tokens, priority, place)
+        segments, warnings = await self._to_segments(piece, tokens, priority, usual, whole)
         if not segments and self.route.vad:
             # A model may hear a faint word once there is less silence around it.
-            retried = await self.transcribe_stray(piece, priority, whole=whole)
+            retried = await self.transcribe_stray(piece, priority, place, whole=whole)
             if retried.segments:
                 return retried
         return Heard(segments, warnings)
 
     async def transcribe_stray(
-        self, piece: Piece, priority: Priority, *, whole: bool = False
+        self, piece: Piece, priority: Priority, place: Place, *, whole: bool = False
     ) -> Heard:
         """For sound that may be no speech, so its words stand only if the model is sure of them."""
+        place.leave()  # It must not change the text of the speech after it.
         bursts = find_bursts(piece.sound)
         if not bursts:
             return Heard([], [])
         sound = slice(bursts[0].start, bursts[-1].stop)
         if is_speech_like(piece[sound].samples):
             stray = piece[max(0, sound.start - MARGIN_FRAMES) : sound.stop + MARGIN_FRAMES]
-            tokens = await self.decode(stray.samples, priority)
+            take = Take(stray.samples)
+            tokens = await self.decode(take, priority)
             scores = tokens.scores[spoken_tokens(self.route.finals.spell(tokens)), 0]
             if len(scores) and scores.mean() >= _MIN_STRAY_LOG_PROBABILITY:
-                return await self._to_segments(stray, tokens, priority, whole)
+                tokens, usual = await self._revise(stray, take, tokens, priority, place)
+                return await self._to_segments(stray, tokens, priority, usual, whole)
         return Heard([], [warning("not-speech", *piece.seconds(sound))])
 
+    async def _revise(
+        self, piece: Piece, take: Take, tokens: Tokens, priority: Priority, place: Place
+    ) -> tuple[Tokens, str]:
+        """The tokens that stand, and the language that the track was speaking, if that is known."""
+        model, decoder = self.route.finals, Decoder(self.route, priority, self.phrases)
+        if not model.description.transducer:
+            if self.phrases:
+                tokens = await self.account.off_loop(self._boost, tokens, self.phrases)
+            return tokens, ""
+        if not model.description.drifts:
+            return await fill_skips(piece, tokens, model, decoder.decode_bare), ""
+        first = survey(tokens, model)
+        place.leave(first.clear[-1] if first.clear else "")
+        usual = await place.earlier() or next(iter(first.clear), "")
+        second_pass = SecondPass(decoder, usual)
+        tokens = await second_pass.improve(take, first)
+        return await fill_skips(piece, tokens, model, second_pass.decode), usual
+
     async def _to_segments(
-        self, piece: Piece, tokens: Tokens, priority: Priority, whole: bool
+        self, piece: Piece, tokens: Tokens, priority: Priority, usual: str, whole: bool
     ) -> Heard:
         model, route = self.route.finals, self.route
-        if model.description.transducer:
-            tokens = await fill_skips(piece, tokens, model, partial(self._run, priority=priority))
-        if self.phrases and not model.description.transducer:
-            tokens = await self.account.off_loop(self._boost, tokens, self.phrases)
         words = model.spell(tokens)
         warnings = warn_of_losses(piece, tokens, words) if route.vad else []
         if not words:
             return Heard([], warnings)
 
         timeline = Timeline(piece, tokens, words, model.description)
-        postprocessor = Postprocessor(route, priority, tokens.labels.language)
-        warnings += postprocessor.warnings(int(piece.positions[0]) / SAMPLE_RATE)
+        postprocessor = Postprocessor(route, priority)
         turns = [words] if whole else timeline.turns(punctuated=postprocessor.punctuates)
-        parts = await gather([*map(postprocessor.polish, turns)])
-        if postprocessor.punctuates and timeline.timed and not whole:
-            parts = [
-                each for turn in parts for each in split_sentences(turn, tokens.labels.language)
-            ]
-        segments = [timeline.segment(each, word_times=route.config.word_times) for each in parts]
+        turns = await gather([*map(postprocessor.punctuate, turns)])
+        given = model.holdable(route.config.languages)
+        expected = await model.lexicon(given) if given else None
+        labeller = Labeller(model, tokens.labels.language, usual, expected)
+        by_sentence = postprocessor.punctuates and timeline.timed and not whole
+        segments = []
+        for part, language, is_foreign in labeller.label(turns, by_sentence=by_sentence):
+            written = postprocessor.write_numbers(part, language)
+            segment = timeline.segment(written, language, word_times=route.config.word_times)
+            segments.append(segment)
+            warnings += postprocessor.warnings(part, language, segment.start_seconds)
+            if is_foreign:
+                warnings.append(warning("language", segment.start_seconds, segment.end_seconds))
         return Heard(segments, warnings)
-
-    async def _run(self, samples: Floats, priority: Priority) -> Tokens:
-        model = self.route.finals
-        config = replace(self.route.config, word_times=model.description.word_times)
-        return await model.decode(samples, priority, config, self.phrases)
-
-    def _after(self, tokens: Tokens, seconds: float) -> Tokens:
-        """The words from then on, with times from then."""
-        middles = tokens.token_times[1::TIMES_A_TOKEN]
-        firsts = (word.first_token for word in self.route.finals.spell(tokens))
-        later = (first for first in firsts if middles[first] >= seconds - _EARLY_SECONDS)
-        _, rest = tokens.split(next(later, len(tokens.ids)))
-        return replace(rest, token_times=(rest.token_times - seconds).clip(0))
 
     def _boost(self, tokens: Tokens, phrases: Phrases) -> Tokens:
         model, frames = self.route.finals, tokens.frames or tokens

@@ -26,7 +26,7 @@ _REMEMBERED_COSTS = 16_384
 class Lexicon:
     def __init__(self, languages: Sequence[str]) -> None:
         """All of `languages` must be in `LANGUAGES`."""
-        self._languages = tuple(languages)
+        self.languages = tuple(languages)
         self._scripts = {LANGUAGES[each] for each in languages}
 
     def cost(self, text: str) -> float:
@@ -40,12 +40,12 @@ class Lexicon:
 
     def spelling_cost(self, word: str) -> float:
         """Of a plain word, without the cost of its script."""
-        return sum(_costs(word, self._languages))
+        return sum(_costs(word, self.languages))
 
     def is_foreign(self, text: str) -> bool:
         """Whether it holds a word of another language. A rare word or a name is none."""
         return any(
-            self.script_cost(word) or _costs(word, self._languages)[1] > 0
+            self.script_cost(word) or _costs(word, self.languages)[1] > 0
             for word in word_tables.plain_words(text)
         )
 
