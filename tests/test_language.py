@@ -30,7 +30,9 @@ class Line:
 
 
 ENGLISH = Line("please enter the number that you would like to call.")
-SPANISH = Line("por favor ingrese el numero que desea llamar.", held={"en": "pour favour in grease."})
+SPANISH = Line(
+    "por favor ingrese el numero que desea llamar.", held={"en": "pour favour in grease."}
+)
 DRIFTED = Line("por favor ingrese the number que desea.", UNSURE, {"es": SPANISH.text})
 ANSWER = Line("tak.", UNSURE, {"en": "duck.", "es": "taco."})
 TEN = Line("ten.")
@@ -148,9 +150,9 @@ def test_a_short_answer_keeps_to_a_stream_and_a_change_is_followed(server, runs)
 
 
 def test_it_keeps_to_the_earlier_pieces_of_a_recording(server, runs):
-    segments, _ = as_file(server, spoken(SPANISH, *[ANSWER] * 50))
+    segments, _ = as_file(server, spoken(*[SPANISH] * 25, *[ANSWER] * 50))
     assert sum(not each.languages for each in runs) >= 3
-    assert {*labelled(segments[1:])} == {("taco.", "es")}
+    assert {*labelled(segments[25:])} == {("taco.", "es")}
 
 
 @both_ways

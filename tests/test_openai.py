@@ -38,7 +38,8 @@ def test_json_text_and_events(transcribe):
     assert [each.type for each in transcribe(stream=True)][-1] == "transcript.text.done"
     assert transcribe(CLIPS / "tuhao.flac", language="zh").text == f"{TEXTS['tuhao']}。"
     name = Path(__file__).parent / "audio/name.flac"
-    assert transcribe(name, extra_body={"hotwords": "北京,黎明:2"}).text == "你好，黎明。"
+    for hotwords in ("北京,黎明:2", "北京:1,黎明:2", "黎明:0,9,北京"):
+        assert transcribe(name, extra_body={"hotwords": hotwords}).text == "你好，黎明。"
 
 
 def test_keywords_and_languages(transcribe):
@@ -47,6 +48,13 @@ def test_keywords_and_languages(transcribe):
     assert transcribe(extra_body={"languages": ["en", "zh"]}).text == HEARD
     with pytest.raises(openai.NotFoundError, match="en and fr"):
         transcribe(extra_body={"languages": ["en", "fr"]})
+
+
+def test_the_language_is_the_one_spoken_and_not_the_first_hint(transcribe):
+    hints = {"languages": ["zh", "en"]}
+    assert transcribe(response_format="verbose_json", extra_body=hints).language == "english"
+    *_, done = transcribe(stream=True, extra_body=hints)
+    assert done.to_dict()["languages"] == [{"code": "en"}]
 
 
 def test_a_listed_model_can_be_retrieved(options):

@@ -7,7 +7,6 @@ from dataclasses import replace
 from unittest import mock
 
 import numpy as np
-import openai
 import pytest
 import safetensors.numpy
 
@@ -20,11 +19,11 @@ from paraserve.recognition.model_client import ModelClient
 from paraserve.runtime import residual
 from paraserve.settings import Precision
 from paraserve.text.hotwords import Booster
-from paraserve.text.words import Speller
+from paraserve.text.lexicon import Lexicon
+from paraserve.text.words import Speller, sentence
 from support import (
     CLIPS,
     EXPORTS,
-    TEXTS,
     clip,
     encoded,
     model_path,
@@ -36,7 +35,6 @@ from support import (
 )
 
 DEVICES = ["cpu", "cuda-graphs", "old-cuda-graphs", pytest.param("cuda", marks=pytest.mark.cuda)]
-SCRIPTS = {"es": re.compile("[a-z]"), "uk": re.compile("[а-яё]"), "el": re.compile("[α-ω]")}
 
 
 @pytest.fixture(scope="module")
@@ -91,15 +89,19 @@ def test_fp16_survives_activations_beyond_its_range(load, tmp_path, half_device,
     assert precision == ("fp32" if naive else "fp16")
 
 
-def test_a_language_allows_only_its_own_script(server):
-    def scripts(*languages):
-        config = Config(languages=languages)
-        text = "".join(server.client.recognize(CLIPS / f"{n}.flac", config).text for n in TEXTS)
-        return {language for language, script in SCRIPTS.items() if script.search(text)}
+def test_a_language_steers_the_decoding_of_its_own_utterance_alone(load):
+    loaded, samples = load("parakeet-tdt", "int8"), clip("weather")
+    batch = [Utterance(samples, languages=each) for each in ((), ("es",), ("uk",), ("el", "uk"))]
+    free, *held = together = loaded.model.run(batch)
+    for item, result in zip(batch, together, strict=True):
+        np.testing.assert_array_equal(loaded.model.run([item])[0].scores, result.scores)
 
-    assert scripts() == set(SCRIPTS)
-    for languages in (["es"], ["uk"], ["el"], ["uk", "es"]):
-        assert scripts(*languages) == set(languages)
+    def cost(tokens, languages):
+        words = Speller(loaded.description.vocabulary).words(tokens.ids[:, 0], stop_at_end=False)
+        return Lexicon(languages).cost(sentence(words))
+
+    for item, result in zip(batch[1:], held, strict=True):
+        assert cost(result, item.languages) < cost(free, item.languages)
 
 
 def runner_up_words(loaded, samples):
@@ -196,18 +198,6 @@ def test_numbers_in_another_language_stay_and_the_caller_is_told_once(server):
         (message,) = (each.message for each in warnings if each.kind == "option")
         assert "written_numbers does nothing for fr" in message
     assert "option" not in [each.kind for each in unasked.warnings]
-
-
-def test_openais_language_is_never_a_guess(server):
-    client = openai.OpenAI(base_url=f"http://{server.http}/v1", api_key="none")
-    for language, name in (("es", "spanish"), ("", "unknown")):
-        result = client.audio.transcriptions.create(
-            model="whisper-1",
-            file=encoded(clip("hello")),
-            language=language,
-            response_format="verbose_json",
-        )
-        assert result.language == name
 
 
 def test_the_command_loads_no_punctuation_model_for_it():

@@ -69,6 +69,8 @@ def test_the_server_finds_turns(server):
     kinds = [each.type.rpartition(".")[2] for each in first if not each.type.endswith("delta")]
     assert kinds == ["speech_started", "speech_stopped", "committed", "added", "done", "completed"]
     assert (first[-1].transcript, second[-1].transcript) == (WINDOW, "北京冬奥会刚刚申办成功。")
+    spoken = [turn[-1].to_dict()["languages"] for turn in (first, second)]
+    assert spoken == [[{"code": "en"}], [{"code": "zh"}]]
     for turn in (first, second):
         assert len({each.item_id for each in turn if hasattr(each, "item_id")}) == 1
         deltas = "".join(each.delta for each in turn if each.type == f"{TEXT}.delta")

@@ -52,6 +52,8 @@ def test_files_as_its_scripts_send_them(server, tmp_path):
     assert text(whole) == TEXTS["tuhao"]
     assert text(streamed, final_only=True) == f"{TEXTS['hello']} {TEXTS['dollars']} "
     assert not results(streamed)[0].get("is_final")
+    spoken = [results(each)[-1]["alternatives"][0]["language_code"] for each in (whole, written)]
+    assert spoken == [["zh-CN"], ["en-US"]]
     assert "$15000" in text(written)
 
 
