@@ -1,6 +1,8 @@
 """The second pass, the trail and the labels, over gRPC. A script stands in for Parakeet."""
 
 import asyncio
+import queue
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from unittest import mock
 
@@ -30,14 +32,13 @@ class Line:
 
 
 ENGLISH = Line("please enter the number that you would like to call.")
-SPANISH = Line(
-    "por favor ingrese el numero que desea llamar.", held={"en": "pour favour in grease."}
-)
+SPANISH = Line("por favor ingrese el numero que desea llamar.", held={"en": "pour favour grease."})
 DRIFTED = Line("por favor ingrese the number que desea.", UNSURE, {"es": SPANISH.text})
 ANSWER = Line("tak.", UNSURE, {"en": "duck.", "es": "taco."})
 TEN = Line("ten.")
 NUMBER = Line("three hundred forty two.")
-LINES = [ENGLISH, SPANISH, DRIFTED, ANSWER, TEN, NUMBER]
+GARBLED = Line("pour autour nous allons tout figurer.", UNSURE)
+LINES = [ENGLISH, SPANISH, DRIFTED, ANSWER, TEN, NUMBER, GARBLED]
 
 
 @pytest.fixture(scope="module")
@@ -130,7 +131,13 @@ def test_a_clear_foreign_sentence_survives_with_its_own_label(server, runs, send
     assert (warning.kind, warning.start_seconds) == ("language", segments[1].start_seconds)
 
 
-def test_it_survives_a_second_pass_over_its_piece(server, runs):
+@both_ways
+def test_a_sentence_that_stays_unsure_gets_a_warning(server, runs, send):
+    (segment,), (warning,) = send(server, spoken(GARBLED), languages=["fr"])
+    assert (segment.text, warning.kind) == (GARBLED.text, "unsure")
+
+
+def test_a_foreign_sentence_survives_a_second_pass_over_its_piece(server, runs):
     segments, _ = as_file(server, spoken(SPANISH, ANSWER), languages=["en"])
     assert segments[0].text == SPANISH.text
     assert [each.languages for each in runs] == [(), ("en", "es")]
@@ -241,6 +248,20 @@ def test_an_unsure_answer_takes_the_tail_that_the_model_is_surest_with(server):
 
     with mock.patch.object(ParakeetTdt, "run", run):
         assert server.client.recognize(encoded(samples)).text == "thanks."
+
+
+@pytest.mark.parametrize(("line", "passes"), [(SPANISH, [()]), (DRIFTED, [(), ("es",)])])
+def test_an_interim_is_held_only_where_it_drifts(server, runs, line, passes):
+    sent = queue.Queue()
+    sent.put(pcm(spoken(line, pause=0.1)))
+    config = Config(raw=RawFormat(), languages=["es"])
+    with closing(server.client.stream(iter(sent.get, None), config)) as updates:
+        try:
+            interim = next(updates)
+            assert [each.languages for each in runs] == passes
+        finally:
+            sent.put(None)
+    assert (interim.segment.text, interim.is_final) == (SPANISH.text, False)
 
 
 def test_the_trail_follows_the_audio_whatever_finishes_first():

@@ -12,6 +12,7 @@ _MESSAGES = {
     "not-speech": "The sound {} was not taken for speech, and gave no text.",
     "no-words": "There seems to be speech {}, but no words were recognised in it.",
     "language": "The text {} is not in a language that was given, and may be wrong.",
+    "unsure": "The model was unsure of the text {}, so much of it may be wrong.",
 }
 _MOST_OF_A_KIND = 100
 # Music is judged in parts. Those this close together get one warning.

@@ -38,6 +38,8 @@ _ANY_LANGUAGE, _EMOTION, _EVENT, _WRITTEN, _SPOKEN = 0, 1, 2, 14, 15
 _PROMPT_FRAMES = 4
 _BLANK = 0
 _SCRIPTS = {"ja": re.compile("[\u3040-\u30ff]"), "ko": re.compile("[\u1100-\u11ff\uac00-\ud7af]")}
+# As Unicode names them.
+_OWN_SCRIPTS = {"zh": {"CJK"}, "yue": {"CJK"}, "ja": {"HIRAGANA", "KATAKANA"}, "ko": {"HANGUL"}}
 _UNKNOWN_LABELS = {"emo_unknown", "event_unk", "nospeech"}
 
 Scorer = Callable[[Sequence[Floats], Ints], list[tuple[Ints, Floats]]]
@@ -134,9 +136,11 @@ class SenseVoice:
             return labels
         # The language's tag may only repeat the prompt, so the text's script has to bear it out.
         tokens = (self._vocabulary[each] for each in best[_PROMPT_FRAMES:])
-        if scripts_of("".join(filter(is_spoken, tokens))) == {LATIN}:
+        scripts = scripts_of("".join(filter(is_spoken, tokens)))
+        if scripts == {LATIN}:
             return replace(labels, language="en")
-        return replace(labels, language="") if labels.language == "en" else labels
+        is_borne_out = not scripts.isdisjoint(_OWN_SCRIPTS.get(labels.language, ()))
+        return labels if is_borne_out else replace(labels, language="")
 
     def _label(self, token_id: int) -> str:
         tag = re.fullmatch(r"<\|(.+)\|>", self._vocabulary[token_id])

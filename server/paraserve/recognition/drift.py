@@ -14,6 +14,7 @@ SHORT_WORDS = 3
 """An answer of this many words says little about its language."""
 
 _CLEAR_MEAN_LOG_PROBABILITY = -0.15
+_GARBLED_MEAN_LOG_PROBABILITY = -0.5
 _UNSURE_WORD_LOG_PROBABILITY = -0.3
 
 
@@ -29,7 +30,7 @@ class Survey(NamedTuple):
 
 
 def survey(tokens: Tokens, model: ModelClient) -> Survey:
-    words, scores = model.spell(tokens), tokens.scores[:, 0].tolist()
+    words = model.spell(tokens)
     likely, clear = [], []
     for part in split_sentences(words, ""):
         if len(part) <= SHORT_WORDS:
@@ -37,8 +38,7 @@ def survey(tokens: Tokens, model: ModelClient) -> Survey:
         finding = model.identify(sentence(part))
         if finding.language:
             likely.append(finding.language)
-        mean = fmean(scores[part[0].first_token : part[-1].last_token + 1])
-        if finding.is_sure and mean >= _CLEAR_MEAN_LOG_PROBABILITY:
+        if finding.is_sure and _mean_score(part, tokens) >= _CLEAR_MEAN_LOG_PROBABILITY:
             clear.append(finding.language)
     return Survey(tokens, words, likely, clear)
 
@@ -57,3 +57,12 @@ def has_drifted(first: Survey, lexicon: Lexicon) -> bool:
         if score < _UNSURE_WORD_LOG_PROBABILITY and lexicon.is_foreign(word.text):
             return True
     return False
+
+
+def is_garbled(words: Sequence[Spelling], tokens: Tokens) -> bool:
+    """Holding makes any sentence look like its language, so only the scores show a failure."""
+    return len(words) > SHORT_WORDS and _mean_score(words, tokens) < _GARBLED_MEAN_LOG_PROBABILITY
+
+
+def _mean_score(words: Sequence[Spelling], tokens: Tokens) -> float:
+    return fmean(tokens.scores[words[0].first_token : words[-1].last_token + 1, 0].tolist())

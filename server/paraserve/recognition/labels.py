@@ -10,6 +10,9 @@ from paraserve.text.sentences import split_sentences
 from paraserve.text.word_tables import plain_words
 from paraserve.text.words import Spelling, sentence
 
+# Many short words, such as "ten" or "bravo", are only somewhat commoner in another language.
+_FOREIGN_MARGIN_NATS = 3
+
 
 class Labelled(NamedTuple):
     words: list[Spelling]
@@ -56,4 +59,5 @@ class Labeller:
 def _is_mostly_foreign(text: str, lexicon: Lexicon) -> bool:
     """A foreign name or a loan inside a sentence is not worth a warning."""
     words = plain_words(text)
-    return 2 * sum(map(lexicon.is_foreign, words)) > len(words)
+    foreign = [word for word in words if lexicon.is_foreign(word, _FOREIGN_MARGIN_NATS)]
+    return 2 * len(foreign) > len(words)

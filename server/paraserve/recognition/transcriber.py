@@ -14,7 +14,7 @@ from paraserve.messages.phrases import Phrases
 from paraserve.process import gather
 from paraserve.recognition.account import Account, Holding
 from paraserve.recognition.decoder import Decoder, Take
-from paraserve.recognition.drift import survey
+from paraserve.recognition.drift import is_garbled, survey
 from paraserve.recognition.labels import Labeller
 from paraserve.recognition.language_trail import Place
 from paraserve.recognition.losses import warn_of_losses
@@ -146,6 +146,8 @@ class Transcriber:
             warnings += postprocessor.warnings(part, language, segment.start_seconds)
             if is_foreign:
                 warnings.append(warning("language", segment.start_seconds, segment.end_seconds))
+            elif model.description.drifts and is_garbled(part, tokens):
+                warnings.append(warning("unsure", segment.start_seconds, segment.end_seconds))
         return Heard(segments, warnings)
 
     def _boost(self, tokens: Tokens, phrases: Phrases) -> Tokens:

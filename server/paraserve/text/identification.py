@@ -14,7 +14,7 @@ from paraserve.text.word_tables import COLUMNS
 
 # A language's score is the sum of the words' Zipf frequencies in it, so a lead of 1 makes the text
 # ten times as likely.
-_LEAD_TO_NAME = 0.3
+_LEAD_TO_NAME = 1
 _LEAD_TO_BE_SURE = 3
 _WORDS_TO_BE_SURE = 4
 _LEAD_TO_LEAVE_THE_USUAL = 3

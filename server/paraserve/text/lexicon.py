@@ -42,10 +42,10 @@ class Lexicon:
         """Of a plain word, without the cost of its script."""
         return sum(_costs(word, self.languages))
 
-    def is_foreign(self, text: str) -> bool:
+    def is_foreign(self, text: str, margin_nats: float = 0) -> bool:
         """Whether it holds a word of another language. A rare word or a name is none."""
         return any(
-            self.script_cost(word) or _costs(word, self.languages)[1] > 0
+            self.script_cost(word) or _costs(word, self.languages)[1] > margin_nats
             for word in word_tables.plain_words(text)
         )
 

@@ -36,7 +36,7 @@ def fill_gaps(word: str) -> str:
 def with_gaps(plain: str) -> set[str]:
     """Each way that the model may write a phrase in folded case, in which ς has become σ."""
     plain = re.sub(r"σ\b", GAP, plain)
-    return {plain.replace("ё", GAP), plain.replace("ё", "е")}
+    return {plain, plain.replace("ё", GAP), plain.replace("ё", "е")}
 
 
 def _with_yo_if_listed(match: re.Match[str]) -> str:
