@@ -11,9 +11,10 @@ import openai
 import pytest
 
 from paraserve.client import Config, LiveOptions, RawFormat
-from paraserve.messages.jobs import Tokens
+from paraserve.messages.jobs import Priority, Tokens
 from paraserve.models.parakeet.model import ParakeetTdt
 from paraserve.recognition.language_trail import LanguageTrail
+from paraserve.recognition.model_client import ModelClient
 from paraserve.settings import Precision
 from support import RATE, encoded, model_path, pcm, serve, silence
 
@@ -252,10 +253,17 @@ def test_an_unsure_answer_takes_the_tail_that_the_model_is_surest_with(server):
 
 @pytest.mark.parametrize(("line", "passes"), [(SPANISH, [()]), (DRIFTED, [(), ("es",)])])
 def test_an_interim_is_held_only_where_it_drifts(server, runs, line, passes):
-    sent = queue.Queue()
+    real_submit, sent = ModelClient.submit, queue.Queue()
+
+    def never_refused(model, work, priority, **options):
+        return real_submit(model, work, Priority.LIVE, **options)
+
     sent.put(pcm(spoken(line, pause=0.1)))
     config = Config(raw=RawFormat(), languages=["es"])
-    with closing(server.client.stream(iter(sent.get, None), config)) as updates:
+    with (
+        mock.patch.object(ModelClient, "submit", never_refused),
+        closing(server.client.stream(iter(sent.get, None), config)) as updates,
+    ):
         try:
             interim = next(updates)
             assert [each.languages for each in runs] == passes

@@ -58,6 +58,8 @@ class ModelClient:
     def __init__(self, served: ServedModel, account: Account) -> None:
         self.description = served.description
         self._served, self._engine, self._account = served, served.engine, account
+        self._spelled: Tokens | None = None
+        self._words: list[Spelling] = []
 
     async def run(self, work: Work, priority: Priority, *, urgent: bool = False) -> Tokens:
         tokens: Tokens = await self.submit(work, priority, urgent=urgent)
@@ -164,7 +166,11 @@ class ModelClient:
         )
 
     def spell(self, tokens: Tokens) -> list[Spelling]:
-        # A streaming model cannot see the end, so an end token from it closes nothing.
-        return self._served.speller.words(
-            tokens.ids[:, 0].tolist(), stop_at_end=not self.description.streaming
-        )
+        """Each step asks for the words of the same tokens, so the latest are remembered."""
+        if tokens is not self._spelled:
+            # A streaming model cannot see the end, so an end token from it closes nothing.
+            self._words = self._served.speller.words(
+                tokens.ids[:, 0].tolist(), stop_at_end=not self.description.streaming
+            )
+            self._spelled = tokens
+        return [*self._words]
