@@ -223,10 +223,20 @@ def test_only_audio_that_stops_short_gets_a_tail(server, runs, pause, tail):
     assert len(runs[0].samples) == len(samples) + tail * RATE
 
 
-@pytest.mark.parametrize(("score", "added"), [(-1.2, ""), (-0.1, " two")])
-def test_a_word_guessed_after_the_end_is_dropped(server, score, added):
+@pytest.mark.parametrize(
+    ("score", "after", "added"),
+    [
+        (-1.2, silence(0), ""),
+        (-1.2, silence(0.6), ""),
+        (-0.1, silence(0), " two"),
+        (-1.2, beep(TEN) / 20, " two"),
+    ],
+    ids=["at the end", "in silence", "sure", "softly spoken"],
+)
+def test_only_an_unsure_word_with_no_sound_is_dropped(server, score, after, added):
     samples = spoken(ENGLISH, pause=0)
     end = len(samples) / RATE
+    samples = np.append(samples, after)
 
     def run(model, batch):
         vocabulary = model.description.vocabulary
@@ -236,7 +246,7 @@ def test_a_word_guessed_after_the_end_is_dropped(server, score, added):
     with mock.patch.object(ParakeetTdt, "run", run):
         transcript = server.client.recognize(encoded(samples))
     assert transcript.text == ENGLISH.text + added
-    assert transcript.segments[-1].end_seconds <= end
+    assert transcript.segments[-1].end_seconds <= len(samples) / RATE
 
 
 def test_an_unsure_answer_takes_the_tail_that_the_model_is_surest_with(server):

@@ -9,7 +9,7 @@ from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import TIMES_A_TOKEN, Priority, Tokens
 from paraserve.messages.phrases import Phrases
 from paraserve.recognition.routing import Route
-from paraserve.recognition.tails import ends_quietly, with_tail, within_audio
+from paraserve.recognition.tails import ends_quietly, with_tail, without_guesses
 
 # A sentence this long is its own context.
 _WITH_CONTEXT_SAMPLES = 12 * SAMPLE_RATE
@@ -46,8 +46,11 @@ class Decoder:
         tokens = await model.decode(padded, self.priority, config, self.phrases, held_to)
         if len(samples) > len(take.samples):
             tokens = self._after(tokens, (len(samples) - len(take.samples)) / SAMPLE_RATE)
-        if model.description.transducer:
-            tokens = within_audio(tokens, model.spell, len(take.samples) / SAMPLE_RATE)
+        if tail_seconds:
+            seconds = len(take.samples) / SAMPLE_RATE
+            tokens = replace(tokens, token_times=np.minimum(tokens.token_times, seconds))
+        if model.description.transducer and len(take.samples):
+            tokens = without_guesses(tokens, model.spell, take.samples)
         return tokens
 
     async def decode_bare(self, samples: Floats) -> Tokens:

@@ -1,7 +1,6 @@
 """Where audio stops right after its last word, a model may drop that word or finish the phrase."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,8 +12,10 @@ from paraserve.text.words import Spelling
 _QUIET_SAMPLES = SAMPLE_RATE * 3 // 10
 _RECENT_SAMPLES = 3 * SAMPLE_RATE
 _QUIET_FRACTION = 0.1
-# No word fits into this much audio.
-_LAST_SECONDS = 0.1
+# A word is a guess if only this much loud sound, and this much of any sound, follows its start.
+_LAST_LOUD_SECONDS = 0.1
+_LAST_FAINT_SECONDS = 0.35
+_SILENT_FRACTION = 0.01
 _UNSURE_LOG_PROBABILITY = -0.7
 
 
@@ -29,19 +30,29 @@ def ends_quietly(samples: Floats) -> bool:
     return bool(levels[-_QUIET_SAMPLES:].max(initial=0) <= _QUIET_FRACTION * levels.max(initial=0))
 
 
-def within_audio(
-    tokens: Tokens, spell: Callable[[Tokens], Sequence[Spelling]], seconds: float
+def without_guesses(
+    tokens: Tokens, spell: Callable[[Tokens], Sequence[Spelling]], samples: Floats
 ) -> Tokens:
-    """Without the words that a transducer guessed after the audio's end, which is at `seconds`."""
-    last_start = seconds - _LAST_SECONDS
-    if not len(tokens.ids) or tokens.token_times[-1] < last_start:
+    """Drops the words that a transducer was unsure of, and placed where the sound was over."""
+    is_unsure = tokens.scores[:, 0] < _UNSURE_LOG_PROBABILITY
+    if not is_unsure.any():
         return tokens
-    starts = tokens.token_times[::TIMES_A_TOKEN]
+    starts, last_start = tokens.token_times[::TIMES_A_TOKEN], _last_start_seconds(samples)
     # The first word stays, since a model may place a very short utterance late.
     late = (word for word in spell(tokens)[1:] if starts[word.first_token] >= last_start)
     for word in late:
-        if tokens.scores[word.first_token : word.last_token + 1, 0].min() < _UNSURE_LOG_PROBABILITY:
+        if is_unsure[word.first_token : word.last_token + 1].any():
             # A guess makes the model sure of the words that usually follow it, so those go too.
-            tokens, _ = tokens.split(word.first_token)
-            break
-    return replace(tokens, token_times=np.minimum(tokens.token_times, seconds))
+            return tokens.split(word.first_token)[0]
+    return tokens
+
+
+def _last_start_seconds(samples: Floats) -> float:
+    levels = np.abs(samples[-_RECENT_SAMPLES:])
+
+    def end_seconds(fraction: float) -> float:
+        quiet_samples = int(np.argmax(levels[::-1] >= fraction * levels.max()))
+        return (len(samples) - quiet_samples) / SAMPLE_RATE
+
+    loud_end, faint_end = end_seconds(_QUIET_FRACTION), end_seconds(_SILENT_FRACTION)
+    return max(loud_end - _LAST_LOUD_SECONDS, faint_end - _LAST_FAINT_SECONDS)
