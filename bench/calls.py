@@ -47,6 +47,9 @@ class Prompts:
         examples = [self.examples[index] for index in kept]
         return Prompts(self.language, examples, [self.heard[index] for index in kept])
 
+    def every(self, step: int) -> "Prompts":
+        return Prompts(self.language, self.examples[::step], self.heard[::step])
+
     def short(self) -> "Prompts":
         return self.where(lambda each: self._words(each) <= SHORT_WORDS)
 
@@ -187,14 +190,15 @@ def check_accuracy(
             for client in (new, old)
         )
         compare_prompts(ours, theirs, targets)
+        some = [each.every(arguments.every) for each in ours]
         if given:
             for each, before in zip(ours, theirs, strict=True):
                 label = f"{each.language}: foreign words, %, from {before.foreign_percent():.2f}"
                 targets.at_most(label, each.foreign_percent(), 1)
-            check_callers(new, ours, targets)
+            check_callers(new, some, targets)
         else:
             check_identification(ours, targets)
-        for each in ours:
+        for each in some:
             check_calls(new, each, given, targets)
 
     read = corpora.librispeech(arguments.test_set, tuning=arguments.tuning)
@@ -231,6 +235,7 @@ def main() -> None:
     parser.add_argument("--baseline-cache-dir", type=Path, default=Path("build/baseline-cache"))
     parser.add_argument("--only", choices=["accuracy", "throughput"])
     parser.add_argument("--rounds", type=int, default=3, help="for throughput")
+    parser.add_argument("--every", type=int, default=1, help="thins out calls and callers")
     parser.add_argument("--tuning", action="store_true", help="use the half for tuning")
     arguments, targets = parser.parse_args(), harness.Targets()
     with parakeet() as new, parakeet(arguments.baseline, arguments.baseline_cache_dir) as old:

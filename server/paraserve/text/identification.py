@@ -14,7 +14,8 @@ from paraserve.text.word_tables import COLUMNS
 
 # A language's score is the sum of the words' Zipf frequencies in it, so a lead of 1 makes the text
 # ten times as likely.
-_LEAD_TO_NAME = 1
+_LEAD_TO_NAME = 0.3
+_LEAD_TO_NAME_ONE_WORD = 1
 _LEAD_TO_BE_SURE = 3
 _WORDS_TO_BE_SURE = 4
 _LEAD_TO_LEAVE_THE_USUAL = 3
@@ -67,7 +68,8 @@ def _by_words(words: Sequence[str], candidates: Sequence[str], usual: str) -> Fi
         return Finding(best, is_sure=True)
     if usual in scores and scores[best] - scores[usual] < _LEAD_TO_LEAVE_THE_USUAL:
         return Finding(usual)
-    return Finding(best if lead >= _LEAD_TO_NAME else "")
+    needed = _LEAD_TO_NAME if len(words) > 1 else _LEAD_TO_NAME_ONE_WORD
+    return Finding(best if lead >= needed else "")
 
 
 @lru_cache(_REMEMBERED_WORDS)
