@@ -12,6 +12,7 @@ from paraserve.text.word_tables import ABSENT_ZIPF, COLUMNS, UNLISTED
 
 # Costs grow with a word's length, or a search would run words together to pay only once.
 _NATS_PER_FOREIGN_LETTER = 1.0
+_FOREIGN_SCRIPT_NATS = 5
 _NATS_PER_UNLISTED_LETTER = 0.5
 _MIN_UNLISTED_NATS = 5
 # Lists hold many words of other languages. One is foreign if it is common elsewhere, and more than
@@ -32,11 +33,12 @@ class Lexicon:
     def cost(self, text: str) -> float:
         """Of any text, with all its words."""
         words = word_tables.plain_words(text)
-        return sum(map(self.spelling_cost, words)) + self.script_cost(text)
+        return sum(self.spelling_cost(word) + self.script_cost(word) for word in words)
 
-    def script_cost(self, text: str) -> float:
-        foreign = [each for each in text if each.isalpha() and script_of(each) not in self._scripts]
-        return _NATS_PER_FOREIGN_LETTER * len(foreign)
+    def script_cost(self, word: str) -> float:
+        """Of a word, or of its first letters."""
+        foreign = [each for each in word if each.isalpha() and script_of(each) not in self._scripts]
+        return _FOREIGN_SCRIPT_NATS + _NATS_PER_FOREIGN_LETTER * len(foreign) if foreign else 0
 
     def spelling_cost(self, word: str) -> float:
         """Of a plain word, without the cost of its script."""

@@ -85,7 +85,7 @@ class Beam:
         if is_free(before.spelled):
             cost += self._hold.ending_cost(ended)
         if is_free(spelled):
-            cost += self._hold.script_cost(token)
+            cost += self._hold.script_cost(before.word, token)
         return word, cost
 
     def _final_score(self, hypothesis: _Hypothesis) -> float:

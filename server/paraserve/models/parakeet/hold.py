@@ -67,9 +67,11 @@ class Hold:
             return 0
         return sum(map(self._lexicon.spelling_cost, plain_words(fill_gaps(word))))
 
-    def script_cost(self, token: int) -> float:
+    def script_cost(self, word: str, token: int) -> float:
         """Due at once, so that words of other scripts do not fill the beam."""
-        return self._lexicon.script_cost(self._tokens.letters[token])
+        before = "" if self._tokens.ends_word[token] else word
+        after = before + self._tokens.letters[token]
+        return self._lexicon.script_cost(after) - self._lexicon.script_cost(before)
 
 
 def _kind(token: str) -> _Kind:
