@@ -70,6 +70,7 @@ class Outbox:
 
     async def updates(self) -> AsyncIterator[Update]:
         showing: dict[int, Segment] = {}
+        processed_seconds = 0.0
         while True:
             if isinstance(first := self._in_order[0] if self._in_order else None, Update):
                 self._in_order.popleft()
@@ -91,7 +92,8 @@ class Outbox:
                     yield Update(replace(shown, text=""), False, processed_seconds)
             elif self._ended:
                 if rest := self._take_warnings((), math.inf):
-                    end = rest[-1].start_seconds
+                    # The stream's clock must not go back to where the warning starts.
+                    end = max(rest[-1].start_seconds, processed_seconds)
                     yield Update(Segment("", end, end), True, end, rest, "end")
                 if self._error:
                     raise self._error
