@@ -179,7 +179,8 @@ def test_typing_gives_no_words(client):
     for start in range(1000, len(typing) - 200, 3100):
         typing[start : start + 160] += hiss(0.01, 0.2)
     assert client.recognize(encoded(typing)).text == ""
-    assert finals(client, [pcm(typing)]) == []
+    (closing,) = finals(client, [pcm(typing)])
+    assert (closing.segment.text, [each.kind for each in closing.warnings]) == ("", ["not-speech"])
 
 
 def test_hold_music_gives_no_words(client):
