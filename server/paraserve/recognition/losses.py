@@ -27,12 +27,17 @@ _INSIDE_A_WORD_FRAMES = 50
 _REACH_FRAMES = 25
 
 
-def warn_of_losses(piece: Piece, tokens: Tokens, words: list[Spelling]) -> list[AudioWarning]:
+def warn_of_losses(
+    piece: Piece, tokens: Tokens, words: list[Spelling], *, at_a_cut: bool = False
+) -> list[AudioWarning]:
+    """`at_a_cut`, a short stretch with no words is no loss: they may be in the next sentence."""
     if words and not len(tokens.token_times):
         return []
     skips = [frames for _, frames in find_skips(piece, tokens, words, _BETWEEN_WORDS_SECONDS)]
     skips += _holes_in_words(piece, tokens, words)
     found = [warning("no-words", *piece.seconds(frames)) for frames in skips]
+    if at_a_cut:
+        return found
     for burst in _wordless_bursts(piece, tokens, words):
         if any(each.start < burst.stop and burst.start < each.stop for each in skips):
             continue

@@ -201,8 +201,9 @@ class Track:
                 take = Take(ended.spoken.samples, ended.spoken.before)
                 tokens = await first_pass.tokens() if isinstance(first_pass, Guess) else first_pass
                 tokens = tokens or await transcriber.decode(take, Priority.LIVE)
+                at_a_cut = inherits or (ended.forced and isinstance(first_pass, Tokens))
                 segments, warnings = await transcriber.transcribe(
-                    piece, take, tokens, Priority.LIVE, place, whole=True
+                    piece, take, tokens, Priority.LIVE, place, whole=True, at_a_cut=at_a_cut
                 )
         awaited = ended.ended_by == "request" or ended.speech_end is not None
         lost_speech = any(each.kind == "no-words" for each in warnings)

@@ -73,11 +73,18 @@ class Transcriber:
         place: Place,
         *,
         whole: bool = False,
+        at_a_cut: bool = False,
     ) -> Heard:
-        """`tokens` are from the first pass over `take`. `whole` gives at most one segment."""
+        """`tokens` are from the first pass over `take`. `whole` gives at most one segment.
+
+        `at_a_cut` is for a streaming model's sentence that starts or ends at a cut for length. Its
+        words may fall on the other side of that cut.
+        """
         tokens, usual = await self._revise(piece, take, tokens, priority, place)
-        segments, warnings = await self._to_segments(piece, tokens, priority, usual, whole)
-        if not segments and self.route.vad:
+        segments, warnings = await self._to_segments(
+            piece, tokens, priority, usual, whole, at_a_cut
+        )
+        if not segments and self.route.vad and not at_a_cut:
             # A model may hear a faint word once there is less silence around it.
             retried = await self.transcribe_stray(piece, priority, place, whole=whole)
             if retried.segments:
@@ -122,11 +129,17 @@ class Transcriber:
         return await fill_skips(piece, tokens, model, second_pass.decode), usual
 
     async def _to_segments(
-        self, piece: Piece, tokens: Tokens, priority: Priority, usual: str, whole: bool
+        self,
+        piece: Piece,
+        tokens: Tokens,
+        priority: Priority,
+        usual: str,
+        whole: bool,
+        at_a_cut: bool = False,
     ) -> Heard:
         model, route = self.route.finals, self.route
         words = model.spell(tokens)
-        warnings = warn_of_losses(piece, tokens, words) if route.vad else []
+        warnings = warn_of_losses(piece, tokens, words, at_a_cut=at_a_cut) if route.vad else []
         if not words:
             return Heard([], warnings)
 
