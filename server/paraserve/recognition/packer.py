@@ -37,15 +37,12 @@ class _Gap(NamedTuple):
 class Packer:
     """For one track of a recording."""
 
-    def __init__(self, model: ModelDescription, *, short_clip: bool, in_a_dialogue: bool) -> None:
+    def __init__(self, model: ModelDescription, *, short_clip: bool) -> None:
         self._longest_gap = _SHORT_CLIP_GAP_FRAMES if short_clip else _GAP_FRAMES
         longest = LONGEST_SAMPLES if short_clip else model.piece_seconds * SAMPLE_RATE
         self._longest = longest // FRAME_SAMPLES
-        # Without word times, only pieces can tell the turns apart.
-        if short_clip:
-            self._several_turns = model.word_times or not in_a_dialogue
-        else:
-            self._several_turns = model.word_times and model.takes_several_turns
+        # Without word times, only pieces can put turns and strays in order.
+        self._several_turns = model.word_times and (short_clip or model.takes_several_turns)
         self._held: Piece | None = None
         self._strays = Strays()
 

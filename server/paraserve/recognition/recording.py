@@ -218,7 +218,7 @@ class Recording:
 
     def _new_packer(self) -> Packer:
         model, short_clip = self._route.finals.description, self._samples <= LONGEST_SAMPLES
-        return Packer(model, short_clip=short_clip, in_a_dialogue=self._separate)
+        return Packer(model, short_clip=short_clip)
 
     def _read(self, context: int) -> tuple[list[tuple[Floats, Flags]], bool]:
         """Each track's next span, led by `context` earlier samples, and whether it is the last."""
