@@ -1,17 +1,20 @@
 """Sound that the VAD misses, or that the model gives no words for, ends as text or as a warning."""
 
+import json
 from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
 
+from paraserve.api.compat import warning_headers
 from paraserve.audio.level import FRAME_SAMPLES, find_sound
+from paraserve.audio.warnings import warning as new_warning
 from paraserve.client import Config, Finalise
 from paraserve.messages.jobs import Sound, Tokens
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.recognition.losses import warn_of_losses
-from paraserve.recognition.model_client import ModelClient
+from paraserve.recognition.model_client import ModelClient, ServedModel
 from paraserve.recognition.pieces import Piece
 from paraserve.recognition.strays import Strays
 from paraserve.text.words import Spelling, join
@@ -25,6 +28,7 @@ from support import (
     hiss,
     packets,
     pcm,
+    serve,
     silence,
     single_words,
 )
@@ -190,3 +194,38 @@ def test_long_music_is_held_in_parts_however_it_arrives():
     assert max(end - start for start, end in expected) <= 10
     times = whole.positions[whole.sound] / RATE
     assert all(any(start <= time < end for start, end in expected) for time in times)
+
+
+@pytest.mark.parametrize("name", ["window", "digits-zh", "mixed"])
+def test_a_word_that_a_stream_carries_over_a_cut_is_neither_doubled_nor_missed(client, name):
+    audio = [pcm(np.concatenate([silence(0.5), clip(name), silence(1.5)]))]
+    whole = finals(client, audio, "demo-streaming")
+    cut = finals(client, audio, "demo-streaming", max_sentence_ms=1000)
+    assert len(cut) > len(whole)
+    assert letters(cut) == letters(whole)
+    assert not any(each.warnings for each in cut)
+
+
+def letters(updates):
+    return "".join(each.segment.text for each in updates).replace(" ", "")
+
+
+@pytest.mark.usefixtures("deaf_to_whispers")
+def test_it_keeps_its_place_with_a_model_that_has_no_word_times(options):
+    real_init = ServedModel.__init__
+
+    def init(served, engine, description):
+        real_init(served, engine, replace(description, word_times=False))
+
+    parts = clip("beijing"), silence(2), whisper(clip("tuhao")), silence(2), clip("hello")
+    with mock.patch.object(ServedModel, "__init__", init), serve(["demo"], options) as server:
+        text = server.client.recognize(encoded(np.concatenate(parts))).text
+    assert text == join(TEXTS[name] for name in ("beijing", "tuhao", "hello"))
+
+
+def test_beeps_do_not_push_lost_speech_out_of_a_header():
+    beeps = [new_warning("not-speech", start, start + 1) for start in range(0, 90, 3)]
+    lost = new_warning("cut-off", 100, 110)
+    messages = json.loads(warning_headers([*beeps, lost])["x-paraserve-warnings"])
+    assert len(messages) == 20
+    assert lost.message in messages

@@ -12,7 +12,7 @@ from paraserve.types import MOST_LANGUAGES, AudioWarning, Config, ModelInfo, Seg
 
 _ANY_LANGUAGE = {"", "auto", "multi"}
 _LOGGED_CHARACTERS = 64
-WARNINGS_IN_A_HEADER, _HEADER_CHARACTERS = 20, 150
+_WARNINGS_IN_A_HEADER, _HEADER_CHARACTERS = 20, 150
 
 
 async def choose_model(
@@ -58,7 +58,12 @@ def warning_fields(warnings: Sequence[AudioWarning]) -> dict[str, object]:
     return {"warnings": [*map(vars, warnings)]} if warnings else {}
 
 
+def gravest(warnings: Sequence[AudioWarning]) -> list[AudioWarning]:
+    """As many as a header holds. A run of beeps must not push out the news of lost speech."""
+    return sorted(warnings, key=lambda each: each.kind == "not-speech")[:_WARNINGS_IN_A_HEADER]
+
+
 def warning_headers(warnings: Sequence[AudioWarning]) -> dict[str, str]:
     """For a result that has no place for them."""
-    messages = [each.message[:_HEADER_CHARACTERS] for each in warnings[:WARNINGS_IN_A_HEADER]]
+    messages = [each.message[:_HEADER_CHARACTERS] for each in gravest(warnings)]
     return {"x-paraserve-warnings": json.dumps(messages)} if messages else {}

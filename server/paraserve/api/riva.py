@@ -62,8 +62,9 @@ async def streaming_recognize(rpc: Rpc, recognizer: Recognizer) -> None:
     warnings: list[AudioWarning] = []
     async with aclosing(recognizer.stream(_packets(rpc), config, options)) as updates:
         async for update in updates:
-            if update.warnings and len(warnings) < compat.WARNINGS_IN_A_HEADER:
-                rpc.add_trailers(compat.warning_headers(warnings := [*warnings, *update.warnings]))
+            if update.warnings:
+                warnings = compat.gravest([*warnings, *update.warnings])
+                rpc.add_trailers(compat.warning_headers(warnings))
             response = pb.StreamingRecognizeResponse(id=first.id)
             response.results.add(
                 alternatives=[_alternative(update.segment, settings)],
