@@ -42,7 +42,7 @@ _LANGUAGES = dict(
     """.split()  # noqa: SIM905
 )
 # Commas part hotwords, but for the decimal one in "Müller:1,5".
-_BETWEEN_HOTWORDS = re.compile(r"(?!(?<=[:：]\d),\d+ *(?:[,\r\n]|$))[,\r\n]+")
+_BETWEEN_HOTWORDS = re.compile(r"(?!(?<=[:：]\d),\d\d? *(?:[,\r\n]|$))[,\r\n]+")
 _dumps = partial(json.dumps, ensure_ascii=False)
 
 

@@ -22,6 +22,7 @@ from paraserve.runtime import padding
 from paraserve.runtime.device import Device
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Network
+from paraserve.text import word_tables
 from paraserve.text.hotwords import pieces_of
 from paraserve.text.languages import languages_in
 from paraserve.text.lexicon import Lexicon
@@ -40,6 +41,8 @@ class ParakeetTdt:
         self._parts = parts
         blank = len(parts.description.vocabulary) - 1
         self._decoder = decoding.Decoder(parts.sessions["step"], blank, np.array(_DURATIONS))
+        if parts.description.drifts:
+            word_tables.load()  # Otherwise the first held job would stall its whole batch.
 
     def run(self, batch: Sequence[Utterance]) -> list[Tokens]:
         feeds, lengths, frames = _lay_out(batch, self._parts.device)
