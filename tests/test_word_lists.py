@@ -124,3 +124,11 @@ def test_the_unknown_token_is_a_missing_letter_or_nothing(tokens, text):
 )
 def test_a_hotword_may_have_a_missing_letter(hotword, frames, plain):
     assert (search(frames, []), search(frames, [], (Hotword(hotword),))) == (plain, hotword)
+
+
+def test_a_word_with_an_apostrophe_goes_by_its_longest_part():
+    english = Lexicon(["en"])
+    assert not english.is_foreign("Sherburne's")
+    assert english.cost("xqzzy's") > english.cost("Sherburne's")
+    assert english.is_foreign("l'eau")
+    assert Lexicon(["fr"]).cost("l'eau") == 0

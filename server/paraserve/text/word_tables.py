@@ -47,11 +47,11 @@ class _Table:
         self.zipfs = np.concatenate(zipfs)[order]
 
     def rows(self, word: str) -> slice:
-        """The lists hold "don't" whole, but split "l'eau"."""
+        """The lists hold "don't" whole. "L'eau" and "Sherburne's" go by their longest part."""
         key = np.uint64(_hash(word))
         first, end = self._hashes.searchsorted(key), self._hashes.searchsorted(key, "right")
         if first == end and "'" in word:
-            return self.rows(word.rpartition("'")[2])
+            return self.rows(max(reversed(word.split("'")), key=len))
         return slice(first, end)
 
 
