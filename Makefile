@@ -13,7 +13,7 @@ demo: .venv/.user
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev .venv-riva/.installed
-	$(BIN)/pytest -ra -n 2 --dist loadfile $(PYTEST_FLAGS)
+	$(BIN)/pytest -ra -n 2 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
 # The parsers' cost bounds, on many new inputs each time.
 fuzz: .venv/.dev
@@ -69,18 +69,18 @@ $(BIN)/python:
 # Its pins and its copy of gRPC's health messages clash with ours.
 .venv-riva/.installed:
 	$(PYTHON) -m venv .venv-riva
-	.venv-riva/bin/pip install --quiet nvidia-riva-client==2.28.0
+	.venv-riva/bin/pip install --quiet --no-compile nvidia-riva-client==2.28.0
 	touch $@
 
 # It brings its own onnxruntime, which would overwrite ours.
 .venv-pipecat/.installed:
 	$(PYTHON) -m venv .venv-pipecat
-	.venv-pipecat/bin/pip install --quiet 'pipecat-ai[openai]==1.15.0'
+	.venv-pipecat/bin/pip install --quiet --no-compile 'pipecat-ai[openai]==1.15.0'
 	touch $@
 
 # The last ONNX Runtime for CUDA 12, which the tests on a mock GPU also try.
 build/old-runtime/onnxruntime: | .venv/.dev
-	$(BIN)/pip install --quiet --no-deps --target build/old-runtime onnxruntime-gpu==1.26.0
+	$(BIN)/pip install --quiet --no-compile --no-deps --target build/old-runtime onnxruntime-gpu==1.26.0
 
 .venv-train/.installed: models/requirements.txt
 	$(PYTHON) -m venv .venv-train

@@ -37,12 +37,17 @@ OPTIONAL = {
 }
 
 
+# Few tests that take long. They start first, or one worker would end up running them alone.
+SLOW_FILES = {"test_published", "test_mock_cuda", "test_install", "test_deploy", "test_cluster"}
+
+
 def pytest_addoption(parser):
     for name, reason in OPTIONAL.items():
         parser.addoption(f"--{name}", action="store_true", help=f"run what {reason}")
 
 
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: item.path.stem not in SLOW_FILES)
     for item, (name, reason) in itertools.product(items, OPTIONAL.items()):
         if item.get_closest_marker(name) and not config.getoption(name):
             item.add_marker(pytest.mark.skip(reason=f"{reason}; add --{name}"))

@@ -57,15 +57,10 @@ def open_graphs(name, precision, device):
 
 @pytest.mark.parametrize("precision", [Precision.FP16, Precision.FP32])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_kernels_exist_for_every_node_and_type(cuda, name, precision):
-    assert open_graphs(name, precision, cuda)
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-def test_kernels_of_every_graph_can_be_recorded(cuda, name):
-    """A graph with a copy to or from the host is refused when it is opened for that."""
+def test_kernels_exist_for_every_node_and_type_and_can_be_recorded(cuda, name, precision):
+    """Opening a graph to record it also refuses any copy to or from the host."""
     graphs = read_source(find_model(model_path(name)))[1].graphs
-    for _, net in graphs(lambda: Network(Precision.FP16, cuda)):
+    for _, net in graphs(lambda: Network(precision, cuda)):
         assert open_session(net.serialise(), cuda, capture=True)
 
 
