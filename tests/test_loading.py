@@ -4,6 +4,8 @@ import contextlib
 import logging
 import os
 import shutil
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -229,3 +231,15 @@ def test_a_cuda_session_never_settles_for_the_cpu():
     graph.output("y", graph.op("Det", graph.input("x", "float32", 2, 2)))
     with pytest.raises(SetupError, match="CUDA"):
         Session(graph.serialise(), replace(cpu(), kind="cuda"))
+
+
+def test_a_cached_start_imports_nothing_that_only_a_rebuild_needs():
+    script = (
+        "import sys; from paraserve.local import LocalClient;"
+        "LocalClient('demo', cache_dir=sys.argv[1]).close(); print(*sys.modules)"
+    )
+    command = [sys.executable, "-c", script, os.environ["PARASERVE_CACHE_DIR"]]
+    subprocess.run(command, check=True, capture_output=True)
+    modules = subprocess.check_output(command, text=True).split()
+    assert "onnxruntime" in modules
+    assert not {"onnx", "ml_dtypes"}.intersection(modules)

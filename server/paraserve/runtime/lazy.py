@@ -1,9 +1,9 @@
-"""`onnx`, imported at first use: that takes most of a second, and a cached start never needs it."""
+"""Libraries imported at first use. Each takes about a second, and a cached start needs neither."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["onnx"]
+__all__ = ["onnx", "register_bfloat16"]
 
 if TYPE_CHECKING:
     import onnx
@@ -17,3 +17,8 @@ else:
             return found
 
     onnx = _Onnx()
+
+
+def register_bfloat16() -> None:
+    """Afterwards numpy knows that type by name."""
+    importlib.import_module("ml_dtypes")

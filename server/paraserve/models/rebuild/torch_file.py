@@ -11,17 +11,17 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from paraserve.errors import SetupError
 from paraserve.messages.arrays import Array
 from paraserve.models.rebuild.weights import Tensors
+from paraserve.runtime.lazy import register_bfloat16
 
 _TYPES: dict[str, Any] = {
     "FloatStorage": np.float32,
     "HalfStorage": np.float16,
-    "BFloat16Storage": ml_dtypes.bfloat16,
+    "BFloat16Storage": "bfloat16",
     "DoubleStorage": np.float64,
 }
 # Training saves the weights under one of these, beside the optimiser's state.
@@ -63,6 +63,7 @@ class _Unpickler(pickle.Unpickler):
 
 def read_torch_file(path: Path) -> Tensors:
     """Its float tensors."""
+    register_bfloat16()
 
     @lru_cache(1)
     def storage(name: str) -> bytes:

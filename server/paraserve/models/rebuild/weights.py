@@ -6,13 +6,13 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  Teaches numpy bfloat16.
 import numpy as np
 import safetensors
 
 from paraserve.errors import SetupError
 from paraserve.messages.arrays import Array, Floats
 from paraserve.runtime.layers import Linear, Norm
+from paraserve.runtime.lazy import register_bfloat16
 
 Tensors = Mapping[str, Callable[[], Array]]
 """Each is read when it is asked for."""
@@ -71,6 +71,7 @@ class Weights:
 
 def read_safetensors(path: Path, prefix: str = "") -> Tensors:
     """Names lose `prefix`."""
+    register_bfloat16()
     try:
         file: Any = safetensors.safe_open(path, "numpy")
     except safetensors.SafetensorError as error:
