@@ -5,7 +5,7 @@ import sys
 import grpc
 
 from paraserve import process
-from paraserve.api.grpc_calls import Context
+from paraserve.api.grpc.calls import Context
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1 import speech_pb2_grpc
 

@@ -26,7 +26,7 @@ from paraserve.messages.frames import VAD_CONTEXT_SAMPLES, VAD_FRAME_SAMPLES, Lo
 from paraserve.messages.jobs import Chunk, Job, Outcome, Priority, Sound, Utterance, Work
 from paraserve.messages.windows import CENTRE_FRAMES, FIRST_FRAME, WINDOW_FRAMES
 from paraserve.metrics import Metrics
-from paraserve.recognition.track import STEP
+from paraserve.recognition.live.track import STEP
 from paraserve.serving.child import CONTEXT, Child
 from paraserve.serving.rendezvous import Rendezvous
 from paraserve.serving.roles import EngineRole, Link

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from paraserve.api import openai, page
-from paraserve.api.funasr_messages import Settings
+from paraserve.api.funasr.messages import Settings
+from paraserve.api.http import page
+from paraserve.api.openai import transcriptions as openai
 from paraserve.api.parsing import load_json, settings_bytes
 from paraserve.audio.pcm import PcmDecoder
 from paraserve.audio.warnings import Warnings

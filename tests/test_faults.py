@@ -24,8 +24,8 @@ from paraserve.models import loading
 from paraserve.models.paraformer import cif
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.models.paraformer.streaming_step import StreamingParaformer
-from paraserve.recognition.live import LiveStream
-from paraserve.recognition.recording import Recording
+from paraserve.recognition.live.stream import LiveStream
+from paraserve.recognition.recording.recording import Recording
 from paraserve.runtime.device import Device
 from paraserve.settings import Limits
 from support import (

@@ -12,7 +12,7 @@ from funasr_client import file_asr, file_asr_stream, funasr_client
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 
-from paraserve.api.funasr_messages import Deltas, timed_text
+from paraserve.api.funasr.messages import Deltas, timed_text
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.settings import Limits, Security
 from paraserve.types import Segment, Word

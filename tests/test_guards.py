@@ -14,7 +14,8 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from paraserve.api import grpc_calls, http_connections
+from paraserve.api.grpc import calls as grpc_calls
+from paraserve.api.http import connections as http_connections
 from paraserve.client import AsyncClient, Config, Credentials, ParaserveError, RawFormat
 from paraserve.errors import InvalidRequestError
 from paraserve.models.paraformer.offline import OfflineParaformer
@@ -217,7 +218,7 @@ def test_a_channel_is_a_number(server):
 def test_stopping_waits_for_a_large_answer(options):
     with (
         serve(["demo"], options) as server,
-        mock.patch("paraserve.api.page._render", return_value="x" * 30_000_000),
+        mock.patch("paraserve.api.http.page._render", return_value="x" * 30_000_000),
     ):
         connection = http.client.HTTPConnection(server.http)
         connection.request("POST", "/v1/subtitles.srt", subtitles_request(1))

@@ -22,7 +22,7 @@ from paraserve.messages.frames import LowFrameRate
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.recognition.admission import Admission
 from paraserve.recognition.budgets import COUNTS_A_WORKER, SharedCounters
-from paraserve.recognition.upload import Upload
+from paraserve.recognition.recording.upload import Upload
 from paraserve.settings import DeviceChoice, EngineOptions, Limits
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1.convert import write_config

@@ -16,7 +16,7 @@ from openai.types.realtime import RealtimeServerEvent
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from paraserve.api import client_secrets
+from paraserve.api.openai import client_secrets
 from paraserve.settings import Security
 from paraserve.tools.eval import scoring
 from support import RATE, clip, packets, pcm, serve, silence, with_pauses

@@ -19,9 +19,9 @@ from paraserve.engine.queues import Queues, Task
 from paraserve.errors import IdleError, OverloadedError
 from paraserve.messages.jobs import Priority
 from paraserve.models.paraformer.offline import OfflineParaformer
-from paraserve.recognition import pace
 from paraserve.recognition.admission import Admission
 from paraserve.recognition.budgets import COUNTS_A_WORKER, Budget, SharedCounters
+from paraserve.recognition.live import pace
 from paraserve.recognition.pools import Pool, Pools
 from paraserve.settings import Limits, Security
 from paraserve.v1 import speech_pb2 as pb

@@ -13,7 +13,7 @@ from paraserve.client import Config, Finalise, Hotword, LiveOptions, RawFormat, 
 from paraserve.errors import InvalidRequestError
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.models.paraformer.streaming_step import StreamingParaformer
-from paraserve.recognition import track
+from paraserve.recognition.live import track
 from support import RATE, TEXTS, chords, clip, finals, packets, pcm, silence, with_pauses
 
 RAW, EVENTS = Config(raw=RawFormat()), LiveOptions(interim_results=False, speech_events=True)

@@ -2,10 +2,10 @@
 
 import grpc
 
-from paraserve.api import riva, speech
 from paraserve.api.gate import Gate
-from paraserve.api.grpc_calls import add_service, gated
-from paraserve.api.grpc_probes import Probes
+from paraserve.api.grpc import riva, speech
+from paraserve.api.grpc.calls import add_service, gated
+from paraserve.api.grpc.probes import Probes
 from paraserve.api.ports import SILENT_SECONDS, address, cannot_listen, most_connections
 from paraserve.api.tls import grpc_credentials
 from paraserve.v1 import convert

@@ -8,18 +8,18 @@ from functools import partial
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from paraserve.api import page
 from paraserve.api.call import REQUEST_ID
-from paraserve.api.funasr import funasr_api
+from paraserve.api.funasr.protocol import funasr_api
 from paraserve.api.gate import Gate
 from paraserve.api.health import Health
-from paraserve.api.http_calls import CALL_ID, check_certificate, errors_as_json
-from paraserve.api.http_connections import Connections
-from paraserve.api.openai import OpenAiApi
-from paraserve.api.openai_models import list_models, retrieve_model
-from paraserve.api.origins import check_origin, cors_headers, is_websocket
+from paraserve.api.http import page
+from paraserve.api.http.calls import CALL_ID, check_certificate, errors_as_json
+from paraserve.api.http.connections import Connections
+from paraserve.api.http.origins import check_origin, cors_headers, is_websocket
+from paraserve.api.openai.models import list_models, retrieve_model
+from paraserve.api.openai.realtime import create_client_secret, realtime_api
+from paraserve.api.openai.transcriptions import OpenAiApi
 from paraserve.api.ports import SILENT_SECONDS, address, cannot_listen
-from paraserve.api.realtime import create_client_secret, realtime_api
 from paraserve.api.tls import http_context
 from paraserve.errors import ParaserveError, quoted
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+from paraserve.engine.fair_queue import Place, Shares
 from paraserve.engine.runner import ModelRunner
-from paraserve.engine.shares import Place, Shares
 from paraserve.messages.jobs import Priority, Reply
 
 # Streams count as open for this long after their last work arrived.

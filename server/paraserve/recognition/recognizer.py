@@ -21,13 +21,13 @@ from paraserve.audio.warnings import Warnings
 from paraserve.metrics import Metrics
 from paraserve.recognition.account import Account, Holding
 from paraserve.recognition.admission import Admission
-from paraserve.recognition.live import LiveStream, check_options
+from paraserve.recognition.live.stream import LiveStream, check_options
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.pools import Pool
-from paraserve.recognition.recording import Recording
+from paraserve.recognition.recording.recording import Recording
+from paraserve.recognition.recording.upload import Upload
 from paraserve.recognition.routing import Route, describe, route
 from paraserve.recognition.transcriber import Transcriber
-from paraserve.recognition.upload import Upload
 from paraserve.types import (
     Config,
     LiveOptions,

@@ -9,7 +9,7 @@ import numpy as np
 from paraserve.audio.bursts import MARGIN_FRAMES, PAUSE_FRAMES, SHORTEST_FRAMES
 from paraserve.audio.level import FRAME_SAMPLES, LevelDetector, quietest_frame
 from paraserve.messages.arrays import Floats
-from paraserve.recognition.endpointer import Skipped
+from paraserve.recognition.live.endpointer import Skipped
 from paraserve.recognition.pieces import Piece
 
 _LONGEST_FRAMES = 500

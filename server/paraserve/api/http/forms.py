@@ -16,9 +16,9 @@ from aiohttp import (
 from aiohttp.http import HttpProcessingError
 
 from paraserve.api.call import Call
-from paraserve.api.http_calls import accept_body
+from paraserve.api.http.calls import accept_body
 from paraserve.errors import InvalidRequestError, check_size, quoted
-from paraserve.recognition.upload import Upload
+from paraserve.recognition.recording.upload import Upload
 
 _PART_BYTES, _MOST_FIELD_BYTES, _MOST_FIELDS, _MOST_LINES = 1 << 20, 2 << 20, 1000, 6000
 _PARAMETER = re.compile(r';\s*(?P<key>[^\s;=]+)\s*=\s*(?P<value>"(?:[^"\\]|\\.)*"|[^;]*)')

@@ -11,7 +11,7 @@ from paraserve.errors import ParaserveError
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import TIMES_A_TOKEN, Priority, Tokens
 from paraserve.recognition.drift import has_drifted, languages_to_keep, survey
-from paraserve.recognition.endpointer import Endpoint
+from paraserve.recognition.live.endpointer import Endpoint
 from paraserve.recognition.model_client import ModelClient
 from paraserve.types import Config
 

@@ -8,16 +8,16 @@ from paraserve.audio.level import FRAME_SAMPLES, find_sound
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import Priority, Tokens
 from paraserve.recognition.decoder import Take
-from paraserve.recognition.endpointer import Endpoint, Endpointer, Onset, Skipped
-from paraserve.recognition.guess import Guess
-from paraserve.recognition.interims import (
+from paraserve.recognition.language_trail import LanguageTrail, Place
+from paraserve.recognition.live.early_final import Guess
+from paraserve.recognition.live.endpointer import Endpoint, Endpointer, Onset, Skipped
+from paraserve.recognition.live.interims import (
     InterimDecoder,
     OfflineInterimDecoder,
     StreamingInterimDecoder,
 )
-from paraserve.recognition.language_trail import LanguageTrail, Place
+from paraserve.recognition.live.outbox import Outbox
 from paraserve.recognition.model_client import ModelClient
-from paraserve.recognition.outbox import Outbox
 from paraserve.recognition.pieces import Piece
 from paraserve.recognition.pools import Pool
 from paraserve.recognition.strays import LiveStrays

@@ -7,7 +7,7 @@ from functools import partial
 from statistics import fmean
 
 from paraserve.api import compat
-from paraserve.api.grpc_calls import Handlers, Rpc
+from paraserve.api.grpc.calls import Handlers, Rpc
 from paraserve.errors import InvalidRequestError, SetupError, check_size
 from paraserve.recognition.recognizer import Recognizer
 from paraserve.text.hotword_lists import USUAL_BOOST, boosted

@@ -23,9 +23,9 @@ from paraserve.recognition.account import Holding
 from paraserve.recognition.admission import Admission
 from paraserve.recognition.decoder import Take
 from paraserve.recognition.language_trail import LanguageTrail
-from paraserve.recognition.packer import Packer
 from paraserve.recognition.pieces import Piece
 from paraserve.recognition.pools import Pool
+from paraserve.recognition.recording.packer import Packer
 from paraserve.recognition.transcriber import Heard, Transcriber
 from paraserve.recognition.vad import BLOCK_SAMPLES, CONTEXT_SAMPLES, find_speech
 from paraserve.text.languages import main_language

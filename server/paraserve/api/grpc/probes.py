@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from paraserve.api.gate import Gate
-from paraserve.api.grpc_calls import Context, add_service
+from paraserve.api.grpc.calls import Context, add_service
 from paraserve.process import to_its_end
 
 _HEALTH = health_pb2.DESCRIPTOR.services_by_name["Health"]

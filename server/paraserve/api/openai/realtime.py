@@ -10,15 +10,16 @@ from typing import Any
 
 from aiohttp import web
 
-from paraserve.api import client_secrets, compat
+from paraserve.api import compat
 from paraserve.api.call import Call, ClientGoneError
-from paraserve.api.client_secrets import SecretCall
 from paraserve.api.gate import Gate
-from paraserve.api.http_calls import error_fields, http_call, read_body
+from paraserve.api.http.calls import error_fields, http_call, read_body
+from paraserve.api.http.websocket import Socket
+from paraserve.api.openai import client_secrets
+from paraserve.api.openai.client_secrets import SecretCall
+from paraserve.api.openai.settings import Session, read_lifetime
+from paraserve.api.openai.turns import Event, Turns
 from paraserve.api.parsing import load_json
-from paraserve.api.realtime_session import Session, read_lifetime
-from paraserve.api.realtime_turns import Event, Turns
-from paraserve.api.websocket import Socket
 from paraserve.errors import (
     InvalidRequestError,
     ParaserveError,

@@ -5,7 +5,7 @@ from importlib.resources import files
 from aiohttp import web
 
 from paraserve.api.gate import Gate
-from paraserve.api.http_calls import answer, http_call, read_body
+from paraserve.api.http.calls import answer, http_call, read_body
 from paraserve.api.parsing import JSON_GROWTH, load_json
 from paraserve.errors import InvalidRequestError
 from paraserve.text import subtitles

@@ -9,10 +9,10 @@ from aiohttp import web
 
 from paraserve.api import compat
 from paraserve.api.call import Call, ClientGoneError
-from paraserve.api.funasr_messages import Deltas, Settings, timed_text
+from paraserve.api.funasr.messages import Deltas, Settings, timed_text
 from paraserve.api.gate import Gate
-from paraserve.api.http_calls import CALL_ID, http_call
-from paraserve.api.websocket import Socket
+from paraserve.api.http.calls import CALL_ID, http_call
+from paraserve.api.http.websocket import Socket
 from paraserve.errors import ParaserveError
 from paraserve.recognition.recognizer import Recognizer
 from paraserve.types import Config, LiveOptions, Update

@@ -16,9 +16,9 @@ from aiohttp import web
 
 from paraserve.api import compat
 from paraserve.api.call import Call
-from paraserve.api.forms import read_form
 from paraserve.api.gate import Gate
-from paraserve.api.http_calls import answer, begin_answer, error_fields, http_call
+from paraserve.api.http.calls import answer, begin_answer, error_fields, http_call
+from paraserve.api.http.forms import read_form
 from paraserve.errors import IdleError, InvalidRequestError, ParaserveError, check_size
 from paraserve.text import subtitles
 from paraserve.text.hotword_lists import parse_hotwords

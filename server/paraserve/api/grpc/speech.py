@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 
-from paraserve.api.grpc_calls import Handlers, Rpc
+from paraserve.api.grpc.calls import Handlers, Rpc
 from paraserve.errors import InvalidRequestError
 from paraserve.recognition.recognizer import Recognizer
-from paraserve.recognition.upload import Upload
+from paraserve.recognition.recording.upload import Upload
 from paraserve.types import Config, Finalise, Packet
 from paraserve.v1 import convert
 from paraserve.v1 import speech_pb2 as pb

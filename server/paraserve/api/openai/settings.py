@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 from paraserve.audio.samples import HIGHEST_RATE, LOWEST_RATE
 from paraserve.errors import InvalidRequestError, check_size, quoted
-from paraserve.recognition.live import check_options
+from paraserve.recognition.live.stream import check_options
 from paraserve.text.hotwords import LONGEST_PHRASE
 from paraserve.types import MOST_HOTWORDS, MOST_LANGUAGES, Encoding, LiveOptions, RawFormat
 

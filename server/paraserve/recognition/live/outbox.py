@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from paraserve.audio.warnings import Warnings
 from paraserve.metrics import Metrics
-from paraserve.recognition.pace import Pace
+from paraserve.recognition.live.pace import Pace
 from paraserve.types import AudioWarning, Segment, Update
 
 # Beyond this, the stream stops reading: a fast sender or a slow reader has to wait.

@@ -18,10 +18,10 @@ from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.metrics import Metrics
 from paraserve.recognition.account import Holding
 from paraserve.recognition.admission import Admission
-from paraserve.recognition.outbox import Outbox
-from paraserve.recognition.pace import Pace
+from paraserve.recognition.live.outbox import Outbox
+from paraserve.recognition.live.pace import Pace
+from paraserve.recognition.live.track import STEP, Track
 from paraserve.recognition.pools import Pool
-from paraserve.recognition.track import STEP, Track
 from paraserve.recognition.transcriber import Transcriber
 from paraserve.types import Finalise, LiveOptions, Packet, Reconfigure, Update, as_bytes
 

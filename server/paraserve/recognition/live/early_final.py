@@ -5,7 +5,7 @@ import asyncio
 from paraserve.errors import ParaserveError
 from paraserve.messages.jobs import Priority, Tokens
 from paraserve.recognition.decoder import Take
-from paraserve.recognition.endpointer import Spoken
+from paraserve.recognition.live.endpointer import Spoken
 from paraserve.recognition.transcriber import Transcriber
 
 

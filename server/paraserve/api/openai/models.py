@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from paraserve.api.gate import Gate
-from paraserve.api.http_calls import http_call
+from paraserve.api.http.calls import http_call
 from paraserve.errors import UnknownModelError, quoted
 
 

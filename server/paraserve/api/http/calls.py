@@ -8,7 +8,7 @@ from aiohttp.typedefs import Handler
 
 from paraserve.api.call import Call
 from paraserve.api.gate import Gate
-from paraserve.api.origins import check_origin
+from paraserve.api.http.origins import check_origin
 from paraserve.api.parsing import JSON_GROWTH
 from paraserve.errors import (
     InvalidRequestError,

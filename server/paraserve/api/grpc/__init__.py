@@ -1,0 +1,1 @@
+"""The services on the gRPC port: ours, Riva's, health and reflection."""

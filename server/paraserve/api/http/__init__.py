@@ -1,0 +1,1 @@
+"""What the protocols on the HTTP port share, and the page."""

@@ -1,0 +1,1 @@
+"""OpenAI's protocols: transcriptions, Realtime and the list of models."""

@@ -1,0 +1,1 @@
+"""Live streams, which are transcribed while their audio arrives."""

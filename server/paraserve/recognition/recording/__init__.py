@@ -1,0 +1,1 @@
+"""Finished recordings, which arrive whole before they are transcribed."""
