@@ -9,7 +9,7 @@ from paraserve.api.grpc.calls import Context
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1 import speech_pb2_grpc
 
-PACKETS_AN_INTERIM = 6
+PACKETS_PER_INTERIM = 6
 
 
 class Empty(speech_pb2_grpc.SpeechServicer):
@@ -22,7 +22,7 @@ class Empty(speech_pb2_grpc.SpeechServicer):
     async def StreamingRecognize(self, _: object, context: Context) -> None:
         count = 0
         while await context.read():
-            if (count := count + 1) % PACKETS_AN_INTERIM == 0:
+            if (count := count + 1) % PACKETS_PER_INTERIM == 0:
                 await context.write(pb.StreamingRecognizeResponse())
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 import harness
 from paraserve.messages.arrays import SAMPLE_RATE
+from paraserve.messages.description import ModelKind
 from paraserve.messages.jobs import Utterance
 from paraserve.messages.windows import Windows
 from paraserve.models.loading import load_model
@@ -46,7 +47,7 @@ def main() -> None:
         loaded = load_model(find_model(str(arguments.models / name)), device, options)
         info, model = loaded.description, loaded.model
         for size in arguments.sizes:
-            if info.streaming:
+            if info.kind is ModelKind.STREAMING:
                 size, chunks = 4 * size if device.is_cuda and size > 1 else size, []
                 for clip in clips[:size]:
                     windows = Windows(0, model.description.frame_rate)
@@ -56,7 +57,11 @@ def main() -> None:
             else:
                 run = partial(model.run, [Utterance(clip) for clip in clips[:size]])
             seconds = median_seconds(run, arguments.repeats)
-            speed = size * (CHUNK_SECONDS if info.streaming else CLIP_SECONDS) / seconds
+            speed = (
+                size
+                * (CHUNK_SECONDS if info.kind is ModelKind.STREAMING else CLIP_SECONDS)
+                / seconds
+            )
             print(
                 f"{name} {info.precision}, batch {size}: {seconds * 1e3:.1f} ms, {speed:.0f}x",
                 flush=True,

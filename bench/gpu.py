@@ -19,7 +19,7 @@ import stock
 from paraserve.client import Client
 from paraserve.messages.arrays import SAMPLE_RATE
 from paraserve.tools.load import display, runner
-from paraserve.tools.load.plan import BYTES_A_SECOND, Clip, Plan, decode_alone, read_clips
+from paraserve.tools.load.plan import BYTES_PER_SECOND, Clip, Plan, decode_alone, read_clips
 from paraserve.tools.load.report import Report
 
 LOOP_EXPORT = Path(__file__).parents[1] / "tests/exports/2024/model.onnx"
@@ -147,7 +147,7 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     arguments, options = parser.parse_known_args()
     speech = b"".join(clip.pcm for clip in read_clips(arguments.audio))
-    print(f"{harness.describe_machine()}; {len(speech) / BYTES_A_SECOND:.0f} s of speech")
+    print(f"{harness.describe_machine()}; {len(speech) / BYTES_PER_SECOND:.0f} s of speech")
     targets = harness.Targets()
     # The stock export keeps its GPU memory in this process, so its part comes last.
     for part in sorted(arguments.only, key=lambda part: part == "paraformer"):

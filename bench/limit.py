@@ -25,7 +25,7 @@ from paraserve.runtime.session import Feeds, Outputs, Session
 from paraserve.settings import EngineOptions
 from paraserve.tools.load.plan import read_clips
 
-PRODUCTS, CHUNKS_A_BATCH = "MatMulIntegerToFloat", 8
+PRODUCTS, CHUNKS_PER_BATCH = "MatMulIntegerToFloat", 8
 # The profiler keeps a million events.
 CLIPS = 40
 
@@ -60,13 +60,13 @@ def decode(model: Model, clips: Sequence[Floats]) -> None:
         for clip in clips:
             model.run([Utterance(clip)])
         return
-    chunks, pool = [], model.new_pool(CHUNKS_A_BATCH)
+    chunks, pool = [], model.new_pool(CHUNKS_PER_BATCH)
     for clip in clips:
         windows = Windows(0, model.description.frame_rate)
         windows.push(clip)
         chunks += windows.flush()
-    for start in range(0, len(chunks), CHUNKS_A_BATCH):
-        batch = chunks[start : start + CHUNKS_A_BATCH]
+    for start in range(0, len(chunks), CHUNKS_PER_BATCH):
+        batch = chunks[start : start + CHUNKS_PER_BATCH]
         model.run(batch, pool, range(len(batch)))
 
 

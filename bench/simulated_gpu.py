@@ -22,6 +22,7 @@ import harness
 from paraserve import process
 from paraserve.engine.remote import RemoteEngine
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.messages.description import ModelKind
 from paraserve.messages.frames import VAD_CONTEXT_SAMPLES, VAD_FRAME_SAMPLES, LowFrameRate
 from paraserve.messages.jobs import Chunk, Job, Outcome, Priority, Sound, Utterance, Work
 from paraserve.messages.windows import CENTRE_FRAMES, FIRST_FRAME, WINDOW_FRAMES
@@ -34,7 +35,7 @@ from paraserve.settings import EngineOptions, LogFormat
 from paraserve.tools.load.plan import read_clips
 
 WORKERS, SETTLING_SECONDS = 10, 2
-CHUNK_SECONDS, CHUNKS_A_SENTENCE = 0.6, (5, 16)
+CHUNK_SECONDS, CHUNKS_PER_SENTENCE = 0.6, (5, 16)
 RATE = LowFrameRate()
 BOUND_MS = 80
 
@@ -75,7 +76,9 @@ class Load:
         self.results, self.running, self.waiting = Results(), True, 0
         self._workers, self._speech, self._rng = itertools.cycle(workers), speech, random.Random(0)
         self._loop, self._ones = asyncio.get_running_loop(), np.ones(1000, np.float32)
-        self._vad = next(each.name for each in workers[0].descriptions if each.detects_speech)
+        self._vad = next(
+            each.name for each in workers[0].descriptions if each.kind is ModelKind.VAD
+        )
 
     def add_caller(self) -> None:
         worker = next(self._workers)
@@ -105,7 +108,7 @@ class Load:
             nonlocal due
             state = None
             while True:
-                stream, chunks = next(self.ids), self._rng.randint(*CHUNKS_A_SENTENCE)
+                stream, chunks = next(self.ids), self._rng.randint(*CHUNKS_PER_SENTENCE)
                 for index in range(chunks):
                     # Real streams ask the detector twice a second, and a step ahead of each chunk.
                     for steps, frames in [(4, 9), (1, 10)] if index % 4 == 3 else [(1, 19)]:

@@ -26,8 +26,8 @@ FILE_FRAME_SECONDS = (128 * 5 / 12_200 - FIXED_SECONDS) / (128 * 96)
 CHUNK_SECONDS = (512 * 0.6 / 4400 - FIXED_SECONDS) / 512
 ENCODER_SHARE = 0.75
 VAD_FIXED_SECONDS, VAD_STEP_SECONDS, VAD_FRAME_SECONDS = 3e-4, 5e-6, 1e-7
-COPY_SECONDS, SMALL_BYTES, BYTES_A_SECOND = 15e-6, 1 << 16, 25e9
-TOKENS_A_FRAME = 0.28
+COPY_SECONDS, SMALL_BYTES, BYTES_PER_SECOND = 15e-6, 1 << 16, 25e9
+TOKENS_PER_FRAME = 0.28
 
 HOLDING_THE_GIL, FREEING_THE_GIL = ctypes.PyDLL(None), ctypes.CDLL(None)
 _driver_buffer = np.ones(4 << 20, np.uint8)
@@ -57,7 +57,7 @@ class Gpu:
 
     def copy(self, array: np.ndarray, library: ctypes.CDLL) -> None:
         """The driver first moves pageable memory to a buffer of its own, with the CPU."""
-        end = time.perf_counter() + COPY_SECONDS + (size := array.nbytes) / BYTES_A_SECOND
+        end = time.perf_counter() + COPY_SECONDS + (size := array.nbytes) / BYTES_PER_SECOND
         # A small copy's fixed time includes that.
         if size > SMALL_BYTES and (address := array.ctypes.data) not in self._page_locked:
             for start in range(0, size, len(_driver_buffer)):
@@ -170,7 +170,7 @@ def imitate(inputs: dict[str, np.ndarray]) -> tuple[float, dict[str, np.ndarray]
         speech = np.ones((items, frames), np.float32)
         return seconds, {"speech": speech, "new_state": inputs["state"].reshape(items, -1)}
     if "table" in inputs:
-        items, count = len(inputs["table"]), int(CENTRE_FRAMES * TOKENS_A_FRAME)
+        items, count = len(inputs["table"]), int(CENTRE_FRAMES * TOKENS_PER_FRAME)
         totals = np.append(np.linspace(0, count, WINDOW_FRAMES + 1), [count, count])
         results = {
             "totals": np.tile(totals, (items, 1, 1)),
@@ -180,7 +180,7 @@ def imitate(inputs: dict[str, np.ndarray]) -> tuple[float, dict[str, np.ndarray]
     items, frames, _ = inputs["frames_mask"].shape
     seconds = FIXED_SECONDS + items * frames * FILE_FRAME_SECONDS
     if "samples" in inputs:
-        weights = inputs["frames_mask"] * np.float32(TOKENS_A_FRAME)
+        weights = inputs["frames_mask"] * np.float32(TOKENS_PER_FRAME)
         return seconds * ENCODER_SHARE, {"weights": weights, "hidden": np.zeros(1)}
     shape = items, inputs["token_numbers"].shape[1], 4
     candidates = {"ids": np.zeros(shape, np.int64), "scores": np.zeros(shape, np.float32)}

@@ -17,11 +17,11 @@ import pytest
 from paraserve.client import Config, RawFormat
 from paraserve.engine import engine
 from paraserve.errors import IdleError, OverloadedError, TooLargeError
-from paraserve.messages.description import ModelDescription
+from paraserve.messages.description import ModelDescription, ModelKind
 from paraserve.messages.frames import LowFrameRate
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.recognition.admission import Admission
-from paraserve.recognition.budgets import COUNTS_A_WORKER, SharedCounters
+from paraserve.recognition.budgets import COUNTS_PER_WORKER, SharedCounters
 from paraserve.recognition.recording.upload import Upload
 from paraserve.settings import DeviceChoice, EngineOptions, Limits
 from paraserve.v1 import speech_pb2 as pb
@@ -219,12 +219,12 @@ def test_the_default_limits_of_a_gpu_server_with_16_cores_admit_2000_streams():
 
     serve_command = import_module("paraserve.cli.serve")
     # An H100's speeds. The detector's is a guess.
-    offline, streaming = model(12_200), model(4400, streaming=True)
+    offline, streaming = model(12_200), model(4400, kind=ModelKind.STREAMING)
     with (
         mock.patch.object(serve_command, "usable_cores", return_value=16),
         mock.patch.object(sys, "platform", "linux"),
     ):
         workers = serve_command._default_workers([EngineOptions(device=DeviceChoice("cuda"))])
-    counters = SharedCounters([0] * COUNTS_A_WORKER * workers, 0, workers)
-    models = [offline, streaming, model(50_000, detects_speech=True)]
+    counters = SharedCounters([0] * COUNTS_PER_WORKER * workers, 0, workers)
+    models = [offline, streaming, model(50_000, kind=ModelKind.VAD)]
     assert Admission(Limits(), models, counters).most_streams(offline, streaming) >= 2000

@@ -20,7 +20,7 @@ from paraserve.errors import IdleError, OverloadedError
 from paraserve.messages.jobs import Priority
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.recognition.admission import Admission
-from paraserve.recognition.budgets import COUNTS_A_WORKER, Budget, SharedCounters
+from paraserve.recognition.budgets import COUNTS_PER_WORKER, Budget, SharedCounters
 from paraserve.recognition.live import pace
 from paraserve.recognition.pools import Pool, Pools
 from paraserve.settings import Limits, Security
@@ -117,7 +117,7 @@ def test_cancelled_work_costs_its_caller_nothing():
 
 
 def test_one_caller_may_fill_a_limit_and_then_yields_half_of_it():
-    counts = [0] * 2 * COUNTS_A_WORKER
+    counts = [0] * 2 * COUNTS_PER_WORKER
     here, there = (Budget(SharedCounters(counts, n, 2), 0, 100, "full") for n in (0, 1))
 
     def take_all(budget, caller):
@@ -142,7 +142,7 @@ def test_many_small_callers_cannot_pass_a_limit():
 
 
 def test_a_worker_refuses_more_streams_than_it_can_read():
-    counters = SharedCounters([0] * 10 * COUNTS_A_WORKER, 0, 10)
+    counters = SharedCounters([0] * 10 * COUNTS_PER_WORKER, 0, 10)
     admission = Admission(Limits(queued_seconds=1), [], counters)
     admission.streams.add(0, 200)
     admission.check_own_streams()

@@ -23,7 +23,7 @@ _KEPT_BYTES = 32 << 20
 _COLLECT_SECONDS = 10
 _PAGES = Path("/proc/self/statm")
 _PR_SET_PDEATHSIG = 1
-_MOST_DESCRIPTORS = 65_536
+_MAX_DESCRIPTORS = 65_536
 
 other_heaps: list[Callable[[], object]] = []
 """For each library that keeps freed memory itself, what makes it let go."""
@@ -114,11 +114,11 @@ def private_bytes() -> int:
 def raise_descriptor_limit() -> int:
     """Gives the new limit. The usual 1,024 is there only for programs that use `select`."""
     if sys.platform == "win32":
-        return _MOST_DESCRIPTORS
+        return _MAX_DESCRIPTORS
     import resource
 
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MOST_DESCRIPTORS)
+    wanted = _MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MAX_DESCRIPTORS)
     with contextlib.suppress(ValueError):  # macOS has a lower limit than it reports.
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]

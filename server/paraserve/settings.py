@@ -11,7 +11,7 @@ import platformdirs
 
 from paraserve.errors import SetupError
 
-MOST_STREAMS = 4096
+MAX_STREAMS = 4096
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class EngineOptions:
     """Batches that run side by side; by default one a core, or three on a GPU."""
     batch_size: int | None = None
     """The most utterances in a batch; by default 1 on a CPU and 128 on a GPU."""
-    max_streams: int = MOST_STREAMS
+    max_streams: int = MAX_STREAMS
     gpu_memory_mb: int | None = None
     cuda_graphs: bool = False
     warm_up: bool = False
@@ -70,7 +70,7 @@ class EngineOptions:
 class Limits:
     requests: int = 1024
     streams: int | None = None
-    """By default as many as the device can keep up with, up to MOST_STREAMS."""
+    """By default as many as the device can keep up with, up to MAX_STREAMS."""
     queued_seconds: int | None = None
     """By default as much audio as the device decodes in a minute."""
     audio_hours: float = 24

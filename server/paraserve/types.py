@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
-MOST_HOTWORDS, MOST_LANGUAGES = 10_000, 64
+MAX_HOTWORDS, MAX_LANGUAGES = 10_000, 64
 
 
 class Encoding(StrEnum):

@@ -29,7 +29,7 @@ _ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 # Messages that are smaller are not worth counting, since the number of calls bounds them.
 _COUNTED_BYTES = 1 << 16
 # What a transcript takes to convert, as that many bytes of input.
-_BYTES_A_SECOND = 250
+_BYTES_PER_SECOND = 250
 
 
 class ClientGoneError(ParaserveError):
@@ -127,7 +127,7 @@ class Call:
     async def render(self, transcript: Transcript, write: Callable[[Transcript], T]) -> T:
         """Notes a recording's result, and puts it in an API's form."""
         self.note(transcript)
-        size = transcript.audio_seconds * max(1, len(transcript.channel_texts)) * _BYTES_A_SECOND
+        size = transcript.audio_seconds * max(1, len(transcript.channel_texts)) * _BYTES_PER_SECOND
         return await self.account.by_size(round(size), write, transcript)
 
     def idle_seconds(self, now: float) -> float:

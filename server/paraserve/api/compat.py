@@ -8,7 +8,7 @@ from paraserve.api.call import Call
 from paraserve.errors import SetupError
 from paraserve.recognition.recognizer import Recognizer
 from paraserve.text.languages import spoken_languages
-from paraserve.types import MOST_LANGUAGES, AudioWarning, Config, ModelInfo, Segment
+from paraserve.types import MAX_LANGUAGES, AudioWarning, Config, ModelInfo, Segment
 
 _ANY_LANGUAGE = {"", "auto", "multi"}
 _LOGGED_CHARACTERS = 64
@@ -22,7 +22,7 @@ async def choose_model(
     models = {model.name: model for model in await recognizer.models()}
     unknown = name not in models and name not in call.options.catalogue_names
     languages = (
-        () if language.lower() in _ANY_LANGUAGE else tuple(language.split(",", MOST_LANGUAGES))
+        () if language.lower() in _ANY_LANGUAGE else tuple(language.split(",", MAX_LANGUAGES))
     )
     route = recognizer.route(Config("" if unknown else name, languages=languages))
     info = models[route.finals.description.name]

@@ -9,14 +9,14 @@ JSON_GROWTH = 12
 """How much more memory it takes as objects than as text."""
 _AUDIO_TAG = 2 << 3 | 2
 """In all our gRPC requests, the audio is field 2."""
-_MOST_FIELDS, _LONGEST_NUMBER_BYTES = 64, 10
+_MAX_FIELDS, _LONGEST_NUMBER_BYTES = 64, 10
 _VARINT, _BYTES, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 
 
 def settings_bytes(message: bytes) -> int:
     """The size of a protobuf message without its audio."""
     position = audio = 0
-    for _ in range(_MOST_FIELDS):
+    for _ in range(_MAX_FIELDS):
         if position >= len(message):
             break
         tag, position = _varint(message, position)

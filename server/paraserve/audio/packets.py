@@ -19,7 +19,7 @@ from paraserve.types import RawFormat
 # A packet up to this size takes less time to decode than to hand to another thread.
 _INLINE_BYTES = 16_000
 _SLICE_BYTES = 256_000
-_MOST_SAMPLES_HELD = 4 * SAMPLE_RATE
+_MAX_SAMPLES_HELD = 4 * SAMPLE_RATE
 
 OffLoop = Callable[[Callable[[bytes], Floats], bytes], Awaitable[Floats]]
 
@@ -110,7 +110,7 @@ class _Compressed:
                     return
                 held = len(block) + (held if self._blocks else 0)
                 self._blocks.append(block)
-                if held >= _MOST_SAMPLES_HELD:
+                if held >= _MAX_SAMPLES_HELD:
                     self._hand_over()
             while self._read(_SLICE_BYTES):
                 pass  # Tags after the sound.

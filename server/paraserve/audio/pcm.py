@@ -20,7 +20,7 @@ _SUBTYPES = {
     Encoding.ALAW: "ALAW",
 }
 _FLOATS = ("FLOAT", "DOUBLE")
-_MOST_BYTES_HELD = 64_000
+_MAX_BYTES_HELD = 64_000
 _NO_SAMPLES = np.empty((0, 1), np.float32)
 
 
@@ -42,7 +42,7 @@ class PcmDecoder:
             return False
         (layout, converter), size = self._started, len(self._pending) + len(packet)
         # A bad float fails its whole block, which must not include earlier, good packets.
-        if layout.subtype in _FLOATS or size > _MOST_BYTES_HELD:
+        if layout.subtype in _FLOATS or size > _MAX_BYTES_HELD:
             return False
         if (
             converter.most_samples((size + len(self._part_of_a_frame)) // layout.frame_bytes)

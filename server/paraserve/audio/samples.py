@@ -7,10 +7,10 @@ from paraserve.errors import InvalidRequestError, TooLargeError
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 
 LOWEST_RATE, HIGHEST_RATE = 4_000, 384_000
-MOST_CHANNELS = 32
+MAX_CHANNELS = 32
 # Lossy codecs and loose mixes overshoot 1 a little; int16 values are far beyond.
 _LOUDEST = 16
-_MIX_BLOCKS_A_SECOND = 20
+_MIX_BLOCKS_PER_SECOND = 20
 # Each change of format costs a new resampler. This many are free, and one more for each second.
 _FREE_CHANGES = 16
 
@@ -26,14 +26,14 @@ class Converter:
             raise InvalidRequestError(
                 f"The sample rate is {sample_rate} Hz; it must be {LOWEST_RATE} to {HIGHEST_RATE}."
             )
-        if not 1 <= channels <= MOST_CHANNELS:
+        if not 1 <= channels <= MAX_CHANNELS:
             raise InvalidRequestError(
-                f"The audio has {channels} channels; 1 to {MOST_CHANNELS} work."
+                f"The audio has {channels} channels; 1 to {MAX_CHANNELS} work."
             )
         self.tracks = channels if separate else 1
         self._ratio = SAMPLE_RATE / sample_rate
         self._held: Floats = np.empty((0, channels), np.float32)
-        self._block = sample_rate // _MIX_BLOCKS_A_SECOND if channels > self.tracks else 1
+        self._block = sample_rate // _MIX_BLOCKS_PER_SECOND if channels > self.tracks else 1
         self._opening = sample_rate if floats else 0
         self._floats, self._scale = floats, 1.0
         self._changes_left: float = _FREE_CHANGES

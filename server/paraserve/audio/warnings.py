@@ -14,7 +14,7 @@ _MESSAGES = {
     "language": "The text {} is not in a language that was given, and may be wrong.",
     "unsure": "The model was unsure of the text {}, so much of it may be wrong.",
 }
-_MOST_OF_A_KIND = 100
+_MAX_OF_A_KIND = 100
 # Music is judged in parts. Those this close together get one warning.
 _SAME_SOUND_SECONDS = 2.0
 
@@ -37,7 +37,7 @@ class Warnings:
     def add(self, kind: str, start_seconds: float, end_seconds: float) -> None:
         with self._lock:
             held = self._by_kind.setdefault(kind, [])
-            if len(held) == _MOST_OF_A_KIND:
+            if len(held) == _MAX_OF_A_KIND:
                 start_seconds = held.pop().start_seconds
             held.append(warning(kind, start_seconds, end_seconds))
 

@@ -19,7 +19,7 @@ from paraserve.errors import SetupError, UnavailableError
 from paraserve.process import usable_cores
 from paraserve.serving import logs
 from paraserve.settings import (
-    MOST_STREAMS,
+    MAX_STREAMS,
     DeviceChoice,
     EngineOptions,
     Limits,
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 _SERVER, _LIMITS = ServerOptions(), Limits()
 # One worker can feed the models on this many cores, or this fraction of what a large GPU takes.
-_CORES_A_WORKER, _WORKERS_A_GPU = 32, 10
+_CORES_PER_WORKER, _WORKERS_PER_GPU = 32, 10
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
@@ -148,7 +148,7 @@ def serve(
             precision=precision,
             threads=threads,
             batch_size=batch_size,
-            max_streams=max_streams or MOST_STREAMS,
+            max_streams=max_streams or MAX_STREAMS,
             gpu_memory_mb=gpu_memory_mb,
             cuda_graphs=cuda_graphs,
             warm_up=True,
@@ -223,8 +223,8 @@ def _default_workers(engines: list[EngineOptions]) -> int:
     if sys.platform != "linux":
         return 1
     if expects_cuda(engines[0].device, engines[0].precision):
-        return max(1, min(cores * 5 // 8, _WORKERS_A_GPU * len(engines)))
-    return -(-cores // _CORES_A_WORKER)
+        return max(1, min(cores * 5 // 8, _WORKERS_PER_GPU * len(engines)))
+    return -(-cores // _CORES_PER_WORKER)
 
 
 async def _until_stopped(

@@ -7,6 +7,7 @@ import numpy as np
 
 from paraserve.engine.dummy import SCRATCH_SLOTS, Item, bucket_frames, dummy_batch
 from paraserve.errors import InferenceError, SetupError
+from paraserve.messages.description import ModelKind
 from paraserve.messages.jobs import Tokens
 from paraserve.messages.windows import WINDOW_FRAMES
 from paraserve.models.family import Model
@@ -19,8 +20,8 @@ Fillers = dict[tuple[int, int], list[Item]]
 """For each recorded number of items and frames, items to fill a smaller batch up with."""
 
 # Beyond this, the kernels themselves take longer than their launches.
-_MOST_FRAMES = SCRATCH_SLOTS * WINDOW_FRAMES
-_MOST_UTTERANCES = 8
+_MAX_FRAMES = SCRATCH_SLOTS * WINDOW_FRAMES
+_MAX_UTTERANCES = 8
 _TOLERANCE_NATS = 0.05
 
 
@@ -37,9 +38,9 @@ def record_graphs(
         return sessions[-1]
 
     replaying, fillers = loaded.reopen(open_graph), Fillers()
-    most = SCRATCH_SLOTS if description.streaming else _MOST_UTTERANCES
+    most = SCRATCH_SLOTS if description.kind is ModelKind.STREAMING else _MAX_UTTERANCES
     sizes, lengths = [1 << power for power in range(most.bit_length())], bucket_frames(description)
-    shapes = [(n, frames) for n in sizes for frames in lengths if n * frames <= _MOST_FRAMES]
+    shapes = [(n, frames) for n in sizes for frames in lengths if n * frames <= _MAX_FRAMES]
     for shape in sorted(shapes, key=lambda shape: -shape[0] * shape[1]):
         fillers[shape] = dummy_batch(description, *shape)
         run_on(replaying, fillers[shape])

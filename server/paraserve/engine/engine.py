@@ -15,6 +15,7 @@ from paraserve.engine.scheduler import Scheduler
 from paraserve.engine.self_check import SelfCheck
 from paraserve.engine.warm_up import SideBySide, shrink_to_fit
 from paraserve.errors import OverloadedError, SetupError
+from paraserve.messages.description import ModelKind
 from paraserve.messages.jobs import BatchReport, Chunk, Job, Outcome, Priority, Reply
 from paraserve.models.loading import load_models
 from paraserve.runtime.arenas import share_gpu_arena
@@ -49,7 +50,7 @@ class Engine:
         self._runners = {runner.name: runner for runner in runners}
         if not any(runner.description.transcribes for runner in runners):
             raise SetupError("A punctuation model needs a speech model beside it; add a --model.")
-        detectors = [runner for runner in runners if runner.description.detects_speech]
+        detectors = [runner for runner in runners if runner.description.kind is ModelKind.VAD]
 
         cold = [runner for runner in runners if runner.device.is_cuda and options.warm_up]
         trial = SideBySide(cold, threads)
@@ -73,7 +74,9 @@ class Engine:
             replace(
                 runner.description,
                 # Workers have no use for a punctuation model's quarter of a million words.
-                vocabulary=() if runner.description.punctuates else runner.description.vocabulary,
+                vocabulary=()
+                if runner.description.kind is ModelKind.PUNCTUATION
+                else runner.description.vocabulary,
                 vad="silero" if detectors else "off" if options.vad == "off" else "level",
                 cost=measure_cost(runner, threads) if options.warm_up else 0,
                 parallelism=threads * runner.max_items,

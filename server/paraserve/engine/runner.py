@@ -10,6 +10,7 @@ from paraserve.engine.dummy import SCRATCH_SLOTS, Item
 from paraserve.engine.mappings import Mappings
 from paraserve.engine.slots import Slots
 from paraserve.errors import ParaserveError, UnavailableError
+from paraserve.messages.description import ModelKind
 from paraserve.messages.jobs import Sentence, Sound
 from paraserve.messages.windows import WINDOW_FRAMES
 from paraserve.models.family import Model, StreamingModel
@@ -25,7 +26,7 @@ _CUDA_UTTERANCES, _CUDA_CHUNKS = 128, 512
 # A core gains nothing from batching whole utterances, and little from more chunks than this.
 _CPU_UTTERANCES, _CPU_CHUNKS = 1, 8
 _MAX_FRAMES = 12_288
-_MOST_THREADS_FOR_ONE = 8
+_MAX_THREADS_FOR_ONE = 8
 # A frame for the speech detector or a word to punctuate costs about as much as this much speech.
 _SMALL_MODEL_SECONDS = 0.002
 # A stream may start its next sentence while its last chunk still runs.
@@ -44,9 +45,9 @@ class ModelRunner:
         self.description, self.device, self.model = loaded.description, loaded.device, loaded.model
         self.name, self.bucketed = self.description.name, self.device.bucketed
         # A stream's short blocks must not be padded to a recording's long ones, on any device.
-        self.bucketed |= self.description.detects_speech
+        self.bucketed |= self.description.kind is ModelKind.VAD
         self.max_items, self.max_frames = self._most_items(options.batch_size), _MAX_FRAMES
-        self.one_at_a_time = self.description.streaming and self.device.is_cuda
+        self.one_at_a_time = self.description.kind is ModelKind.STREAMING and self.device.is_cuda
         self._on_loss = on_loss
 
         slots = range(SCRATCH_SLOTS, SCRATCH_SLOTS + options.max_streams + _SPARE_SLOTS)
@@ -59,8 +60,10 @@ class ModelRunner:
         self._replay_thread, self._fillers = ThreadPoolExecutor(1, "replay"), Fillers()
         self._mappings: Mappings | None = None
         self._to_record: LoadedModel | None = None
-        takes_utterances = self.description.transcribes and not self.description.streaming
-        if not self.description.rebuilt or self.description.detects_speech:
+        takes_utterances = (
+            self.description.transcribes and self.description.kind is not ModelKind.STREAMING
+        )
+        if not self.description.rebuilt or self.description.kind is ModelKind.VAD:
             return
         # Each graph keeps a copy of the weights in an arena of its own, which a cap cannot reach.
         if self.bucketed and options.cuda_graphs and not options.gpu_memory_mb:
@@ -68,7 +71,7 @@ class ModelRunner:
         elif takes_utterances and threads > 1 and not self.device.is_cuda:
             # Both sets of sessions map the same weights, which would count twice as resident.
             self._mappings = Mappings(next(iter(loaded.sessions)).parent)
-            self._on_all_cores = spread(loaded, min(threads, _MOST_THREADS_FOR_ONE))
+            self._on_all_cores = spread(loaded, min(threads, _MAX_THREADS_FOR_ONE))
 
     def record_graphs(self) -> None:
         """If the model and the options call for CUDA graphs. Nothing else may run meanwhile."""
@@ -92,7 +95,7 @@ class ModelRunner:
 
     def run_on(self, model: Any, batch: Sequence[Any]) -> list[Any]:
         """`model` is this runner's own, on any set of sessions."""
-        if self.description.streaming:
+        if self.description.kind is ModelKind.STREAMING:
             chunks, slots = zip(*batch, strict=True)
             return list(model.run(chunks, self._pool, slots))
         return list(model.run(batch))
@@ -121,7 +124,7 @@ class ModelRunner:
         return frames * self.description.frame_rate.frame_seconds
 
     def padded_frames(self, longest: int) -> int:
-        if self.description.streaming:
+        if self.description.kind is ModelKind.STREAMING:
             return longest
         return (
             padding.next_bucket(longest) if self.bucketed else padding.bucket(longest, self.device)
@@ -143,11 +146,11 @@ class ModelRunner:
         on_gpu = self.device.is_cuda
         if not self.description.rebuilt:
             return 1
-        if self.description.detects_speech:
+        if self.description.kind is ModelKind.VAD:
             return _CUDA_CHUNKS
-        if self.description.streaming:
+        if self.description.kind is ModelKind.STREAMING:
             return _CUDA_CHUNKS if on_gpu else _CPU_CHUNKS
-        if self.description.punctuates:
+        if self.description.kind is ModelKind.PUNCTUATION:
             return _CUDA_UTTERANCES if on_gpu else _CPU_CHUNKS
         return batch_size or (_CUDA_UTTERANCES if on_gpu else _CPU_UTTERANCES)
 

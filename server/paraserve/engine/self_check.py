@@ -9,6 +9,7 @@ from paraserve.engine.dummy import Item, dummy_batch
 from paraserve.engine.findings import Finding, Kind
 from paraserve.engine.runner import ModelRunner
 from paraserve.errors import ParaserveError
+from paraserve.messages.description import ModelKind
 from paraserve.messages.jobs import Tokens, Utterance
 from paraserve.models.rebuild import verify
 
@@ -25,7 +26,9 @@ class SelfCheck:
         self, lengths: Sequence[int] = (QUICK_FRAMES,), batch: int = 3
     ) -> Iterator[Finding]:
         """Tries utterances of each length in frames, or a streaming model's one size of chunk."""
-        for frames in lengths[:1] if self._runner.description.streaming else lengths:
+        for frames in (
+            lengths[:1] if self._runner.description.kind is ModelKind.STREAMING else lengths
+        ):
             try:
                 yield from self._compare(frames, min(batch, self._runner.max_items))
             except ParaserveError as error:

@@ -2,20 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from paraserve.messages.frames import LowFrameRate
+
+
+class ModelKind(StrEnum):
+    OFFLINE = "offline"
+    """Transcribes whole utterances."""
+    STREAMING = "streaming"
+    """Transcribes a stream chunk by chunk, and keeps state between the chunks."""
+    PUNCTUATION = "punctuation"
+    """Punctuates sentences."""
+    VAD = "vad"
+    """Gives the probability of speech."""
 
 
 @dataclass(frozen=True)
 class ModelDescription:
     # The model's family declares these.
     frame_rate: LowFrameRate
-    streaming: bool = False
-    """Whether it takes chunks instead of utterances."""
-    punctuates: bool = False
-    """Whether it takes sentences instead of audio."""
-    detects_speech: bool = False
-    """Whether it gives the probability of speech instead of tokens."""
+    kind: ModelKind = ModelKind.OFFLINE
     ctc_blank: int | None = None
     """None if it is no CTC model."""
     transducer: bool = False
@@ -63,4 +70,4 @@ class ModelDescription:
 
     @property
     def transcribes(self) -> bool:
-        return not (self.punctuates or self.detects_speech)
+        return self.kind in (ModelKind.OFFLINE, ModelKind.STREAMING)

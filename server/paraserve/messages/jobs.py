@@ -16,7 +16,7 @@ from paraserve.messages.description import ModelDescription
 from paraserve.messages.phrases import Phrases
 
 CANDIDATES = 4
-TIMES_A_TOKEN = 3
+TIMES_PER_TOKEN = 3
 LONGEST_SAMPLES = 30 * SAMPLE_RATE
 """The longest utterance. A recording up to this long reaches the model uncut."""
 
@@ -114,7 +114,7 @@ class Tokens:
 
     def split(self, count: int) -> tuple[Self, Self]:
         """The first `count` tokens, and the rest."""
-        cls, times = type(self), count * TIMES_A_TOKEN
+        cls, times = type(self), count * TIMES_PER_TOKEN
         return (
             cls(self.ids[:count], self.scores[:count], self.token_times[:times]),
             cls(self.ids[count:], self.scores[count:], self.token_times[times:]),

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 # At weight 1, a phrase may be this much less likely than the model's own choice.
-_NATS_A_LETTER, _LETTERS_A_CHARACTER, _MOST_NATS = 1, 3, 12
+_NATS_PER_LETTER, _LETTERS_PER_CHARACTER, _MAX_NATS = 1, 3, 12
 # Every prefix gets this much credit for the letters that may follow it.
 _HEAD_START_LETTERS = 5
 _AFTER_ALL = chr(0x10FFFF)
@@ -72,10 +72,10 @@ class Phrases:
         return weight * self._nats(text) if (weight := self._weights.get(text)) else 0
 
     def _nats(self, text: str, head_start: int = 0) -> float:
-        text = text.replace(" ", "")[: _MOST_NATS // _NATS_A_LETTER]
+        text = text.replace(" ", "")[: _MAX_NATS // _NATS_PER_LETTER]
         characters = sum(map(self._characters.__contains__, text))
-        letters = len(text) + (_LETTERS_A_CHARACTER - 1) * characters + head_start
-        return min(_MOST_NATS, _NATS_A_LETTER * letters)
+        letters = len(text) + (_LETTERS_PER_CHARACTER - 1) * characters + head_start
+        return min(_MAX_NATS, _NATS_PER_LETTER * letters)
 
 
 def is_free(spelled: str) -> bool:

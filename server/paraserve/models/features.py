@@ -16,7 +16,7 @@ from paraserve.runtime.device import Device, cpu
 from paraserve.runtime.graph import Graph, Value
 from paraserve.runtime.session import Session
 
-_HOPS_A_MEL_FRAME = -(-MEL_FRAME_SAMPLES // HOP_SAMPLES)
+_HOPS_PER_MEL_FRAME = -(-MEL_FRAME_SAMPLES // HOP_SAMPLES)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def feature_feeds(
     mel_frames = (frames * rate.shift - rate.reach - first_mel_frames[:, None])[..., None]
     mel_frames = (mel_frames + np.arange(rate.window)).clip(0, mel_counts[:, None, None] - 1)
     mel_frames += padded_mel_frames * np.arange(len(excerpts))[:, None, None]
-    hops = padded_mel_frames + _HOPS_A_MEL_FRAME - 1
+    hops = padded_mel_frames + _HOPS_PER_MEL_FRAME - 1
     samples = padding.pad(excerpts, hops * HOP_SAMPLES, device)
     feeds = {
         "samples": samples.reshape(len(excerpts), hops, HOP_SAMPLES),

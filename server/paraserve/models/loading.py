@@ -11,7 +11,7 @@ from paraserve import process
 from paraserve.audio.files import read_samples
 from paraserve.errors import InvalidRequestError, SetupError
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
-from paraserve.messages.description import ModelDescription
+from paraserve.messages.description import ModelDescription, ModelKind
 from paraserve.messages.jobs import Sentence
 from paraserve.models.family import Family, Model, Rebuilt
 from paraserve.models.punctuation import dummy_words
@@ -60,7 +60,7 @@ def load_models(
     for folder in folders:
         yield (loaded := load_model(folder, device, options))
         descriptions.append(loaded.description)
-    punctuated = any(each.punctuates for each in descriptions) or all(
+    punctuated = any(each.kind is ModelKind.PUNCTUATION for each in descriptions) or all(
         each.always_punctuated for each in descriptions if each.transcribes
     )
     if options.punctuation_model and not punctuated:
@@ -127,7 +127,7 @@ def _prepare(
             if (declared := source.description()).transcribes:
                 return build(_read_probes(probes), entry).run(fastest)
             # The others are too small for a lower precision to save time.
-            lengths = (7, 20, 45) if declared.punctuates else ()
+            lengths = (7, 20, 45) if declared.kind is ModelKind.PUNCTUATION else ()
             sentences = [Sentence(dummy_words(vocabulary, n, n)) for n in lengths]
             return build(sentences, entry).run(Precision.FP32)
         except MismatchError as mismatch:

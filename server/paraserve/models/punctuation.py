@@ -8,7 +8,7 @@ import numpy as np
 
 from paraserve.errors import SetupError
 from paraserve.messages.arrays import Array, Floats, Ints
-from paraserve.messages.description import ModelDescription
+from paraserve.messages.description import ModelDescription, ModelKind
 from paraserve.messages.frames import LowFrameRate
 from paraserve.messages.jobs import Sentence, Tokens
 from paraserve.models.candidates import add_candidates, candidates_of, split_candidates
@@ -23,7 +23,7 @@ from paraserve.runtime.layers import Linear, Network
 from paraserve.runtime.session import Session
 from paraserve.text.punctuation import PUNCTUATION
 
-_TRAITS = ModelDescription(LowFrameRate(), punctuates=True, word_times=False)
+_TRAITS = ModelDescription(LowFrameRate(), kind=ModelKind.PUNCTUATION, word_times=False)
 # Of FunASR's ct-punc.
 _JIEBA_VOCABULARY_SIZE = 471_067
 

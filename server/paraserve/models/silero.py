@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from paraserve.messages.arrays import Floats
-from paraserve.messages.description import ModelDescription
+from paraserve.messages.description import ModelDescription, ModelKind
 from paraserve.messages.frames import VAD_CONTEXT_SAMPLES, VAD_FRAME_SAMPLES, LowFrameRate
 from paraserve.messages.jobs import Sound, SpeechProbabilities
 from paraserve.models.family import Family, Rebuilt
@@ -50,7 +50,7 @@ class SileroSource:
         return None
 
     def description(self) -> ModelDescription:
-        return ModelDescription(LowFrameRate(), detects_speech=True, word_times=False)
+        return ModelDescription(LowFrameRate(), kind=ModelKind.VAD, word_times=False)
 
     def vocabulary_size(self) -> int:
         return 0

@@ -9,7 +9,7 @@ CALLERS = 254
 """Callers are numbered below this. If there are more, some share a number."""
 _BUDGETS = 9
 _TOTAL, _IDLE, _ROWS = CALLERS, CALLERS + 1, CALLERS + 2
-COUNTS_A_WORKER = _BUDGETS * _ROWS
+COUNTS_PER_WORKER = _BUDGETS * _ROWS
 # A caller that holds this share of a limit is large, and that much again is kept for the others.
 _RESERVE = 0.25
 
@@ -18,13 +18,13 @@ _RESERVE = 0.25
 class SharedCounters:
     """By budget, row and worker. Each worker writes only at its own place."""
 
-    counts: MutableSequence[int] = field(default_factory=lambda: [0] * COUNTS_A_WORKER)
+    counts: MutableSequence[int] = field(default_factory=lambda: [0] * COUNTS_PER_WORKER)
     place: int = 0
     workers: int = 1
     engines: int = 1
 
     def clear(self) -> None:
-        for row in range(COUNTS_A_WORKER):
+        for row in range(COUNTS_PER_WORKER):
             self.counts[row * self.workers + self.place] = 0
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
-from paraserve.messages.jobs import TIMES_A_TOKEN, Priority, Tokens
+from paraserve.messages.jobs import TIMES_PER_TOKEN, Priority, Tokens
 from paraserve.messages.phrases import Phrases
 from paraserve.recognition.routing import Route
 from paraserve.recognition.tails import ends_quietly, with_tail, without_guesses
@@ -65,7 +65,7 @@ class Decoder:
 
     def _after(self, tokens: Tokens, seconds: float) -> Tokens:
         """The words from then on, with times from then."""
-        middles = tokens.token_times[1::TIMES_A_TOKEN]
+        middles = tokens.token_times[1::TIMES_PER_TOKEN]
         firsts = (word.first_token for word in self.route.finals.spell(tokens))
         later = (first for first in firsts if middles[first] >= seconds - _EARLY_SECONDS)
         _, rest = tokens.split(next(later, len(tokens.ids)))

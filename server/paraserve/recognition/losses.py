@@ -7,7 +7,7 @@ import numpy as np
 from paraserve.audio.bursts import find_bursts, is_speech_like
 from paraserve.audio.level import FRAME_SECONDS
 from paraserve.audio.warnings import warning
-from paraserve.messages.jobs import TIMES_A_TOKEN, Tokens
+from paraserve.messages.jobs import TIMES_PER_TOKEN, Tokens
 from paraserve.recognition.pieces import Piece
 from paraserve.recognition.skips import (
     SHORTEST_WORD_SECONDS,
@@ -57,7 +57,7 @@ def _holes_in_words(piece: Piece, tokens: Tokens, words: list[Spelling]) -> Iter
     frames = token_frames(tokens)
     for word in words:
         for token in range(word.first_token + 1, word.last_token + 1):
-            hole = slice(frames[token * TIMES_A_TOKEN - 1], frames[token * TIMES_A_TOKEN])
+            hole = slice(frames[token * TIMES_PER_TOKEN - 1], frames[token * TIMES_PER_TOKEN])
             if np.count_nonzero(piece.sound[hole]) >= _INSIDE_A_WORD_FRAMES:
                 yield hole
 

@@ -14,7 +14,7 @@ import numpy as np
 from paraserve.errors import NotFiniteError
 from paraserve.messages import ctc
 from paraserve.messages.arrays import Floats
-from paraserve.messages.description import ModelDescription
+from paraserve.messages.description import ModelDescription, ModelKind
 from paraserve.messages.jobs import EnginePort, Job, Outcome, Priority, Tokens, Utterance, Work
 from paraserve.messages.phrases import Phrases
 from paraserve.messages.windows import Windows
@@ -112,7 +112,7 @@ class ModelClient:
 
         Holding a transducer to languages is slow, so it goes by `held_to` and not by the config.
         """
-        if not self.description.streaming:
+        if self.description.kind is not ModelKind.STREAMING:
             frames = self.description.ctc_blank is not None and bool(phrases)
             work = Utterance(
                 samples,
@@ -170,7 +170,8 @@ class ModelClient:
         if tokens is not self._spelled:
             # A streaming model cannot see the end, so an end token from it closes nothing.
             self._words = self._served.speller.words(
-                tokens.ids[:, 0].tolist(), stop_at_end=not self.description.streaming
+                tokens.ids[:, 0].tolist(),
+                stop_at_end=self.description.kind is not ModelKind.STREAMING,
             )
             self._spelled = tokens
         return [*self._words]

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from paraserve.errors import InvalidRequestError, SetupError, UnknownModelError, check_size, quoted
-from paraserve.messages.description import ModelDescription
+from paraserve.messages.description import ModelDescription, ModelKind
 from paraserve.recognition.model_client import ModelClient
 from paraserve.text import numbers
 from paraserve.text.languages import language_codes
-from paraserve.types import MOST_LANGUAGES, Config, ModelInfo
+from paraserve.types import MAX_LANGUAGES, Config, ModelInfo
 
 _LONGEST_TAG = 64
 
@@ -26,13 +26,13 @@ class Route:
 
 def describe(loaded: Sequence[ModelClient]) -> list[ModelInfo]:
     """The speech models."""
-    punctuated = any(each.description.punctuates for each in loaded)
+    punctuated = any(each.description.kind is ModelKind.PUNCTUATION for each in loaded)
     models = (each.description for each in loaded if each.description.transcribes)
     return [
         ModelInfo(
             name=model.name,
             languages=[*model.languages],
-            streaming=model.streaming,
+            streaming=model.kind is ModelKind.STREAMING,
             device=model.device,
             precision=model.precision,
             rebuilt=model.rebuilt,
@@ -48,7 +48,7 @@ def describe(loaded: Sequence[ModelClient]) -> list[ModelInfo]:
 
 def route(config: Config, loaded: Sequence[ModelClient]) -> Route:
     models = [each for each in loaded if each.description.transcribes]
-    check_size("languages", len(config.languages), MOST_LANGUAGES)
+    check_size("languages", len(config.languages), MAX_LANGUAGES)
     check_size("characters in a language", max(map(len, config.languages), default=0), _LONGEST_TAG)
     languages = language_codes(config.languages)
     finals = (
@@ -67,10 +67,12 @@ def route(config: Config, loaded: Sequence[ModelClient]) -> Route:
     )
     others = [each for each in models if expected and each.description.languages]
     streaming = (
-        each for each in (finals, *others) if each.description.streaming and _knows(each, expected)
+        each
+        for each in (finals, *others)
+        if each.description.kind is ModelKind.STREAMING and _knows(each, expected)
     )
     config = replace(config, languages=languages)
-    vad = next((each for each in loaded if each.description.detects_speech), None)
+    vad = next((each for each in loaded if each.description.kind is ModelKind.VAD), None)
     return Route(config, finals, next(streaming, finals), _punctuator(config, finals, loaded), vad)
 
 
@@ -86,7 +88,9 @@ def _punctuator(
     if finals.description.writes_text and config.written_numbers:
         return None
     able = (
-        each for each in loaded if each.description.punctuates and _knows(each, config.languages)
+        each
+        for each in loaded
+        if each.description.kind is ModelKind.PUNCTUATION and _knows(each, config.languages)
     )
     if punctuator := next(able, None):
         return punctuator
@@ -118,7 +122,11 @@ def _speaking(languages: Sequence[str], models: Sequence[ModelClient]) -> ModelC
     def rank(model: ModelClient) -> tuple[bool, bool, bool]:
         known = model.description.languages
         is_main = not languages or [*known[:1]] == [languages[0]]
-        return bool(languages) and not known, model.description.streaming, not is_main
+        return (
+            bool(languages) and not known,
+            model.description.kind is ModelKind.STREAMING,
+            not is_main,
+        )
 
     return min(able, key=rank)
 

@@ -8,7 +8,7 @@ import numpy as np
 from paraserve.audio.level import FRAME_SECONDS, Flags, sliding
 from paraserve.messages.arrays import Doubles
 from paraserve.messages.description import ModelDescription
-from paraserve.messages.jobs import TIMES_A_TOKEN, Tokens
+from paraserve.messages.jobs import TIMES_PER_TOKEN, Tokens
 from paraserve.recognition.pieces import Piece
 from paraserve.text.words import Spelling, sentence
 from paraserve.types import Segment, Word
@@ -33,7 +33,9 @@ class Timeline:
         edges = piece.sound & sliding(np.logical_or, ahead, _ONSET_FRAMES + 1)
         edges = next((each for each in (edges, speech, piece.sound) if each.any()), ~speech)
         if self.timed:
-            times = tokens.token_times[: len(tokens.ids) * TIMES_A_TOKEN].reshape(-1, TIMES_A_TOKEN)
+            times = tokens.token_times[: len(tokens.ids) * TIMES_PER_TOKEN].reshape(
+                -1, TIMES_PER_TOKEN
+            )
             times = times.clip(0, len(piece) * FRAME_SECONDS)
             first = times[[word.first_token for word in words]]
             last = times[[word.last_token for word in words]]

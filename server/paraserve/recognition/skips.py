@@ -12,7 +12,7 @@ import numpy as np
 
 from paraserve.audio.level import FRAME_SECONDS
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
-from paraserve.messages.jobs import LONGEST_SAMPLES, TIMES_A_TOKEN, Tokens
+from paraserve.messages.jobs import LONGEST_SAMPLES, TIMES_PER_TOKEN, Tokens
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.pieces import Piece
 from paraserve.text.words import WORD_START, Spelling
@@ -60,8 +60,8 @@ def find_skips(
 def between_words(piece: Piece, tokens: Tokens, words: list[Spelling]) -> list[tuple[int, int]]:
     """The frames at which the gap before each word starts and ends, and the one after the last."""
     frames = token_frames(tokens)
-    starts = [0, *(frames[(word.last_token + 1) * TIMES_A_TOKEN - 1] for word in words)]
-    ends = [*(frames[word.first_token * TIMES_A_TOKEN] for word in words), len(piece)]
+    starts = [0, *(frames[(word.last_token + 1) * TIMES_PER_TOKEN - 1] for word in words)]
+    ends = [*(frames[word.first_token * TIMES_PER_TOKEN] for word in words), len(piece)]
     return [*zip(starts, ends, strict=True)]
 
 

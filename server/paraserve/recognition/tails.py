@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
-from paraserve.messages.jobs import LONGEST_SAMPLES, TIMES_A_TOKEN, Tokens
+from paraserve.messages.jobs import LONGEST_SAMPLES, TIMES_PER_TOKEN, Tokens
 from paraserve.text.words import Spelling
 
 # Audio needs no tail if its last 0.3 s stay under a tenth of the peak of its last 3 s.
@@ -37,7 +37,7 @@ def without_guesses(
     is_unsure = tokens.scores[:, 0] < _UNSURE_LOG_PROBABILITY
     if not is_unsure.any():
         return tokens
-    starts, last_start = tokens.token_times[::TIMES_A_TOKEN], _last_start_seconds(samples)
+    starts, last_start = tokens.token_times[::TIMES_PER_TOKEN], _last_start_seconds(samples)
     # The first word stays, since a model may place a very short utterance late.
     late = (word for word in spell(tokens)[1:] if starts[word.first_token] >= last_start)
     for word in late:

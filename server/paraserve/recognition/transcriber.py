@@ -25,12 +25,12 @@ from paraserve.recognition.second_pass import SecondPass
 from paraserve.recognition.segments import Timeline
 from paraserve.recognition.skips import fill_skips
 from paraserve.text.words import spoken_tokens
-from paraserve.types import MOST_HOTWORDS, AudioWarning, Hotword, Segment
+from paraserve.types import MAX_HOTWORDS, AudioWarning, Hotword, Segment
 
 # Models find words in music and noise too, but are less sure of those.
 _MIN_STRAY_LOG_PROBABILITY = -0.2
 # A list is held as it was sent and as it is searched, at up to four bytes a character.
-_BYTES_A_HOTWORD, _BYTES_A_CHARACTER = 400, 12
+_BYTES_PER_HOTWORD, _BYTES_PER_CHARACTER = 400, 12
 
 
 class Heard(NamedTuple):
@@ -49,9 +49,9 @@ class Transcriber:
     async def with_hotwords(
         self, hotwords: Sequence[Hotword], memory: Holding, warnings: Warnings, seconds: float = 0
     ) -> Self:
-        check_size("hotwords", len(hotwords), MOST_HOTWORDS)
+        check_size("hotwords", len(hotwords), MAX_HOTWORDS)
         characters = sum(len(text) for text, _ in hotwords)
-        memory.resize(_BYTES_A_HOTWORD * len(hotwords) + _BYTES_A_CHARACTER * characters)
+        memory.resize(_BYTES_PER_HOTWORD * len(hotwords) + _BYTES_PER_CHARACTER * characters)
         if not hotwords:
             return replace(self, phrases=None) if self.phrases else self
         model = self.route.finals

@@ -20,7 +20,7 @@ _SETTLING_FRAMES, _STARTS_AT_FIRST = 16, 0.8
 # Quiet audio is raised towards this peak, as measured over a second that ended half a second ago.
 # A gain that fell as a word began would hide the word's onset, which Silero relies on.
 _TARGET_PEAK, _PEAK_FRAMES, _DELAY_FRAMES = 0.05, 31, 16
-_HIGHEST_PEAK, _MOST_GAIN = 0.5, 100
+_HIGHEST_PEAK, _MAX_GAIN = 0.5, 100
 # Silero is later to notice a word's end than its start, so it reports a pause this much too short.
 _HIDDEN_PAUSE_SAMPLES = 4 * FRAME_SAMPLES
 
@@ -66,7 +66,7 @@ class SileroStream:
         recent = np.maximum(sliding(np.maximum, history, _PEAK_FRAMES), 1e-9)
         wanted = _TARGET_PEAK / recent[:-_DELAY_FRAMES]
         gains: Floats = np.minimum(wanted, _HIGHEST_PEAK / recent[_DELAY_FRAMES:]).clip(
-            1, _MOST_GAIN
+            1, _MAX_GAIN
         )
         return gains
 

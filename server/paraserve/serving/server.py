@@ -31,7 +31,7 @@ from paraserve.settings import EngineOptions, ServerOptions
 OpenEngine = Callable[[Callable[[], None]], AbstractAsyncContextManager[EnginePort]]
 """Takes what to call, from any thread, if the engine is lost."""
 # The most that a model's longest batch takes beside its weights.
-_BYTES_A_THREAD = 512 << 20
+_BYTES_PER_THREAD = 512 << 20
 
 
 def running_server(
@@ -52,7 +52,7 @@ def running_server(
             yield engine
 
     scrape = partial(asyncio.to_thread, generate_latest, metrics.registry)
-    engine_bytes = _BYTES_A_THREAD * (settings.threads or usable_cores())
+    engine_bytes = _BYTES_PER_THREAD * (settings.threads or usable_cores())
     return open_apis(gate, open_here, scrape, SharedCounters(), engine_bytes)
 
 

@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 from paraserve.api.gate import LAST_FINALS_SECONDS
 from paraserve.api.health import Health
 from paraserve.api.ports import Running, address, claim_port
-from paraserve.recognition.budgets import COUNTS_A_WORKER, SharedCounters
+from paraserve.recognition.budgets import COUNTS_PER_WORKER, SharedCounters
 from paraserve.serving.child import CONTEXT, Child
 from paraserve.serving.rendezvous import Rendezvous
 from paraserve.serving.roles import EngineRole, WorkerRole
@@ -40,7 +40,7 @@ async def running_cluster(
 ) -> AsyncIterator[Running]:
     """Each worker belongs to one engine, so every engine gets the same number of them."""
     host, count = options.host, -(-count // len(devices)) * len(devices)
-    counts: Any = CONTEXT.RawArray("q", COUNTS_A_WORKER * count)
+    counts: Any = CONTEXT.RawArray("q", COUNTS_PER_WORKER * count)
     health = CONTEXT.RawValue(ctypes.c_int)
     children: list[Child] = []
     tasks: list[asyncio.Task[Any]] = []

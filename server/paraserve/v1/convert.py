@@ -5,8 +5,8 @@ from dataclasses import asdict, fields, replace
 
 from paraserve.errors import InvalidRequestError, check_size
 from paraserve.types import (
-    MOST_HOTWORDS,
-    MOST_LANGUAGES,
+    MAX_HOTWORDS,
+    MAX_LANGUAGES,
     AudioWarning,
     Config,
     Encoding,
@@ -51,7 +51,7 @@ def write_config(config: Config) -> pb.RecognitionConfig:
 
 
 def read_config(message: pb.RecognitionConfig) -> Config:
-    check_size("languages", len(message.languages), MOST_LANGUAGES)
+    check_size("languages", len(message.languages), MAX_LANGUAGES)
     raw = None
     if message.HasField("raw"):
         if message.raw.encoding not in _ENCODINGS:
@@ -178,7 +178,7 @@ def read_models(message: pb.ListModelsResponse) -> list[ModelInfo]:
 
 
 def _read_hotwords(messages: Sequence[pb.Hotword]) -> tuple[Hotword, ...]:
-    check_size("hotwords", len(messages), MOST_HOTWORDS)
+    check_size("hotwords", len(messages), MAX_HOTWORDS)
     return tuple(
         Hotword(each.text, each.weight or (0 if each.HasField("weight") else 1))
         for each in messages

@@ -14,7 +14,7 @@ from paraserve.errors import InvalidRequestError, check_size
 from paraserve.text.hotword_lists import boosted
 from paraserve.text.punctuation import ANY_PUNCTUATION
 from paraserve.text.words import join
-from paraserve.types import MOST_HOTWORDS, Hotword, RawFormat, Segment, Word
+from paraserve.types import MAX_HOTWORDS, Hotword, RawFormat, Segment, Word
 
 _LONGEST_SETTING = 4096
 _MODES = "offline", "online", "2pass"
@@ -103,12 +103,12 @@ def _final_label(mode: str, given: Mapping[str, Any]) -> str:
 
 def _read_hotwords(given: str | dict[str, Any]) -> list[Hotword]:
     if isinstance(given, str) and not given.lstrip().startswith("{"):
-        words = given.translate(_BETWEEN_HOTWORDS).split(maxsplit=MOST_HOTWORDS)
-        check_size("hotwords", len(words), MOST_HOTWORDS)
+        words = given.translate(_BETWEEN_HOTWORDS).split(maxsplit=MAX_HOTWORDS)
+        check_size("hotwords", len(words), MAX_HOTWORDS)
         return [*map(Hotword, words)]
     try:
-        weights = load_json(given, 3 * MOST_HOTWORDS) if isinstance(given, str) else given
-        check_size("hotwords", len(weights), MOST_HOTWORDS)
+        weights = load_json(given, 3 * MAX_HOTWORDS) if isinstance(given, str) else given
+        check_size("hotwords", len(weights), MAX_HOTWORDS)
         return [boosted(phrase, float(weight)) for phrase, weight in weights.items()]
     except (ValueError, TypeError, OverflowError):
         raise InvalidRequestError(

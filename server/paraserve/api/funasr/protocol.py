@@ -14,6 +14,7 @@ from paraserve.api.gate import Gate
 from paraserve.api.http.calls import CALL_ID, http_call
 from paraserve.api.http.websocket import Socket
 from paraserve.errors import ParaserveError
+from paraserve.messages.description import ModelKind
 from paraserve.recognition.recognizer import Recognizer
 from paraserve.types import Config, LiveOptions, Update
 
@@ -91,7 +92,7 @@ class _Conversation:
             config = Config(
                 model.name, config.raw, languages=config.languages, hotwords=config.hotwords
             )
-            interims = model.streaming and not config.hotwords
+            interims = model.kind is ModelKind.STREAMING and not config.hotwords
         # The sentence that the end of the audio closes goes in the last message.
         last: dict[str, Any] = {}
         updates = self.recognizer.stream(audio, config, LiveOptions(interims))

@@ -19,7 +19,7 @@ _REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
 _Status = health_pb2.HealthCheckResponse
 _REQUEST_BYTES, _REQUEST_SECONDS = 4096, 5
 # gRPC holds up to a whole message for each read that is under way.
-_MOST_READS, _MOST_WATCHERS = 4, 4096
+_MAX_READS, _MAX_WATCHERS = 4, 4096
 _WATCH_SECONDS = 0.5
 
 
@@ -29,8 +29,8 @@ class Probes:
         self._reflection = reflection.aio.ReflectionServicer(
             [*services, _HEALTH.full_name, _REFLECTION.full_name]
         )
-        self._health_reads = asyncio.Semaphore(_MOST_READS)
-        self._reflection_reads = asyncio.Semaphore(_MOST_READS)
+        self._health_reads = asyncio.Semaphore(_MAX_READS)
+        self._reflection_reads = asyncio.Semaphore(_MAX_READS)
         self._watchers = 0
         add_service(server, _HEALTH, {"Check": self._check, "Watch": self._watch})
         add_service(server, _REFLECTION, {"ServerReflectionInfo": self._reflect})
@@ -44,7 +44,7 @@ class Probes:
 
     async def _watch(self, _: Any, context: Context) -> None:
         request = await _read(context, health_pb2.HealthCheckRequest, self._health_reads)
-        if self._watchers >= _MOST_WATCHERS:
+        if self._watchers >= _MAX_WATCHERS:
             context.set_code(grpc.StatusCode.RESOURCE_EXHAUSTED)
             return
         self._watchers, sent = self._watchers + 1, None

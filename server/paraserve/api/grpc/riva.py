@@ -13,7 +13,7 @@ from paraserve.recognition.recognizer import Recognizer
 from paraserve.text.hotword_lists import USUAL_BOOST, boosted
 from paraserve.text.words import is_unspaced
 from paraserve.types import (
-    MOST_HOTWORDS,
+    MAX_HOTWORDS,
     AudioWarning,
     Config,
     Encoding,
@@ -130,8 +130,8 @@ async def _read_config(settings: pb.Settings, recognizer: Recognizer, call: Rpc)
 
 
 def _read_hotwords(settings: pb.Settings) -> list[Hotword]:
-    check_size("speech contexts", len(contexts := settings.speech_contexts), MOST_HOTWORDS)
-    check_size("hotwords", sum(len(each.phrases) for each in contexts), MOST_HOTWORDS)
+    check_size("speech contexts", len(contexts := settings.speech_contexts), MAX_HOTWORDS)
+    check_size("hotwords", sum(len(each.phrases) for each in contexts), MAX_HOTWORDS)
     # Riva's scale depends on its model. For a transducer, 2 is a strong boost.
     boosts = (USUAL_BOOST if 0 < each.boost < USUAL_BOOST else each.boost for each in contexts)
     pairs = zip(contexts, boosts, strict=True)

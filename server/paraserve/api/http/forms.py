@@ -20,7 +20,7 @@ from paraserve.api.http.calls import accept_body
 from paraserve.errors import InvalidRequestError, check_size, quoted
 from paraserve.recognition.recording.upload import Upload
 
-_PART_BYTES, _MOST_FIELD_BYTES, _MOST_FIELDS, _MOST_LINES = 1 << 20, 2 << 20, 1000, 6000
+_PART_BYTES, _MAX_FIELD_BYTES, _MAX_FIELDS, _MAX_LINES = 1 << 20, 2 << 20, 1000, 6000
 _PARAMETER = re.compile(r';\s*(?P<key>[^\s;=]+)\s*=\s*(?P<value>"(?:[^"\\]|\\.)*"|[^;]*)')
 
 # aiohttp would quote each header that it cannot parse in the log, with its file's name.
@@ -32,14 +32,14 @@ async def read_form(request: web.Request, call: Call, upload: Upload) -> dict[st
     """The file goes to `upload`. The other fields may come before or after it."""
     if request.content_type != "multipart/form-data":
         raise InvalidRequestError("Send a multipart form, as in curl -F file=@talk.mp3.")
-    upload.expect((request.content_length or 0) - _MOST_FIELD_BYTES)
+    upload.expect((request.content_length or 0) - _MAX_FIELD_BYTES)
     await accept_body(request)
     fields: dict[str, list[str]] = defaultdict(list)
     files = size = count = 0
     try:
         parts = MultipartReader(request.headers, cast(StreamReader, _FewLines(request.content)))
         while part := await call.read(parts.next()):
-            check_size("fields in a form", count := count + 1, _MOST_FIELDS)
+            check_size("fields in a form", count := count + 1, _MAX_FIELDS)
             if not isinstance(part, BodyPartReader):
                 raise InvalidRequestError("The form cannot be read: it has nested parts.")
             name, value = _name_of(part), bytearray()
@@ -48,7 +48,7 @@ async def read_form(request: web.Request, call: Call, upload: Upload) -> dict[st
                 if name == "file":
                     await upload.write(data)
                 else:
-                    check_size("bytes of text fields", size := size + len(data), _MOST_FIELD_BYTES)
+                    check_size("bytes of text fields", size := size + len(data), _MAX_FIELD_BYTES)
                     call.hold(4 * size)  # As text, a byte may take four.
                     value += data
             if name == "file":
@@ -90,5 +90,5 @@ class _FewLines:
 
     async def readline(self, **settings: Any) -> bytes:
         self._lines += 1
-        check_size("lines outside a form's fields", self._lines, _MOST_LINES)
+        check_size("lines outside a form's fields", self._lines, _MAX_LINES)
         return await self._content.readline(**settings)

@@ -22,9 +22,9 @@ _POLICY = (
     "default-src 'self'; media-src blob:; img-src data:; base-uri 'none'; frame-ancestors 'none'"
 )
 # Half a minute of the fastest speech, several times over.
-_MOST_WORDS = 1000
+_MAX_WORDS = 1000
 # A day of speech.
-_LARGEST_BODY_BYTES, _MOST_VALUES = 32 << 20, 2_000_000
+_LARGEST_BODY_BYTES, _MAX_VALUES = 32 << 20, 2_000_000
 
 
 async def static_file(name: str, _: web.Request) -> web.Response:
@@ -47,9 +47,9 @@ def _render(body: bytes, kind: str) -> str:
     try:
         segments = [
             Segment(**each | {"words": [Word(**word) for word in each["words"]]})
-            for each in load_json(body, _MOST_VALUES)
+            for each in load_json(body, _MAX_VALUES)
         ]
-        if any(len(segment.words) > _MOST_WORDS for segment in segments):
+        if any(len(segment.words) > _MAX_WORDS for segment in segments):
             raise ValueError
         return subtitles.WRITERS[kind](segments)
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):

@@ -11,10 +11,10 @@ from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 from paraserve.api.call import Call
 from paraserve.api.parsing import load_json
 from paraserve.errors import InvalidRequestError, ParaserveError, TooLargeError, quoted
-from paraserve.types import MOST_HOTWORDS
+from paraserve.types import MAX_HOTWORDS
 from paraserve.v1.convert import MAX_MESSAGE_BYTES
 
-_MOST_VALUES = 3 * MOST_HOTWORDS
+_MAX_VALUES = 3 * MAX_HOTWORDS
 _LONGEST_REASON_BYTES = 123
 _CLOSE_CODES = {
     "INTERNAL": WSCloseCode.INTERNAL_ERROR,
@@ -62,7 +62,7 @@ class Socket:
         self._call.hold(4 * (size := len(message.data)))
         if message.data.lstrip().startswith("{"):
             return dict(
-                await self._call.account.by_size(size, load_json, message.data, _MOST_VALUES)
+                await self._call.account.by_size(size, load_json, message.data, _MAX_VALUES)
             )
         raise InvalidRequestError("A text message must be a JSON object; send audio as binary.")
 

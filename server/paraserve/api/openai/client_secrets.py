@@ -17,7 +17,7 @@ from paraserve.errors import UnauthenticatedError, check_size
 
 _PREFIX = "ek_"
 # It has to fit in a header.
-_MOST_BYTES = 5000
+_MAX_BYTES = 5000
 # A browser sees the signature, which must not make guessing the key cheap.
 _ROUNDS = 100_000
 
@@ -25,7 +25,7 @@ _ROUNDS = 100_000
 def issue(keys: Keys, key: int | None, expires_at: int, session: dict[str, Any]) -> str:
     body = json.dumps([expires_at, session], ensure_ascii=False).encode(errors="replace")
     check_size(
-        "bytes of settings in a secret; send the rest by session.update", len(body), _MOST_BYTES
+        "bytes of settings in a secret; send the rest by session.update", len(body), _MAX_BYTES
     )
     payload = _encode(body)
     return f"{_PREFIX}{key or 0}.{payload}.{_sign(keys, key or 0, payload)}"

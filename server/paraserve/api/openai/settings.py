@@ -9,7 +9,7 @@ from paraserve.audio.samples import HIGHEST_RATE, LOWEST_RATE
 from paraserve.errors import InvalidRequestError, check_size, quoted
 from paraserve.recognition.live.stream import check_options
 from paraserve.text.hotwords import LONGEST_PHRASE
-from paraserve.types import MOST_HOTWORDS, MOST_LANGUAGES, Encoding, LiveOptions, RawFormat
+from paraserve.types import MAX_HOTWORDS, MAX_LANGUAGES, Encoding, LiveOptions, RawFormat
 
 T = TypeVar("T")
 
@@ -86,9 +86,9 @@ class Session:
             new["server_turns"] = False
         if "language" in text or "languages" in text:
             listed = {"languages": text.get("languages") or [text.get("language") or ""]}
-            new["languages"] = _strings(listed, "languages", MOST_LANGUAGES)
+            new["languages"] = _strings(listed, "languages", MAX_LANGUAGES)
         if "keywords" in text:
-            new["keywords"] = _strings(text, "keywords", MOST_HOTWORDS)
+            new["keywords"] = _strings(text, "keywords", MAX_HOTWORDS)
         if "turn_detection" in audio:
             if (_get(turns, "type", str) or "server_vad") not in _TURN_KINDS:
                 raise InvalidRequestError(

@@ -23,7 +23,7 @@ from paraserve.errors import IdleError, InvalidRequestError, ParaserveError, che
 from paraserve.text import subtitles
 from paraserve.text.hotword_lists import parse_hotwords
 from paraserve.text.words import join
-from paraserve.types import MOST_HOTWORDS, Hotword, Progress, Segment, Transcript
+from paraserve.types import MAX_HOTWORDS, Hotword, Progress, Segment, Transcript
 
 _FORMATS = {
     "json": "application/json",
@@ -93,8 +93,8 @@ class OpenAiApi:
 
 
 def _read_hotwords(fields: list[str], keywords: Sequence[str] = ()) -> tuple[Hotword, ...]:
-    lines = _BETWEEN_HOTWORDS.split("\n".join(fields).strip(",\r\n"), maxsplit=MOST_HOTWORDS)
-    check_size("hotwords", len(lines), MOST_HOTWORDS)
+    lines = _BETWEEN_HOTWORDS.split("\n".join(fields).strip(",\r\n"), maxsplit=MAX_HOTWORDS)
+    check_size("hotwords", len(lines), MAX_HOTWORDS)
     return (*parse_hotwords(lines), *map(Hotword, filter(str.strip, keywords)))
 
 

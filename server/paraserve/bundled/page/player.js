@@ -1,7 +1,7 @@
 // Plays a recording from any word.
 // A browser only estimates where a time lies in an MP3, so one that fits in memory is decoded first.
-const MOST_DECODED_BYTES = 64 << 20;
-const MOST_DECODED_SECONDS = 3600;
+const MAX_DECODED_BYTES = 64 << 20;
+const MAX_DECODED_SECONDS = 3600;
 const DECODED_RATE = 16000;
 
 export class Player {
@@ -39,7 +39,7 @@ export class Player {
     const { element, audio } = this;
     await this.open(audio);
     const isMp3 = audio.type === "audio/mpeg" || /\.mp3$/i.test(audio.name ?? "");
-    if (!isMp3 || audio.size > MOST_DECODED_BYTES || element.duration > MOST_DECODED_SECONDS) return;
+    if (!isMp3 || audio.size > MAX_DECODED_BYTES || element.duration > MAX_DECODED_SECONDS) return;
     const decoded = await new OfflineAudioContext(1, 1, DECODED_RATE).decodeAudioData(await audio.arrayBuffer());
     const samples = new Int16Array(decoded.length);
     for (let channel = 0; channel < decoded.numberOfChannels; channel++) {

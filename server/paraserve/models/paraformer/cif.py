@@ -9,13 +9,13 @@ import numpy as np
 
 from paraserve.errors import NotFiniteError
 from paraserve.messages.arrays import Doubles, Floats, Ints
-from paraserve.messages.jobs import TIMES_A_TOKEN
+from paraserve.messages.jobs import TIMES_PER_TOKEN
 from paraserve.messages.windows import CENTRE_FRAMES, LEFT_FRAMES, RIGHT_FRAMES
 from paraserve.runtime.graph import Value
 from paraserve.runtime.layers import Network
 
 # The shares of a token's weight at which it starts, is half done, and ends.
-_TIME_LEVELS = np.linspace(0.15, 0.85, TIMES_A_TOKEN)
+_TIME_LEVELS = np.linspace(0.15, 0.85, TIMES_PER_TOKEN)
 IN_CENTRE = np.repeat([False, True, False], [LEFT_FRAMES, CENTRE_FRAMES, RIGHT_FRAMES])
 """The frames of a stream's window whose weights count."""
 

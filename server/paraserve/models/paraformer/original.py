@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from paraserve.messages.arrays import Array, Floats
-from paraserve.messages.description import ModelDescription
+from paraserve.messages.description import ModelDescription, ModelKind
 from paraserve.messages.jobs import Chunk, Tokens, Utterance
 from paraserve.messages.windows import FIRST_FRAME, WINDOW_FRAMES
 from paraserve.models.candidates import candidates_of
@@ -63,7 +63,7 @@ class OriginalStreaming:
         note: str,
     ) -> None:
         self.description = ModelDescription(
-            front_end.frame_rate, streaming=True, word_times=False, tail=tail, note=note
+            front_end.frame_rate, kind=ModelKind.STREAMING, word_times=False, tail=tail, note=note
         )
         self._encoder, self._decoder = Session(encoder, cpu()), Session(decoder, cpu())
         self._cache_shapes = [(1, *shape[1:]) for shape in self._decoder.input_shapes[4:]]

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from paraserve.errors import SetupError
-from paraserve.messages.description import ModelDescription
+from paraserve.messages.description import ModelDescription, ModelKind
 from paraserve.models.family import Family
 from paraserve.models.paraformer.decoder import Decoder
 from paraserve.models.paraformer.original import OriginalStreaming
@@ -45,7 +45,7 @@ class StreamingSource:
         shape = len(decoder.layers), decoder.layers[0].fsmn.taps_before, encoder.width
         return ModelDescription(
             self._front_end.frame_rate,
-            streaming=True,
+            kind=ModelKind.STREAMING,
             tail=self._tail,
             state_shape=shape,
             note=self._note,

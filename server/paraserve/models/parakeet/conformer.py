@@ -12,7 +12,7 @@ from paraserve.runtime.layers import Linear, Network, Rows
 from paraserve.runtime.residual import Residual, open_residual
 from paraserve.settings import Precision
 
-MOST_FRAMES = 384
+MAX_FRAMES = 384
 """The bucket that holds the longest utterance, and so the reach of the tables of distances."""
 _BATCH_NORM_EPSILON = 1e-5
 
@@ -25,7 +25,7 @@ def feeds(lengths: Array, padded_frames: int) -> dict[str, Array]:
     """
     frames = np.arange(padded_frames)
     return padding.describe_rows("frames", lengths, padded_frames) | {
-        "distances": MOST_FRAMES - 1 + np.arange(-padded_frames, padded_frames),
+        "distances": MAX_FRAMES - 1 + np.arange(-padded_frames, padded_frames),
         "pairs": frames[:, None] * (2 * padded_frames - 1) + frames + padded_frames,
     }
 
@@ -54,9 +54,7 @@ def add_conformer(net: Network, x: Value, checkpoint: Checkpoint) -> Value:
 
 def _encode_distances(width: int) -> Floats:
     """From the furthest key before a query to the furthest after it."""
-    angles = np.arange(MOST_FRAMES - 1, -MOST_FRAMES, -1)[:, None] * 1e4 ** -(
-        np.r_[:width:2] / width
-    )
+    angles = np.arange(MAX_FRAMES - 1, -MAX_FRAMES, -1)[:, None] * 1e4 ** -(np.r_[:width:2] / width)
     return np.stack([np.sin(angles), np.cos(angles)], axis=2).reshape(-1, width).astype(np.float32)
 
 

@@ -19,7 +19,7 @@ from paraserve.models.parakeet.step import NO_TOKEN
 from paraserve.runtime.session import GraphRunner, Resident
 
 # A token of duration 0 stays on its frame, so without a limit the loop need never end.
-MOST_TOKENS_A_FRAME = 10
+MAX_TOKENS_PER_FRAME = 10
 
 
 class _Step(NamedTuple):
@@ -57,7 +57,7 @@ class Decoder:
         while (frames < ends).any():
             orders = np.stack([parents, tokens, offsets + np.minimum(frames, ends - 1)], 1)
             ids, scores, durations = self._run(start, orders)
-            must_move = (ids == self.blank) | (tokens_here[:, None] + 1 >= MOST_TOKENS_A_FRAME)
+            must_move = (ids == self.blank) | (tokens_here[:, None] + 1 >= MAX_TOKENS_PER_FRAME)
             reached = frames[:, None] + np.maximum(durations[:, None], must_move)
 
             parents, columns = np.arange(len(owners)), np.where(frames < ends, 0, WAIT)

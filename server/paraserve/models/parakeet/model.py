@@ -31,7 +31,7 @@ _DURATIONS = [0, 1, 2, 3, 4]
 _TRANSDUCER_SETTINGS = {
     "durations": _DURATIONS,
     "hidden_act": "relu",
-    "max_symbols_per_step": decoding.MOST_TOKENS_A_FRAME,
+    "max_symbols_per_step": decoding.MAX_TOKENS_PER_FRAME,
 }
 
 

@@ -16,7 +16,7 @@ import xxhash
 
 from paraserve import audio, messages, models, runtime, text
 from paraserve.errors import SetupError
-from paraserve.messages.description import ModelDescription
+from paraserve.messages.description import ModelDescription, ModelKind
 from paraserve.messages.frames import LowFrameRate
 from paraserve.settings import Precision
 
@@ -85,9 +85,9 @@ def _read(entry: Path) -> Verdict | None:
             return None
         fields = record["verdict"]
         if description := fields["description"]:
-            description = ModelDescription(
-                **description | {"frame_rate": LowFrameRate(**description["frame_rate"])}
-            )
+            description["frame_rate"] = LowFrameRate(**description["frame_rate"])
+            description["kind"] = ModelKind(description["kind"])
+            description = ModelDescription(**description)
         precision = Precision(fields["precision"])
         return Verdict(**fields | {"precision": precision, "description": description})
     except (OSError, ValueError, KeyError, TypeError):

@@ -17,7 +17,7 @@ from paraserve.models.store.side_files import parse_config, read_json, reading
 from paraserve.text.words import WORD_START
 
 SENTENCE_PIECES = "chn_jpn_yue_eng_ko_spectok.bpe.model"
-_MOST_FOREIGN_SHARE = 0.02
+_MAX_FOREIGN_SHARE = 0.02
 _QUOTED = re.compile(r"""'([^']|'')+'|"[^"\\]+\"""")
 
 
@@ -40,7 +40,7 @@ def guess_languages(vocabulary: Sequence[str]) -> list[str]:
         "zh": sum(unicodedata.name(letter, "").startswith("CJK") for letter in letters),
         "en": sum(map(str.isascii, letters)),
     }
-    if sum(counts.values()) < (1 - _MOST_FOREIGN_SHARE) * len(letters):
+    if sum(counts.values()) < (1 - _MAX_FOREIGN_SHARE) * len(letters):
         return []
     return sorted(filter(counts.get, counts), key=counts.__getitem__, reverse=True)
 

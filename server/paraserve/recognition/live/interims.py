@@ -9,7 +9,7 @@ import numpy as np
 
 from paraserve.errors import ParaserveError
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
-from paraserve.messages.jobs import TIMES_A_TOKEN, Priority, Tokens
+from paraserve.messages.jobs import TIMES_PER_TOKEN, Priority, Tokens
 from paraserve.recognition.drift import has_drifted, languages_to_keep, survey
 from paraserve.recognition.live.endpointer import Endpoint
 from paraserve.recognition.model_client import ModelClient
@@ -72,7 +72,7 @@ class StreamingInterimDecoder:
         self._resources.close()
 
     def _tokens_before(self, seconds: float, more_to_come: bool) -> int:
-        middles = self._tokens.token_times[1::TIMES_A_TOKEN]
+        middles = self._tokens.token_times[1::TIMES_PER_TOKEN]
         words = self._model.spell(self._tokens)
         if more_to_come and words and not words[-1].complete:
             words.pop()

@@ -14,7 +14,7 @@ from paraserve.recognition.live.pace import Pace
 from paraserve.types import AudioWarning, Segment, Update
 
 # Beyond this, the stream stops reading: a fast sender or a slow reader has to wait.
-_MOST_FINALS_WAITING = 4
+_MAX_FINALS_WAITING = 4
 
 
 class _Final(NamedTuple):
@@ -33,7 +33,7 @@ class Outbox:
         self._in_order: deque[Update | _Final] = deque()
         self._interims: dict[int, tuple[Update, float]] = {}
         self._news = asyncio.Event()
-        self._room = asyncio.Semaphore(_MOST_FINALS_WAITING)
+        self._room = asyncio.Semaphore(_MAX_FINALS_WAITING)
         self._ended = False
         self._error: BaseException | None = None
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from paraserve.audio.level import FRAME_SAMPLES, find_sound
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.messages.description import ModelKind
 from paraserve.messages.jobs import Priority, Tokens
 from paraserve.recognition.decoder import Take
 from paraserve.recognition.language_trail import LanguageTrail, Place
@@ -46,7 +47,7 @@ class Track:
         model = self._route.finals.description
         context = model.live_context_seconds * SAMPLE_RATE
         slow = model.device == "cpu" and model.cost * model.parallelism >= _WORTH_A_GUESS
-        guesses = slow and not model.streaming
+        guesses = slow and model.kind is not ModelKind.STREAMING
         self._endpointer = Endpointer(options, self._vad, context, guesses=guesses)
         self._interims: InterimDecoder | None = None
         self._guess: Guess | None = None
@@ -167,7 +168,7 @@ class Track:
         if ended.speech_end is not None:
             self._announce("speech-ended", ended.speech_end, ended.decided_at)
         first_pass: Tokens | Guess | None = None
-        if self._route.finals.description.streaming:
+        if self._route.finals.description.kind is ModelKind.STREAMING:
             interims = self._open_interims(ended.start)
             assert isinstance(interims, StreamingInterimDecoder)
             first_pass = await interims.finish(ended)
@@ -229,7 +230,9 @@ class Track:
         if not self._interims:
             self._sentence_start, model = start, self._route.interims
             show = self._show if self._options.interim_results else None
-            if model.description.streaming and (show or model is self._route.finals):
+            if model.description.kind is ModelKind.STREAMING and (
+                show or model is self._route.finals
+            ):
                 self._interims = StreamingInterimDecoder(model, start, show)
             elif show:
                 self._interims = OfflineInterimDecoder(model, start, self._route.config, show)

@@ -32,13 +32,13 @@ from paraserve.text.languages import main_language
 from paraserve.text.words import channel_text, join
 from paraserve.types import Progress, RawFormat, Segment, Transcript, in_order
 
-_MOST_PIECES_AHEAD = 64
+_MAX_PIECES_AHEAD = 64
 # Read and judged at a time. It is more than a short clip, so the first read tells which this is.
 _SPAN_SAMPLES = 2 * BLOCK_SAMPLES
 # A span is held as it was read, by track, and as pieces. No later span is larger than the first.
 _COPIES = 4
 _QUICK_BYTES, _LARGE_BYTES = 1 << 18, 1 << 20
-_BYTES_A_WORD = 400
+_BYTES_PER_WORD = 400
 
 
 class _Part(NamedTuple):
@@ -86,7 +86,7 @@ class Recording:
         self._begun = False
 
     async def transcribe(self) -> Transcript:
-        ahead = min(self._route.finals.description.parallelism + 1, _MOST_PIECES_AHEAD)
+        ahead = min(self._route.finals.description.parallelism + 1, _MAX_PIECES_AHEAD)
         pending: deque[asyncio.Task[bool]] = deque()
         try:
             async for part in self._parts():
@@ -121,7 +121,7 @@ class Recording:
         self._unfinished -= 1
         for each in warnings:
             self._warnings.merge(each)
-        size = sum(_BYTES_A_WORD * (1 + len(each.words)) for each in segments)
+        size = sum(_BYTES_PER_WORD * (1 + len(each.words)) for each in segments)
         self._result_bytes += size
         self._memory.resize(self._memory.amount + size, may_refuse=False)
         ready = self._release(track, segments, complete_seconds)

@@ -8,6 +8,7 @@ from paraserve.engine.findings import Report
 from paraserve.engine.runner import ModelRunner
 from paraserve.engine.self_check import SelfCheck
 from paraserve.errors import SetupError
+from paraserve.messages.description import ModelKind
 from paraserve.messages.jobs import LONGEST_SAMPLES
 from paraserve.models.loading import load_model
 from paraserve.models.store.lookup import find_model
@@ -50,7 +51,7 @@ def check_served(model: str, options: EngineOptions, ranges: Ranges) -> Report:
     report = Report([*SelfCheck(runner).findings(lengths, _BATCH)])
     tried = (
         "its one size of chunk"
-        if info.streaming
+        if info.kind is ModelKind.STREAMING
         else f"{len(lengths)} lengths from {low} to {high} frames"
     )
     batches = f", and in padded batches of {_BATCH}" if runner.max_items > 1 else ""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 _LARGEST_PERIOD = 256
-_MOST_LISTED = 8
+_MAX_LISTED = 8
 
 
 def describe(results: Mapping[int, bool]) -> str:
@@ -21,7 +21,7 @@ def describe(results: Mapping[int, bool]) -> str:
         remainders = {size % period for size in good}
         if all(works == (size % period in remainders) for size, works in later.items()):
             return _periodic(period, remainders)
-    return "sizes such as " + ", ".join(map(str, good[:_MOST_LISTED]))
+    return "sizes such as " + ", ".join(map(str, good[:_MAX_LISTED]))
 
 
 def _periodic(period: int, remainders: set[int]) -> str:

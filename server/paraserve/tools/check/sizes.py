@@ -25,7 +25,7 @@ _NEIGHBOURS, _SPREAD = 8, 16
 # A failure is mapped size by size for this far on each side of one that works.
 _DENSE = 130
 _TINY, _BAKED = 16, re.compile(r"only \d+|\d+ to \d+")
-_MOST_GUESSES, _LARGEST_GUESS = 500, 1 << 20
+_MAX_GUESSES, _LARGEST_GUESS = 500, 1 << 20
 
 
 class Sweep:
@@ -38,7 +38,7 @@ class Sweep:
         """Gives sizes that work, if it finds any."""
         starts = [self._all_at(size) for size in _USUAL_SIZES]
         guesses = itertools.chain(starts, self._solutions(starts[0]), self._nearby(starts[0]))
-        base = next(filter(self._subject.works, itertools.islice(guesses, _MOST_GUESSES)), None)
+        base = next(filter(self._subject.works, itertools.islice(guesses, _MAX_GUESSES)), None)
         if base is None:
             self._report.findings.append(self._finding(Kind.NEVER_RUNS, "It never runs", starts[0]))
             return None
@@ -62,7 +62,7 @@ class Sweep:
         """Sizes at which what reaches the failing node would match a number baked into it."""
         node, _ = self._subject.failure(start)
         options = [[*self._solve(node, start, name), start[name]] for name in start] if node else []
-        combinations = itertools.islice(itertools.product(*options), _MOST_GUESSES // 2)
+        combinations = itertools.islice(itertools.product(*options), _MAX_GUESSES // 2)
         return (dict(zip(start, each, strict=True)) for each in combinations if node)
 
     def _solve(self, node: onnx.NodeProto, start: Sizes, name: str) -> list[int]:

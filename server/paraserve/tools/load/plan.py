@@ -13,7 +13,7 @@ from paraserve.errors import InvalidRequestError, SetupError
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.types import Config, Credentials, LiveOptions, RawFormat
 
-BYTES_A_SECOND = 2 * SAMPLE_RATE
+BYTES_PER_SECOND = 2 * SAMPLE_RATE
 
 _REFERENCE_PACKET_BYTES = 1 << 20
 
@@ -29,7 +29,7 @@ class Clip:
 
     @property
     def seconds(self) -> float:
-        return len(self.pcm) / BYTES_A_SECOND
+        return len(self.pcm) / BYTES_PER_SECOND
 
     @property
     def samples(self) -> Floats:

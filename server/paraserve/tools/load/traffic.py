@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from paraserve.client import AsyncClient
 from paraserve.errors import ParaserveError
 from paraserve.tools.load.pacing import paced
-from paraserve.tools.load.plan import BYTES_A_SECOND, Clip, Plan
+from paraserve.tools.load.plan import BYTES_PER_SECOND, Clip, Plan
 from paraserve.types import RawFormat
 
 _PATIENCE_SECONDS = 60
@@ -115,8 +115,8 @@ class Traffic:
 
     async def _stream(self, speaker: int, clip: Clip, started: float, end: float) -> None:
         plan, tally = self._plan, self._tally
-        pcm = clip.pcm[: 2 * int((end - started) * BYTES_A_SECOND / 2)]
-        seconds, packet_seconds = len(pcm) / BYTES_A_SECOND, plan.packet_ms / 1000
+        pcm = clip.pcm[: 2 * int((end - started) * BYTES_PER_SECOND / 2)]
+        seconds, packet_seconds = len(pcm) / BYTES_PER_SECOND, plan.packet_ms / 1000
 
         async def whole() -> AsyncIterator[bytes]:
             yield pcm
