@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import corpora
-import harness
+from lib import corpora, harness
 from paraserve.client import Client
 from paraserve.tools.eval import scoring
 from paraserve.tools.eval.corpus import read_test_set

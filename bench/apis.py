@@ -20,7 +20,7 @@ import soundfile
 import soxr
 from websockets.sync.client import connect
 
-import harness
+from lib import harness
 from paraserve.client import Client, Config, LiveOptions, RawFormat
 from paraserve.local import LocalClient
 from paraserve.messages.arrays import SAMPLE_RATE, Floats

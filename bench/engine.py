@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-import harness
+from lib import harness
 from paraserve.messages.arrays import SAMPLE_RATE
 from paraserve.messages.description import ModelKind
 from paraserve.messages.jobs import Utterance

@@ -12,7 +12,7 @@ import numpy as np
 import sherpa_onnx
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
-import harness
+from lib import harness
 from paraserve.client import Client, Config, RawFormat
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.process import usable_cores

@@ -1,6 +1,5 @@
 """Every GPU target, through gRPC, with full-size models. Each part starts its own server."""
 
-import io
 import random
 import statistics
 import subprocess
@@ -12,12 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import soundfile
 
-import harness
-import stock
+from lib import cli, harness, stock
+from lib.corpora import cut
 from paraserve.client import Client
-from paraserve.messages.arrays import SAMPLE_RATE
 from paraserve.tools.load import display, runner
 from paraserve.tools.load.plan import BYTES_PER_SECOND, Clip, Plan, decode_alone, read_clips
 from paraserve.tools.load.report import Report
@@ -31,17 +28,6 @@ PARTS = {
     "wav2vec2": ["large-wav2vec2"],
 }
 FILE_TARGETS = {"paraformer": 15_000, "parakeet": 10_000}
-
-
-def cut(speech: bytes, seconds: Sequence[float]) -> list[Clip]:
-    """WAV files of these lengths, from random places."""
-    rng, clips = random.Random(len(seconds)), []
-    for length in (2 * round(each * SAMPLE_RATE) for each in seconds):
-        start = 2 * rng.randrange((len(speech) - length) // 2)
-        pcm, file = speech[start : start + length], io.BytesIO()
-        soundfile.write(file, np.frombuffer(pcm, "<i2"), SAMPLE_RATE, format="WAV")
-        clips.append(Clip(file.getvalue(), pcm))
-    return clips
 
 
 def gpu_megabytes() -> float:
@@ -139,21 +125,23 @@ def check_part(
         stock.alternate(LOOP_EXPORT, arguments.device)
 
 
-def main() -> None:
-    parser = harness.parser(__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=[*PARTS])
-    parser.add_argument("--seconds", type=float, default=20, help="of each load")
-    parser.add_argument("--scale", type=float, default=1, help="of each load, for smaller machines")
-    parser.add_argument("--device", default="cuda")
-    arguments, options = parser.parse_known_args()
+def run(arguments: Namespace, targets: harness.Targets) -> None:
     speech = b"".join(clip.pcm for clip in read_clips(arguments.audio))
-    print(f"{harness.describe_machine()}; {len(speech) / BYTES_PER_SECOND:.0f} s of speech")
-    targets = harness.Targets()
+    print(f"{len(speech) / BYTES_PER_SECOND:.0f} s of speech")
     # The stock export keeps its GPU memory in this process, so its part comes last.
     for part in sorted(arguments.only, key=lambda part: part == "paraformer"):
-        check_part(part, arguments, options, speech, targets)
-    targets.finish()
+        check_part(part, arguments, arguments.server_options, speech, targets)
 
+
+ARGUMENTS = [
+    cli.AUDIO,
+    cli.MODELS,
+    cli.only(PARTS),
+    cli.seconds(20, "of each load"),
+    cli.Argument("--scale", type=float, default=1, help="of each load, for smaller machines"),
+    cli.Argument("--device", default="cuda"),
+]
+BENCHMARK = cli.Benchmark(__doc__, run, ARGUMENTS, takes_server_options=True)
 
 if __name__ == "__main__":
-    main()
+    cli.main(BENCHMARK, ["simulated"])

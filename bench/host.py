@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-import harness
-from gpu import cut
+from lib import harness
+from lib.corpora import cut
 from paraserve.tools.load import runner
 from paraserve.tools.load.plan import Clip, Plan, decode_alone, read_clips
 from paraserve.tools.load.report import Report
@@ -49,7 +49,7 @@ def count_units(report: Report) -> float:
 def empty_server_ms(plan: Plan, clips: list[Clip]) -> float:
     """What gRPC alone takes for the same load."""
     address = f"127.0.0.1:{harness.free_ports(1)[0]}"
-    command = [sys.executable, Path(__file__).with_name("empty_server.py"), address]
+    command = [sys.executable, Path(__file__).parent / "lib/empty_server.py", address]
     with ExitStack() as stack:
         servers = []
         for _ in range(WORKERS):

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 import psutil
 
-import harness
+from lib import harness
 from paraserve import process
 from paraserve.client import AsyncClient, Config, ParaserveError, RawFormat
 from paraserve.tools.load import runner

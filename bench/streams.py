@@ -7,13 +7,13 @@ from pathlib import Path
 
 import sherpa_onnx
 
-import harness
-import limit
+from lib import harness
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.process import usable_cores
 from paraserve.tools.load import display, runner
 from paraserve.tools.load.plan import Plan, decode_alone, read_clips
 from paraserve.types import LiveOptions
+from subcommands import ceiling as limit
 
 CLIPS, CHUNK_MS = 24, 600
 CHUNK_SAMPLES = CHUNK_MS * SAMPLE_RATE // 1000

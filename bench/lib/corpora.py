@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import random
 import re
 import zlib
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from paraserve.audio.files import read_samples
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.tools.eval import scoring
 from paraserve.tools.eval.corpus import Example, read_test_set
+from paraserve.tools.load.plan import Clip
 
 TUNING_SPEAKERS = {"1089", "1688", "2609", "3331", "533"}
 ASTERISK_HELP = (
@@ -46,6 +48,20 @@ def wav(samples: Floats, rate: int = SAMPLE_RATE, subtype: str = "PCM_16") -> by
     file = io.BytesIO()
     soundfile.write(file, samples.clip(-1, 1), rate, subtype, format="WAV")
     return file.getvalue()
+
+
+def cut(speech: bytes, seconds: Sequence[float]) -> list[Clip]:
+    """WAV files of these lengths, from random places in 16-bit samples."""
+    rng = random.Random(len(seconds))
+    clips = []
+    for each in seconds:
+        length = 2 * round(each * SAMPLE_RATE)
+        start = 2 * rng.randrange((len(speech) - length) // 2)
+        pcm = speech[start : start + length]
+        file = io.BytesIO()
+        soundfile.write(file, np.frombuffer(pcm, "<i2"), SAMPLE_RATE, format="WAV")
+        clips.append(Clip(file.getvalue(), pcm))
+    return clips
 
 
 def music(asterisk: Path, *, tuning: bool) -> list[Floats]:

@@ -14,7 +14,7 @@ import grpc
 import numpy as np
 import soundfile
 
-import corpora
+from lib import corpora
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.v1 import speech_pb2 as pb
 

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-import corpora
-import harness
+from lib import corpora, harness
 from paraserve.audio.files import read_samples
 from paraserve.client import Client, Config, LiveOptions, RawFormat, Update
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
-from recordings import Joined, one_word_prompts, spoken_part
+from subcommands.recordings import Joined, one_word_prompts, spoken_part
 
 PACKET_SAMPLES, LONGEST_SECONDS = SAMPLE_RATE // 50, 5
 FINALS = (

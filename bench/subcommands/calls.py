@@ -17,9 +17,7 @@ from unittest import mock
 import numpy as np
 import soundfile
 
-import corpora
-import harness
-import multilingual
+from lib import corpora, harness, multilingual
 from paraserve.client import Client, Config, LiveOptions, RawFormat, Transcript
 from paraserve.process import usable_cores
 from paraserve.tools.eval import scoring

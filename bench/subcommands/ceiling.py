@@ -10,8 +10,8 @@ from statistics import median
 
 import onnxruntime
 
-import harness
 from files import paraserve_speed
+from lib import harness
 from paraserve import process
 from paraserve.client import Client
 from paraserve.messages.arrays import SAMPLE_RATE, Floats

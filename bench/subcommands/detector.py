@@ -2,8 +2,8 @@
 
 import statistics
 
-import harness
 from files import paraserve_speed
+from lib import harness
 from paraserve.client import Client
 from paraserve.process import usable_cores
 from paraserve.tools.load.plan import read_clips

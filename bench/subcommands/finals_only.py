@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-import harness
+from lib import harness
 from paraserve.process import usable_cores
 from paraserve.tools.load import runner
 from paraserve.tools.load.plan import Plan, decode_alone, read_clips

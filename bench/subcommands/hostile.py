@@ -13,9 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-import corpora
-import harness
-from hostile_cases import CASES, KEY, Hostile
+from lib import corpora, harness
+from lib.hostile_cases import CASES, KEY, Hostile
 from paraserve import process
 from paraserve.client import AsyncClient, Config, Credentials, Finalise, ParaserveError, RawFormat
 from paraserve.messages.arrays import SAMPLE_RATE, Floats

@@ -10,7 +10,7 @@ from pathlib import Path
 import wordfreq
 from rapidfuzz.distance import Levenshtein
 
-import harness
+from lib import harness
 from paraserve.client import Client, Config, Hotword
 from paraserve.tools.eval import scoring
 from paraserve.tools.eval.corpus import read_test_set

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-import harness
+from lib import harness
 from paraserve.audio.files import read_samples
 from paraserve.client import Client, Config, RawFormat, Segment
 from paraserve.messages.arrays import SAMPLE_RATE

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import sherpa_onnx
 
-import harness
-from corpora import rate_of
+from lib import harness
+from lib.corpora import rate_of
 from paraserve.audio.files import read_samples
 from paraserve.client import Client
 from paraserve.messages.arrays import SAMPLE_RATE, Floats

@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-import corpora
-import harness
+from lib import corpora, harness
 from paraserve.client import Client
 from paraserve.messages.arrays import SAMPLE_RATE
 from paraserve.process import usable_cores

@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-import corpora
-import harness
-from corpora import rate_of, wav
+from lib import corpora, harness
+from lib.corpora import rate_of, wav
 from paraserve.audio.files import read_samples
 from paraserve.audio.level import FRAME_SAMPLES, find_sound
 from paraserve.client import Client, Config, LiveOptions, Update

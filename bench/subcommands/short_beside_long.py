@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-import corpora
-import harness
+from lib import corpora, harness
 from paraserve.client import Client
 from paraserve.messages.arrays import SAMPLE_RATE
 from paraserve.tools.load.plan import read_clips

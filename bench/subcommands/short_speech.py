@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-import corpora
-import harness
-from corpora import rate_of
+from lib import corpora, harness
+from lib.corpora import rate_of
 from paraserve.audio.files import read_samples
 from paraserve.client import Client, Config
 from paraserve.messages.arrays import SAMPLE_RATE

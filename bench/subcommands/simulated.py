@@ -9,6 +9,7 @@ import itertools
 import random
 import tempfile
 import time
+from argparse import Namespace
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-import harness
+from lib import cli, harness
 from paraserve import process
 from paraserve.engine.remote import RemoteEngine
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
@@ -45,7 +46,7 @@ class SimulatedEngine(EngineRole):
     busy_seconds: ctypes.c_double
 
     def run(self, metrics: Metrics, link: Link) -> None:
-        import stand_in_gpu
+        from lib import stand_in_gpu
 
         def publish() -> None:
             while True:
@@ -172,8 +173,10 @@ def p99_ms(seconds: list[float]) -> float:
     return 1000 * float(np.percentile(seconds or [np.inf], 99, method="higher"))
 
 
-async def simulate(speech: Floats, seconds: float, only: list[str], cache: Path) -> None:
-    targets, busy = harness.Targets(), CONTEXT.RawValue(ctypes.c_double)
+async def simulate(
+    speech: Floats, seconds: float, only: list[str], cache: Path, targets: harness.Targets
+) -> None:
+    busy = CONTEXT.RawValue(ctypes.c_double)
 
     async def measure(streams: int = 0, callers: int = 0) -> Results:
         def read() -> np.ndarray:
@@ -240,23 +243,18 @@ async def simulate(speech: Floats, seconds: float, only: list[str], cache: Path)
                 print(f"simulated: the most streams within {BOUND_MS} ms: {streams - 250}")
         finally:
             await child.stop(0)
-    targets.finish()
 
 
-def main() -> None:
-    parser, steps = harness.parser(__doc__), ["streams", "files", "mixed", "most"]
-    parser.add_argument("--only", nargs="+", choices=steps, default=steps)
-    parser.add_argument("--seconds", type=float, default=10, help="of each load")
-    arguments = parser.parse_args()
+def run(arguments: Namespace, targets: harness.Targets) -> None:
     speech = np.concatenate([clip.samples for clip in read_clips(arguments.audio)])
-    print(harness.describe_machine())
-    process.tune_allocator()
     # Real workers send audio that they have just decoded, so only as much is used as fits a cache.
+    speech = speech[: 30 * SAMPLE_RATE]
+    process.tune_allocator()
     with tempfile.TemporaryDirectory() as cache:
-        process.run_loop(
-            simulate(speech[: 30 * SAMPLE_RATE], arguments.seconds, arguments.only, Path(cache))
-        )
+        process.run_loop(simulate(speech, arguments.seconds, arguments.only, Path(cache), targets))
 
 
-if __name__ == "__main__":
-    main()
+PARTS = "streams", "files", "mixed", "most"
+BENCHMARK = cli.Benchmark(
+    __doc__, run, [cli.AUDIO, cli.only(PARTS), cli.seconds(10, "of each load")]
+)

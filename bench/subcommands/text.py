@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-import harness
 from apis import encode, race
+from lib import harness
 from paraserve.audio.files import read_samples
 from paraserve.client import Client, Config, Hotword
 from paraserve.messages.arrays import SAMPLE_RATE

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import transformers
 
-import harness
+from lib import harness
 from paraserve.client import Client
 from paraserve.models.store.catalogue import CATALOGUE
 from paraserve.process import usable_cores
