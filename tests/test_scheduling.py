@@ -1,14 +1,12 @@
 import asyncio
 import itertools
 import queue
-import sys
 import threading
 import time
 from contextlib import closing
 from unittest import mock
 
 import numpy as np
-import psutil
 import pytest
 
 from paraserve.api import naps
@@ -187,20 +185,12 @@ def test_the_scheduler_rests_once_after_its_work_and_not_during_it():
         assert events.empty()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_at_rest_weights_are_resident_once_and_results_stay_the_same(load, options):
-    loaded, items = load("demo", "int8"), [Utterance(clip("beijing"))]
-    both = ModelRunner(loaded, options, threads=2)
-    before = [both.run(items, alone)[0].scores for alone in (False, True)]
-
-    def resident():
-        folder = str(next(iter(loaded.sessions)).parent)
-        return sum(each.rss for each in psutil.Process().memory_maps() if folder in each.path)
-
-    busy = resident()
-    both.rest()
-    assert 0 < resident() < 0.6 * busy
-    np.testing.assert_array_equal([both.run(items, each)[0].scores for each in (0, 1)], before)
+def test_an_utterance_spread_over_the_cores_gives_the_same_scores(load, options):
+    runner = ModelRunner(load("demo", "int8"), options, threads=2)
+    items = [Utterance(clip("beijing"))]
+    (on_one_core,) = runner.run(items, alone=False)
+    (spread,) = runner.run(items, alone=True)
+    np.testing.assert_array_equal(spread.scores, on_one_core.scores)
 
 
 def test_a_slot_is_not_reused_while_its_last_chunk_runs():

@@ -54,13 +54,13 @@ class Engine:
 
         cold = [runner for runner in runners if runner.device.is_cuda and options.warm_up]
         trial = SideBySide(cold, threads)
-        self._scheduler = Scheduler(threads, report, self._rest, trial.run)
+        self._scheduler = Scheduler(threads, report, process.return_freed, trial.run)
         if not trial.fits:
             # Threads that share a full arena would fail each other's batches, however small.
             self._scheduler.close()
             for runner in cold:
                 shrink_to_fit(runner)
-            self._scheduler = Scheduler(threads := 1, report, self._rest)
+            self._scheduler = Scheduler(threads := 1, report, process.return_freed)
         # CUDA graphs only save time, so they get the memory that the batches have left.
         for runner in runners:
             runner.record_graphs()
@@ -83,7 +83,7 @@ class Engine:
             )
             for runner in runners
         ]
-        self._rest()
+        process.return_freed()
 
     def submit(self, job: Job, reply: Reply) -> None:
         self.submit_all([(job, reply)])
@@ -134,11 +134,6 @@ class Engine:
             item = work
         sharing = job.urgent, job.caller, job.request
         return Task(job.id, runner, job.priority, runner.frames(item), item, reply, now, *sharing)
-
-    def _rest(self) -> None:
-        process.return_freed()
-        for runner in self._runners.values():
-            runner.rest()
 
 
 def _finish_chunk(

@@ -7,7 +7,6 @@ from typing import Any
 
 from paraserve.engine.cuda_graphs import Fillers, record_graphs
 from paraserve.engine.dummy import SCRATCH_SLOTS, Item
-from paraserve.engine.mappings import Mappings
 from paraserve.engine.slots import Slots
 from paraserve.errors import ParaserveError, UnavailableError
 from paraserve.messages.description import ModelKind
@@ -58,7 +57,6 @@ class ModelRunner:
 
         self._replaying = self._on_all_cores = self.model
         self._replay_thread, self._fillers = ThreadPoolExecutor(1, "replay"), Fillers()
-        self._mappings: Mappings | None = None
         self._to_record: LoadedModel | None = None
         takes_utterances = (
             self.description.transcribes and self.description.kind is not ModelKind.STREAMING
@@ -69,8 +67,7 @@ class ModelRunner:
         if self.bucketed and options.cuda_graphs and not options.gpu_memory_mb:
             self._to_record = loaded
         elif takes_utterances and threads > 1 and not self.device.is_cuda:
-            # Both sets of sessions map the same weights, which would count twice as resident.
-            self._mappings = Mappings(next(iter(loaded.sessions)).parent)
+            # Both sets of sessions map the same pages of weights. RSS counts them twice, PSS once.
             self._on_all_cores = spread(loaded, min(threads, _MAX_THREADS_FOR_ONE))
 
     def record_graphs(self) -> None:
@@ -129,11 +126,6 @@ class ModelRunner:
         return (
             padding.next_bucket(longest) if self.bucketed else padding.bucket(longest, self.device)
         )
-
-    def rest(self) -> None:
-        """Gives back the memory that only a busy model needs."""
-        if self._mappings:
-            self._mappings.release()
 
     def _record(self, loaded: LoadedModel) -> None:
         try:
