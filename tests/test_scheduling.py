@@ -4,6 +4,7 @@ import queue
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -11,12 +12,13 @@ import pytest
 
 from paraserve.api import naps
 from paraserve.engine import scheduler
+from paraserve.engine.engine import Engine
 from paraserve.engine.queues import Queues, Task
 from paraserve.engine.runner import ModelRunner
 from paraserve.engine.scheduler import Scheduler
 from paraserve.engine.slots import Slots
 from paraserve.errors import InferenceError, OverloadedError
-from paraserve.messages.jobs import Priority, Utterance
+from paraserve.messages.jobs import Job, Priority, Utterance
 from support import clip
 
 
@@ -191,6 +193,16 @@ def test_an_utterance_spread_over_the_cores_gives_the_same_scores(load, options)
     (on_one_core,) = runner.run(items, alone=False)
     (spread,) = runner.run(items, alone=True)
     np.testing.assert_array_equal(spread.scores, on_one_core.scores)
+
+
+def test_a_job_disturbs_only_the_scheduler_that_runs_it(options):
+    job = Job(1, "demo", Utterance(clip("beijing")), Priority.FILE)
+    with (
+        closing(Engine(["demo"], replace(options, warm_up=False))) as engine,
+        mock.patch.object(Scheduler, "submit") as submit,
+    ):
+        engine.submit(job, print)
+    assert [len(call.args) for call in submit.call_args_list] == [1]
 
 
 def test_a_slot_is_not_reused_while_its_last_chunk_runs():

@@ -89,7 +89,9 @@ class Engine:
         self.submit_all([(job, reply)])
 
     def submit_all(self, jobs: Iterable[tuple[Job, Reply]]) -> None:
-        now, quick, others = time.monotonic(), list[Task](), list[Task]()
+        now = time.monotonic()
+        quick: list[Task] = []
+        others: list[Task] = []
         for job, reply in jobs:
             try:
                 task = self._as_task(job, reply, now)
@@ -98,13 +100,17 @@ class Engine:
                 continue
             runner = task.runner
             is_small = not runner.description.transcribes
-            (quick if is_small and runner.work(task.frames) <= _QUICK_SECONDS else others).append(
-                task
-            )
+            if is_small and runner.work(task.frames) <= _QUICK_SECONDS:
+                quick.append(task)
+            else:
+                others.append(task)
         if any(task.priority is Priority.LIVE for task in quick):
             self._scheduler.expect_live_work(now)
-        self._quick.submit(*quick)
-        self._scheduler.submit(*others)
+        # Submitting takes a lock that the scheduler's threads need, so skip it if possible.
+        if quick:
+            self._quick.submit(*quick)
+        if others:
+            self._scheduler.submit(*others)
 
     def cancel(self, job_id: int) -> None:
         self._scheduler.cancel(job_id)
