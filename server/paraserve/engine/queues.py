@@ -44,8 +44,8 @@ class Queues:
         self._places: dict[int, Place] = {}
         self._live_until = -math.inf
         self._files_due = -math.inf
-        self._running = self._running_files = 0
         self._batches: Counter[tuple[Priority, ModelRunner]] = Counter()
+        """How many batches of each kind are running."""
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -78,15 +78,14 @@ class Queues:
         live = now < self._live_until
         if not (keys := self._ready(now)):
             return []
-        starving = self._places and not self._running_files and now >= self._files_due
+        starving = self._places and not self._long_batches() and now >= self._files_due
         first = Priority.FILE if starving else min(key[0] for key in keys)
         key = min((key for key in keys if key[0] is first), key=self._urgency)
         priority, runner, _ = key
-        max_frames, self._running = runner.max_frames, self._running + 1
+        max_frames = runner.max_frames
         self._batches[priority, runner] += 1
-        if priority >= Priority.FILE:
-            self._running_files += 1
-            max_frames //= _FILE_SHARE_WHILE_LIVE if live else 1
+        if priority >= Priority.FILE and live:
+            max_frames //= _FILE_SHARE_WHILE_LIVE
 
         batch = sorted(self._queues[key].values(), key=self._order)[: runner.max_items]
         longest = [*accumulate((task.frames for task in batch), max)]
@@ -104,18 +103,16 @@ class Queues:
 
     def has_time(self, now: float) -> bool:
         """Whether long work could start at once."""
-        return not self._keys and self._running < self._threads and self._long_work_fits(now)
+        thread_is_free = self._batches.total() < self._threads
+        return not self._keys and thread_is_free and self._long_work_fits(now)
 
     def is_alone(self, batch: list[Task], now: float) -> bool:
         """Whether the batch just taken may have every core. A file must leave some for streams."""
         in_the_way = batch[0].priority is Priority.FILE and now < self._live_until
-        return not self._keys and self._running == 1 and not in_the_way
+        return not self._keys and self._batches.total() == 1 and not in_the_way
 
     def finished(self, batch: list[Task], started: float, now: float) -> None:
-        self._running -= 1
         self._batches[batch[0].priority, batch[0].runner] -= 1
-        if batch[0].priority >= Priority.FILE:
-            self._running_files -= 1
         if batch[0].priority is Priority.FILE:
             self._files_due = now + _REST_AFTER_FILES * (now - started)
 
@@ -135,7 +132,12 @@ class Queues:
 
     def _long_work_fits(self, now: float) -> bool:
         """While streams are open, long work leaves one thread free for them."""
-        return now >= self._live_until or self._running_files < max(1, self._threads - 1)
+        return now >= self._live_until or self._long_batches() < max(1, self._threads - 1)
+
+    def _long_batches(self) -> int:
+        """How many of the running batches are files or spare work."""
+        running = self._batches.items()
+        return sum(count for (priority, _), count in running if priority >= Priority.FILE)
 
     def _remove(self, task_id: int, *, cancelled: bool = False) -> Task:
         key = self._keys.pop(task_id)
