@@ -40,7 +40,7 @@ gpu-check: .venv/.dev
 	$(BIN)/pytest --cuda -m cuda
 	$(BIN)/python bench/gpu.py $(SPEECH)
 
-# Parakeet as sherpa-onnx takes it, for bench/parakeet_speed.py.
+# Parakeet as sherpa-onnx takes it, for `bench/files.py parakeet`.
 build/models/parakeet-peer/tokens.txt: | .venv-train/.installed
 	$(TRAIN)/python models/parakeet_peer.py $(@D)
 

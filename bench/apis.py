@@ -1,61 +1,30 @@
 """The time to transcribe through each API and command, against gRPC with the same options."""
 
 import base64
-import io
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import grpc
-import numpy as np
 import openai
-import soundfile
-import soxr
 from websockets.sync.client import connect
 
-from lib import harness
+from lib import cli, corpora, harness, timing
+from lib.timing import Ways
 from paraserve.client import Client, Config, LiveOptions, RawFormat
 from paraserve.local import LocalClient
-from paraserve.messages.arrays import SAMPLE_RATE, Floats
-from paraserve.tools.load.plan import read_clips
+from paraserve.messages.arrays import SAMPLE_RATE
 from paraserve.v1 import riva_pb2, riva_pb2_grpc
 
 READABLE = Config(word_times=True, punctuation=True, written_numbers=True)
-PACKET_BYTES, PART_BYTES = 3200, 1 << 20
-Ways = dict[str, Callable[[], object]]
-
-
-def encode(
-    samples: Floats, rate: int = SAMPLE_RATE, kind: str = "WAV", subtype: str | None = None
-) -> bytes:
-    file = io.BytesIO()
-    soundfile.write(file, soxr.resample(samples, SAMPLE_RATE, rate), rate, subtype, format=kind)
-    return file.getvalue()
-
-
-def cut(data: bytes, size: int) -> list[bytes]:
-    return [data[start : start + size] for start in range(0, len(data), size)]
-
-
-def race(title: str, ways: Ways, rounds: int) -> dict[str, float]:
-    """Takes turns. Gives each way's median share of the first one's time in the same round."""
-    times: dict[str, list[float]] = {name: [] for name in ways}
-    for _ in range(rounds):
-        for name, way in ways.items():
-            started = time.perf_counter()
-            way()
-            times[name].append(time.perf_counter() - started)
-    medians = (f"{name} {1000 * statistics.median(each):.0f}" for name, each in times.items())
-    print(f"{title}, ms: {', '.join(medians)}", flush=True)
-    first, *_ = times.values()
-    return {name: float(np.median(np.divide(each, first))) for name, each in [*times.items()][1:]}
+PACKET_BYTES = 3200
+PART_BYTES = 1 << 20
 
 
 class Apis:
@@ -84,11 +53,12 @@ class Apis:
                 timestamp_granularities=["word"],
             ),
             "OpenAI with deltas": lambda: list(create(model="whisper-1", file=wav, stream=True)),
-            "FunASR": lambda: self._funasr("offline", cut(wav, PART_BYTES)),
+            "FunASR": lambda: self._funasr("offline", corpora.packets(wav, PART_BYTES)),
         }
 
     def for_stream(self, wav: bytes) -> Ways:
-        packets, request = cut(wav, PACKET_BYTES), riva_pb2.StreamingRecognizeRequest
+        packets = corpora.packets(wav, PACKET_BYTES)
+        request = riva_pb2.StreamingRecognizeRequest
         opening = {"config": {"enable_automatic_punctuation": True}, "interim_results": True}
         messages = [
             request(streaming_config=opening),
@@ -134,41 +104,40 @@ def command(*arguments: object) -> Callable[[], object]:
     return lambda: subprocess.run(line, capture_output=True, check=True)
 
 
-def main() -> None:
-    arguments, targets = harness.parser(__doc__).parse_args(), harness.Targets()
-    speech = np.concatenate([clip.samples for clip in read_clips(arguments.audio)])
+def run(arguments: Namespace, targets: harness.Targets) -> None:
+    speech = corpora.speech(arguments.audio)
     names = "large", "large-streaming", "large-punctuation"
-    models = [f"--model={arguments.models / name}" for name in names]
-    print(harness.describe_machine())
+    models = harness.model_options(arguments.models, *names)
     with (
         harness.serve(*models) as server,
         LocalClient(*(arguments.models / name for name in names)) as local,
         tempfile.TemporaryDirectory() as folder,
     ):
-        apis, path = Apis(server, local), Path(folder, "speech.wav")
+        apis = Apis(server, local)
+        path = Path(folder, "speech.wav")
         for seconds, live_seconds, rounds in ((5, 5, 15), (180, 40, 3)):
             samples = speech[-seconds * SAMPLE_RATE :]
-            path.write_bytes(wav := encode(samples))
-            live = apis.for_stream(encode(samples[: live_seconds * SAMPLE_RATE]))
-            for title, ways in (
-                (f"{seconds} s file", apis.for_file(wav)),
-                (f"{live_seconds} s stream, unpaced", live),
+            wav = corpora.wav(samples)
+            path.write_bytes(wav)
+            live = apis.for_stream(corpora.wav(samples[: live_seconds * SAMPLE_RATE]))
+            for title, ways, repeats in (
+                (f"{seconds} s file", apis.for_file(wav), rounds),
+                (f"{live_seconds} s stream, unpaced", live, min(rounds, 5)),
             ):
-                for name, ratio in race(
-                    title, ways, min(rounds, 5) if ways is live else rounds
-                ).items():
+                for name, ratio in timing.race(title, ways, repeats).items():
                     targets.at_most(f"{title}: {name} against gRPC", ratio, 1.1)
             files = {
                 "WAV": wav,
-                "44.1 kHz MP3": encode(samples, 44_100, "MP3"),
-                "8 kHz mu-law": encode(samples, 8000, subtype="ULAW"),
+                "44.1 kHz MP3": corpora.encode(samples, "MP3", rate=44_100),
+                "8 kHz mu-law": corpora.telephone_wav(samples),
             }
             others = {name: partial(apis.client.recognize, file) for name, file in files.items()}
             others["command, with a server"] = command(path, f"--server={server.address}")
             others["command, by itself"] = command(path, models[0])
-            race(f"{seconds} s file, plain text", others, 3)
-    targets.finish()
+            timing.race(f"{seconds} s file, plain text", others, 3)
 
+
+BENCHMARK = cli.Benchmark(__doc__, run, [cli.AUDIO, cli.MODELS])
 
 if __name__ == "__main__":
-    main()
+    cli.main(BENCHMARK, ["text"])

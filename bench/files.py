@@ -3,8 +3,8 @@
 import logging
 import statistics
 import time
+from argparse import Namespace
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +12,11 @@ import numpy as np
 import sherpa_onnx
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
-from lib import harness
+from lib import cli, corpora, harness, timing
 from paraserve.client import Client, Config, RawFormat
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.process import usable_cores
-from paraserve.tools.load.plan import Clip, read_clips
+from paraserve.tools.load.plan import read_clips
 
 TUNING_CLIPS = 24
 
@@ -51,7 +51,8 @@ def peer(folder: Path, setting: Setting, graph: str = "model.int8.onnx") -> Deco
 
 def requantise(folder: Path) -> str:
     """Signed weights, which are faster than the published unsigned ones, but may saturate."""
-    if not (signed := folder / "signed.onnx").exists():
+    signed = folder / "signed.onnx"
+    if not signed.exists():
         logging.disable(logging.WARNING)
         quantize_dynamic(
             folder / "model.onnx", signed, ["MatMul"], per_channel=True, weight_type=QuantType.QInt8
@@ -60,14 +61,13 @@ def requantise(folder: Path) -> str:
 
 
 def latency_ratio(client: Client, decode: Decode, clip: Floats) -> float:
-    pcm, times = (clip * 32768).astype("<i2").tobytes(), ([], [])
+    pcm = corpora.pcm16(clip).tobytes()
+    times: tuple[list[float], list[float]] = [], []
     calls = (lambda: client.recognize(pcm, Config(raw=RawFormat())), lambda: decode([clip]))
     for _ in range(15):
         for call, taken in zip(calls, times, strict=True):
             time.sleep(0.1)  # Lets the other's threads stop spinning.
-            started = time.perf_counter()
-            call()
-            taken.append(time.perf_counter() - started)
+            taken.append(timing.seconds(call))
     ours, theirs = map(statistics.median, times)
     print(f"One 5 s request: Paraserve {1000 * ours:.0f} ms, sherpa-onnx {1000 * theirs:.0f} ms")
     return ours / theirs
@@ -83,31 +83,16 @@ def sherpa_speed(
     batches = [
         ordered[start : start + setting.batch] for start in range(0, len(clips), setting.batch)
     ]
-    started = time.perf_counter()
-    with ThreadPoolExecutor(setting.callers) as pool:
-        list(pool.map(decode, batches))
-    return sum(map(len, clips)) / SAMPLE_RATE / (time.perf_counter() - started)
+    seconds, _ = timing.timed(decode, batches, setting.callers)
+    return sum(map(len, clips)) / SAMPLE_RATE / seconds
 
 
-def paraserve_speed(client: Client, clips: list[Clip], callers: int) -> tuple[float, list[str]]:
-    """The same, from the files as they are and in their own order."""
-    started = time.perf_counter()
-    with ThreadPoolExecutor(callers) as pool:
-        texts = list(pool.map(lambda clip: client.recognize(clip.file).text, clips))
-    return sum(clip.seconds for clip in clips) / (time.perf_counter() - started), texts
-
-
-def main() -> None:
-    parser = harness.parser(__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--model", choices=["large", "large-sense-voice"], default="large")
-    arguments = parser.parse_args()
-    folder, cores, targets = arguments.models / arguments.model, usable_cores(), harness.Targets()
+def run(arguments: Namespace, targets: harness.Targets) -> None:
+    folder = arguments.models / arguments.model
+    cores = usable_cores()
     clips = read_clips(arguments.audio)
     samples = [clip.samples for clip in clips]
-    print(
-        f"{harness.describe_machine()}; {len(clips)} clips, {sum(c.seconds for c in clips):.0f} s"
-    )
+    print(f"{len(clips)} clips, {sum(c.seconds for c in clips):.0f} s")
 
     tuning = samples[:: max(1, len(samples) // TUNING_CLIPS)]
     splits = dict.fromkeys([(cores, 1), (1, cores)])
@@ -120,18 +105,19 @@ def main() -> None:
     command = ("--model", folder, "--device=cpu")
     with harness.serve(*command):
         pass  # Fills the cache.
-    with harness.serve(*command) as server, Client(server.address) as client:
+    with harness.serve_with_client(*command) as (server, client):
         print(client.models()[0])
         targets.at_most("cached start, s", server.start_seconds, 3)
         targets.at_most("resident at idle, MB", server.resident_megabytes(), 600)
         five_seconds = np.concatenate(samples)[: 5 * SAMPLE_RATE]
         latency = latency_ratio(client, peer(folder, Setting(1, cores, 1)), five_seconds)
         targets.at_most("latency of one 5 s request against sherpa-onnx", latency, 0.65)
-        _, alone = paraserve_speed(client, clips[:TUNING_CLIPS], 1)
-        ratios, changed = [], 0
+        _, alone = timing.server_speed(client, clips[:TUNING_CLIPS], 1)
+        ratios = []
+        changed = 0
         for _ in range(arguments.rounds):
             theirs = sherpa_speed(folder, best, samples)
-            ours, texts = paraserve_speed(client, clips, 2 * cores)
+            ours, texts = timing.server_speed(client, clips, 2 * cores)
             changed += sum(text != other for text, other in zip(alone, texts, strict=False))
             ratios.append(ours / theirs)
             print(f"Paraserve {ours:.1f}x, sherpa-onnx {theirs:.1f}x")
@@ -142,8 +128,15 @@ def main() -> None:
     print(f"sherpa-onnx with weights requantised to signed int8: {signed:.1f}x")
     targets.at_most("transcripts changed by the load", changed, 0)
     targets.at_least("throughput against sherpa-onnx", statistics.median(ratios), 2)
-    targets.finish()
 
+
+ARGUMENTS = [
+    cli.AUDIO,
+    cli.MODELS,
+    cli.ROUNDS,
+    cli.Argument("--model", choices=["large", "large-sense-voice"], default="large"),
+]
+BENCHMARK = cli.Benchmark(__doc__, run, ARGUMENTS)
 
 if __name__ == "__main__":
-    main()
+    cli.main(BENCHMARK, ["parakeet", "wav2vec2", "detector", "progress", "short-beside-long"])

@@ -6,6 +6,7 @@ The toy models stand in for a GPU, in an engine process whose model threads are 
 import random
 import subprocess
 import sys
+from argparse import Namespace
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,14 +15,15 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from lib import harness
-from lib.corpora import cut
+from lib import cli, corpora, harness
 from paraserve.tools.load import runner
 from paraserve.tools.load.plan import Clip, Plan, decode_alone, read_clips
 from paraserve.tools.load.report import Report
 
 WORKERS = 2
-ENGINE, STREAMS = "the engine's loop", "a stream-second"
+SECONDS = 15
+ENGINE = "the engine's loop"
+STREAMS = "a stream-second"
 Loads = dict[str, tuple[Plan, list[Clip], float]]
 # Thread names, which Linux cuts to 15 characters.
 STAGES = {"audio": "threads for audio", "grpc": "gRPC's threads", "event_engine": "gRPC's threads"}
@@ -64,14 +66,17 @@ def empty_server_ms(plan: Plan, clips: list[Clip]) -> float:
 
 def measure(vad: str, loads: Loads, targets: harness.Targets) -> dict[str, Counter[str]]:
     """For each load, the milliseconds of each stage."""
-    models, results = ("--model=demo", "--model=demo-streaming"), {}
+    results = {}
+    models = "--model=demo", "--model=demo-streaming"
     settings = "--device=cpu", f"--workers={WORKERS}", "--threads=1", "--max-streams=4096"
     with harness.serve(*models, *settings, f"--vad={vad}") as server:
         for unit, (plan, clips, _) in loads.items():
             plan = replace(plan, server=server.address)
-            clips, before = decode_alone(plan, clips), cpu_by_stage(server)
+            clips = decode_alone(plan, clips)
+            before = cpu_by_stage(server)
             report = runner.measure(plan, clips, 1)
-            spent, units = cpu_by_stage(server) - before, count_units(report)
+            spent = cpu_by_stage(server) - before
+            units = count_units(report)
             results[unit] = Counter({stage: 1000 * each / units for stage, each in spent.items()})
             stages = (f"{stage} {ms:.2f}" for stage, ms in results[unit].most_common())
             print(f"--vad {vad}, ms for {unit}: {', '.join(stages)}")
@@ -80,26 +85,27 @@ def measure(vad: str, loads: Loads, targets: harness.Targets) -> dict[str, Count
     return results
 
 
-def main() -> None:
-    arguments, targets = harness.parser(__doc__).parse_args(), harness.Targets()
+def run(arguments: Namespace, targets: harness.Targets) -> None:
     speech = b"".join(clip.pcm for clip in read_clips(arguments.audio))
     lengths = np.linspace(3, 7, 41).tolist()
     random.shuffle(lengths)
-    base, files, calls = Plan("", seconds=15), cut(speech, lengths), cut(speech, [10, 11, 12])
+    base = Plan("", seconds=SECONDS)
+    files = corpora.cut(speech, lengths)
+    calls = corpora.cut(speech, [10, 11, 12])
     loads = {
         "a 5 s request, at 120 a second": (replace(base, rate=120), files, 1.6),
         "a 5 s request, from 64 callers": (replace(base, concurrency=64), files, 1.6),
         STREAMS: (replace(base, streams=120, model="demo-streaming"), calls, 2.5),
     }
-    print(harness.describe_machine())
     without, with_silero = (measure(vad, loads, targets) for vad in ("level", "silero"))
     for unit, (plan, clips, budget_ms) in loads.items():
         name = f"workers' ms for {unit} (an empty gRPC server: {empty_server_ms(plan, clips):.2f})"
         targets.at_most(name, without[unit].total() - without[unit][ENGINE], budget_ms)
     added = with_silero[STREAMS].total() - without[STREAMS].total()
     targets.at_most(f"ms that Silero adds to {STREAMS}, outside its model", added, 1.5)
-    targets.finish()
 
+
+BENCHMARK = cli.Benchmark(__doc__, run, [cli.AUDIO])
 
 if __name__ == "__main__":
-    main()
+    cli.main(BENCHMARK)

@@ -1,9 +1,9 @@
 """Twice the load that a server can take, with dropped clients, bad input and a killed worker."""
 
 import asyncio
-import itertools
 import random
 import time
+from argparse import Namespace
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -12,13 +12,14 @@ from dataclasses import replace
 import numpy as np
 import psutil
 
-from lib import harness
+from lib import cli, harness
 from paraserve import process
 from paraserve.client import AsyncClient, Config, ParaserveError, RawFormat
 from paraserve.tools.load import runner
 from paraserve.tools.load.pacing import paced
 from paraserve.tools.load.plan import Clip, Plan, decode_alone, read_clips
 
+CLIPS = 24
 PATIENCE_SECONDS = 180
 BAD_INPUT = [b"<html>not found</html>" * 99, b"RIFF", b"fLaC" + bytes(999), b"OggS" * 999]
 # A call in the killed worker fails within this time.
@@ -59,10 +60,11 @@ class Soak:
                 return self._server.own_megabytes()
 
     async def _keep_calling(self, call: Callable[[Clip], Awaitable[str]], rate: float) -> None:
-        due = time.monotonic()
-        while (due := due + self._rng.expovariate(rate)) < self._end:
+        due = time.monotonic() + self._rng.expovariate(rate)
+        while due < self._end:
             await asyncio.sleep(due - time.monotonic())
             self._calls.create_task(self._attempt(call))
+            due += self._rng.expovariate(rate)
 
     async def _attempt(self, call: Callable[[Clip], Awaitable[str]]) -> None:
         try:
@@ -84,7 +86,9 @@ class Soak:
         async def whole() -> AsyncIterator[bytes]:
             yield clip.pcm
 
-        client, started, texts = client or self._rng.choice(self._clients), time.monotonic(), []
+        client = client or self._rng.choice(self._clients)
+        started = time.monotonic()
+        texts = []
         async for update in client.stream(paced(whole(), RawFormat()), Config(raw=RawFormat())):
             if update.is_final:
                 texts.append(update.segment.text)
@@ -115,17 +119,29 @@ class Soak:
         max(self._server.process.children(), key=lambda child: child.pid).kill()
 
 
-def main() -> None:
-    parser = harness.parser(__doc__)
-    parser.add_argument("--minutes", type=float, default=20)
-    parser.add_argument("--cap-mb", type=float, default=2500, help="the run stops beyond this")
-    parser.add_argument("--toys", action="store_true", help="far more calls, on the toy models")
-    arguments, targets = parser.parse_args(), harness.Targets()
-    full_size = [arguments.models / name for name in ("large", "large-streaming")]
-    models = [
-        f"--model={name}" for name in (["demo", "demo-streaming"] if arguments.toys else full_size)
-    ]
-    clips = list(itertools.islice(read_clips(arguments.audio), 24))
+async def streams_admitted(server: harness.Server) -> int:
+    """From the fraction of the server that one open stream holds."""
+    fractions: list[float] = []
+
+    async def packets() -> AsyncIterator[bytes]:
+        await asyncio.sleep(1)
+        fractions.append(
+            await asyncio.to_thread(server.metric, "paraserve_saturation_ratio", limit="live")
+        )
+        yield b""
+
+    async with AsyncClient(server.address) as client:
+        async for _ in client.stream(packets()):
+            pass
+    return int(1 / fractions[0])
+
+
+def run(arguments: Namespace, targets: harness.Targets) -> None:
+    if arguments.toys:
+        models = ["--model=demo", "--model=demo-streaming"]
+    else:
+        models = harness.model_options(arguments.models, "large", "large-streaming")
+    clips = read_clips(arguments.audio)[:CLIPS]
     mean_seconds = np.mean([clip.seconds for clip in clips])
 
     with harness.serve(*models, "--device=cpu", "--workers=2") as server:
@@ -133,7 +149,7 @@ def main() -> None:
         clips = decode_alone(plan, clips)
         files = runner.measure(replace(plan, streams=0), clips, 1).requests_a_second
         streams = process.run_loop(streams_admitted(server))
-        print(f"{harness.describe_machine()}: {files:.1f} files a second, or {streams} streams")
+        print(f"{files:.1f} files a second, or {streams} streams")
         soak = Soak(server, clips, 60 * arguments.minutes)
         # Either kind of load would fill the server by itself.
         process.run_loop(soak.run(files, streams / mean_seconds, arguments.cap_mb))
@@ -155,25 +171,16 @@ def main() -> None:
     print(f"Memory: {second:.0f} MB, then {last:.0f} MB; at most {max(soak.megabytes):.0f} MB")
     targets.at_most("memory in the last quarter against the second", last / second, 1.05)
     targets.at_most("share of the limits still held afterwards", held, 0)
-    targets.finish()
 
 
-async def streams_admitted(server: harness.Server) -> int:
-    """From the share of the server that one open stream holds."""
-
-    async def packets() -> AsyncIterator[bytes]:
-        await asyncio.sleep(1)
-        shares.append(
-            await asyncio.to_thread(server.metric, "paraserve_saturation_ratio", limit="live")
-        )
-        yield b""
-
-    shares: list[float] = []
-    async with AsyncClient(server.address) as client:
-        async for _ in client.stream(packets()):
-            pass
-    return int(1 / shares[0])
-
+ARGUMENTS = [
+    cli.AUDIO,
+    cli.MODELS,
+    cli.Argument("--minutes", type=float, default=20),
+    cli.Argument("--cap-mb", type=float, default=2500, help="the run stops beyond this"),
+    cli.Argument("--toys", action="store_true", help="far more calls, on the toy models"),
+]
+BENCHMARK = cli.Benchmark(__doc__, run, ARGUMENTS)
 
 if __name__ == "__main__":
-    main()
+    cli.main(BENCHMARK, ["hostile", "long"])

@@ -1,21 +1,20 @@
 """Live streams a core on a CPU: Paraserve through gRPC against sherpa-onnx in process."""
 
-import time
-from concurrent.futures import ThreadPoolExecutor
+from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
 import sherpa_onnx
 
-from lib import harness
+from lib import cli, corpora, harness, profiler, timing
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.process import usable_cores
 from paraserve.tools.load import display, runner
-from paraserve.tools.load.plan import Plan, decode_alone, read_clips
+from paraserve.tools.load.plan import Plan, decode_alone
 from paraserve.types import LiveOptions
-from subcommands import ceiling as limit
 
-CLIPS, CHUNK_MS = 24, 600
+CLIPS = 24
+CHUNK_MS = 600
 CHUNK_SAMPLES = CHUNK_MS * SAMPLE_RATE // 1000
 # No pause ends a sentence, so the server skips no silence and both sides decode the same audio.
 NO_PAUSES = LiveOptions(end_silence_ms=10_000, max_sentence_ms=30_000)
@@ -39,22 +38,15 @@ def sherpa_streams(folder: Path, clips: list[Floats], cores: int) -> float:
                 recognizer.decode_stream(stream)
 
     decode(clips[0][:SAMPLE_RATE])
-    started = time.perf_counter()
-    with ThreadPoolExecutor(cores) as pool:
-        list(pool.map(decode, sorted(clips, key=len, reverse=True)))
-    return sum(map(len, clips)) / SAMPLE_RATE / (time.perf_counter() - started)
+    seconds, _ = timing.timed(decode, sorted(clips, key=len, reverse=True), cores)
+    return sum(map(len, clips)) / SAMPLE_RATE / seconds
 
 
-def main() -> None:
-    parser = harness.parser(__doc__)
-    parser.add_argument("--seconds", type=float, default=30, help="of each step of the ramp")
-    parser.add_argument("--plot", type=Path)
-    arguments, cores, targets = parser.parse_args(), usable_cores(), harness.Targets()
+def run(arguments: Namespace, targets: harness.Targets) -> None:
     folder = arguments.models / "large-streaming"
-    clips = read_clips(arguments.audio)
-    clips = harness.thinned(CLIPS, clips)
+    cores = usable_cores()
+    clips = corpora.thinned_clips(arguments.audio, CLIPS)
     samples = [clip.samples for clip in clips]
-    print(harness.describe_machine())
 
     with harness.serve("--model", folder, "--device=cpu", "--max-streams=4096") as server:
         before = sherpa_streams(folder, samples, cores)
@@ -71,9 +63,16 @@ def main() -> None:
     print(f"Streams a core: Paraserve {ours / cores:.1f}, sherpa-onnx {theirs / cores:.1f}")
     targets.at_most("transcripts changed", sum(each.transcripts_changed for each in reports), 0)
     targets.at_least("streams against sherpa-onnx", ours / theirs, 2)
-    targets.at_least("streams against the ceiling", ours / limit.ceiling(folder, samples), 0.8)
-    targets.finish()
+    targets.at_least("streams against the ceiling", ours / profiler.ceiling(folder, samples), 0.8)
 
+
+ARGUMENTS = [
+    cli.AUDIO,
+    cli.MODELS,
+    cli.seconds(30, "of each step of the ramp"),
+    cli.Argument("--plot", type=Path),
+]
+BENCHMARK = cli.Benchmark(__doc__, run, ARGUMENTS)
 
 if __name__ == "__main__":
-    main()
+    cli.main(BENCHMARK, ["finals-only", "agent"])

@@ -1,4 +1,4 @@
-"""Exports Parakeet for sherpa-onnx, the peer of bench/parakeet_speed.py, in three precisions."""
+"""Exports Parakeet for sherpa-onnx, the peer of `bench/files.py parakeet`, in three precisions."""
 
 import argparse
 import logging

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 import random
 import re
 import zlib
@@ -10,17 +11,27 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import soxr
 
 from paraserve.audio.files import read_samples
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.tools.eval import scoring
 from paraserve.tools.eval.corpus import Example, read_test_set
-from paraserve.tools.load.plan import Clip
+from paraserve.tools.load.plan import Clip, read_clips
 
 TUNING_SPEAKERS = {"1089", "1688", "2609", "3331", "533"}
-ASTERISK_HELP = (
-    "Debian's asterisk-core-sounds-{en,es,it,ru}{,-wav} and asterisk-moh-opsound-wav, after dpkg -x"
-)
+TELEPHONE_RATE = 8000
+
+
+def speech(folders: Sequence[Path]) -> Floats:
+    """All their recordings, end to end."""
+    return np.concatenate([clip.samples for clip in read_clips(folders)])
+
+
+def thinned_clips(folders: Sequence[Path], max_count: int) -> list[Clip]:
+    """Evenly spread over their recordings."""
+    clips = read_clips(folders)
+    return clips[:: math.ceil(len(clips) / max_count)]
 
 
 def librispeech(folder: Path, *, tuning: bool) -> list[Example]:
@@ -44,10 +55,31 @@ def half_of_prompts(asterisk: Path, language: str, *, tuning: bool) -> list[Exam
     return [each for each in examples if (zlib.crc32(each.name.encode()) % 2 == 0) == tuning]
 
 
-def wav(samples: Floats, rate: int = SAMPLE_RATE, subtype: str = "PCM_16") -> bytes:
+def encode(
+    samples: Floats, kind: str, subtype: str | None = None, rate: int = SAMPLE_RATE
+) -> bytes:
+    """A file of that kind, resampled to `rate`."""
+    if rate != SAMPLE_RATE:
+        samples = soxr.resample(samples, SAMPLE_RATE, rate)
     file = io.BytesIO()
-    soundfile.write(file, samples.clip(-1, 1), rate, subtype, format="WAV")
+    soundfile.write(file, samples.clip(-1, 1), rate, subtype, format=kind)
     return file.getvalue()
+
+
+def wav(samples: Floats) -> bytes:
+    return encode(samples, "WAV", "PCM_16")
+
+
+def telephone_wav(samples: Floats) -> bytes:
+    return encode(samples, "WAV", "ULAW", TELEPHONE_RATE)
+
+
+def pcm16(samples: Floats) -> np.ndarray:
+    return (samples * 32767).astype("<i2")
+
+
+def packets(data: bytes, size: int) -> list[bytes]:
+    return [data[start : start + size] for start in range(0, len(data), size)]
 
 
 def cut(speech: bytes, seconds: Sequence[float]) -> list[Clip]:
@@ -67,7 +99,8 @@ def cut(speech: bytes, seconds: Sequence[float]) -> list[Clip]:
 def music(asterisk: Path, *, tuning: bool) -> list[Floats]:
     """One half of each track of hold music."""
     tracks = map(read_samples, sorted(asterisk.glob("usr/share/asterisk/moh/*.wav")))
-    return [np.array_split(track, 2)[not tuning] for track in tracks]
+    half = 0 if tuning else 1
+    return [np.array_split(track, 2)[half] for track in tracks]
 
 
 def rate_of(said: Sequence[str], heard: Sequence[str]) -> float:

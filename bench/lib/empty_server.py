@@ -22,7 +22,8 @@ class Empty(speech_pb2_grpc.SpeechServicer):
     async def StreamingRecognize(self, _: object, context: Context) -> None:
         count = 0
         while await context.read():
-            if (count := count + 1) % PACKETS_PER_INTERIM == 0:
+            count += 1
+            if count % PACKETS_PER_INTERIM == 0:
                 await context.write(pb.StreamingRecognizeResponse())
 
 

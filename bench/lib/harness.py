@@ -1,6 +1,5 @@
-"""What the benchmarks share: a server in its own process, and a description of the machine."""
+"""A server in its own process, a description of the machine, and the targets of a run."""
 
-import argparse
 import socket
 import subprocess
 import sys
@@ -17,6 +16,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from paraserve.cli.console import print_table
+from paraserve.client import Client
 from paraserve.process import usable_cores
 from paraserve.tools.load.display import table
 from paraserve.tools.load.report import Report
@@ -47,7 +47,8 @@ class Server:
             cpu = (sum(each.cpu_times()[:2]) for each in self.processes())
             return np.array([time.monotonic(), *batches, running, *cpu])
 
-        before, lines = read(), []
+        lines: list[str] = []
+        before = read()
         yield lines
         seconds, batches, items, running, *cpu = read() - before
         shares = " ".join(f"{each / seconds:.2f}" for each in cpu if each > 0.01 * seconds)
@@ -78,7 +79,8 @@ def serve(*arguments: object) -> Iterator[Server]:
         f"--port={port}",
         f"--http-port={http_port}",
     ]
-    http, started = f"http://127.0.0.1:{http_port}", time.monotonic()
+    http = f"http://127.0.0.1:{http_port}"
+    started = time.monotonic()
     with subprocess.Popen([*command, *map(str, arguments)], stderr=subprocess.PIPE) as process:
         threading.Thread(target=_relay, args=(process.stderr,), daemon=True).start()
         try:
@@ -92,24 +94,20 @@ def serve(*arguments: object) -> Iterator[Server]:
             process.terminate()
 
 
+@contextmanager
+def serve_with_client(*arguments: object) -> Iterator[tuple[Server, Client]]:
+    with serve(*arguments) as server, Client(server.address) as client:
+        yield server, client
+
+
+def model_options(folder: Path, *names: str) -> list[str]:
+    return [f"--model={folder / name}" for name in names]
+
+
 def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
         taken = (stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count))
         return [each.getsockname()[1] for each in taken]
-
-
-def thinned(count: int, items: list) -> list:
-    """Evenly spread."""
-    return items[:: -(-len(items) // count)]
-
-
-def parser(description: str | None) -> argparse.ArgumentParser:
-    result = argparse.ArgumentParser(description=description)
-    result.add_argument("audio", type=Path, nargs="+", help="folders of recordings")
-    result.add_argument(
-        "--models", type=Path, default=Path("build/models"), help="from `make models`"
-    )
-    return result
 
 
 def describe_machine() -> str:

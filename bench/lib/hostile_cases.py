@@ -102,7 +102,7 @@ class Hostile:
         await self._repeat(80 * self._scale, self._call, "Recognize", [request])
 
     async def streams_of_huge_packets(self) -> None:
-        pcm = (np.resize(self._speech, 30 << 20) * 32767).astype("<i2").tobytes()
+        pcm = corpora.pcm16(np.resize(self._speech, 30 << 20)).tobytes()
         messages = [_opening(), _field(2, pcm)]
         await self._repeat(6 * self._scale, self._call, "StreamingRecognize", messages)
 

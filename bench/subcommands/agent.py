@@ -1,19 +1,20 @@
 """What a voice agent waits for: speech events and finals, with real speech at its own pace."""
 
-import argparse
 import time
+from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
-from lib import corpora, harness
+from lib import cli, corpora, harness
+from lib.joined import Joined, one_word_prompts, spoken_part
 from paraserve.audio.files import read_samples
 from paraserve.client import Client, Config, LiveOptions, RawFormat, Update
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
-from subcommands.recordings import Joined, one_word_prompts, spoken_part
 
-PACKET_SAMPLES, LONGEST_SECONDS = SAMPLE_RATE // 50, 5
+PACKET_SAMPLES = SAMPLE_RATE // 50
+MAX_UTTERANCE_SECONDS = 5
+# Each way to stream, with the target for its median delay in ms.
 FINALS = (
     (LiveOptions(False), 750),
     (LiveOptions(True), 900),
@@ -31,7 +32,8 @@ def paced_updates(
             time.sleep(max(0, started + end / SAMPLE_RATE - time.monotonic()))
             yield pcm[end - PACKET_SAMPLES : end]
 
-    pcm, started = (samples * 32767).astype("<i2"), time.monotonic()
+    pcm = corpora.pcm16(samples)
+    started = time.monotonic()
     updates = client.stream(packets(), Config("parakeet", RawFormat()), options)
     return [(time.monotonic() - started, each) for each in updates]
 
@@ -40,11 +42,24 @@ def utterances(
     client: Client, clips: list[Floats], music: list[Floats]
 ) -> tuple[Floats, np.ndarray]:
     """One recording, and where wav2vec2 puts each utterance's first and last word in it."""
-    joined, spans = Joined.of(clips, music, (1, 1.5)), []
+    joined = Joined.of(clips, music, (1, 1.5))
+    spans = []
     for clip, (start, _) in zip(clips, joined.spans / SAMPLE_RATE, strict=True):
         segments = client.recognize(corpora.wav(clip), Config("wav2vec2-en")).segments
         spans.append((start + segments[0].start_seconds, start + segments[-1].end_seconds))
     return joined.speech, np.array(spans)
+
+
+def final_delays(
+    client: Client, speech: Floats, spans: np.ndarray, options: LiveOptions
+) -> list[float]:
+    """In milliseconds, from each utterance's end to the last final that starts before it."""
+    finals = [(at, each) for at, each in paced_updates(client, speech, options) if each.is_final]
+    delays = []
+    for _, end in spans:
+        times = [at for at, each in finals if each.segment.start_seconds < end]
+        delays.append(1000 * (max(times, default=np.inf) - end))
+    return delays
 
 
 def onset_delays(client: Client, speech: Floats, spans: np.ndarray) -> list[float]:
@@ -56,39 +71,20 @@ def onset_delays(client: Client, speech: Floats, spans: np.ndarray) -> list[floa
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("test_set", type=Path, help="LibriSpeech clips, with transcripts.tsv")
-    parser.add_argument("asterisk", type=Path, help=corpora.ASTERISK_HELP)
-    parser.add_argument("--tuning", action="store_true", help="use the half that is for tuning")
-    arguments, targets = parser.parse_args(), harness.Targets()
+def run(arguments: Namespace, targets: harness.Targets) -> None:
     asterisk, tuning = arguments.asterisk, arguments.tuning
     clips = (
         read_samples(each.audio) for each in corpora.librispeech(arguments.test_set, tuning=tuning)
     )
-    clips = [each for each in clips if len(spoken_part(each)) <= LONGEST_SECONDS * SAMPLE_RATE]
+    clips = [
+        each for each in clips if len(spoken_part(each)) <= MAX_UTTERANCE_SECONDS * SAMPLE_RATE
+    ]
     music = corpora.music(asterisk, tuning=tuning)
-    with (
-        harness.serve("--model=parakeet", "--model=wav2vec2-en") as server,
-        Client(server.address) as client,
-    ):
+    with harness.serve_with_client("--model=parakeet", "--model=wav2vec2-en") as (_, client):
         speech, spans = utterances(client, clips, music)
-        print(f"{harness.describe_machine()}; {len(spans)} utterances")
+        print(f"{len(spans)} utterances")
         for options, target in FINALS:
-            finals = [
-                (at, each) for at, each in paced_updates(client, speech, options) if each.is_final
-            ]
-            delays = [
-                1000
-                * (
-                    max(
-                        (at for at, each in finals if each.segment.start_seconds < end),
-                        default=np.inf,
-                    )
-                    - end
-                )
-                for _, end in spans
-            ]
+            delays = final_delays(client, speech, spans, options)
             name = f"pause {options.end_silence_ms}, interims {options.interim_results}"
             name += f": p90 {np.percentile(delays, 90):.0f} ms; p50"
             targets.at_most(name, np.median(delays), target)
@@ -108,8 +104,6 @@ def main() -> None:
         )
         name = f"onsets in {sum(map(len, music)) / SAMPLE_RATE / 60:.0f} min of hold music"
         targets.at_most(name, sum(each.event == "speech-started" for each in updates), 0)
-    targets.finish()
 
 
-if __name__ == "__main__":
-    main()
+BENCHMARK = cli.Benchmark(__doc__, run, [cli.TEST_SET, cli.ASTERISK, cli.TUNING])

@@ -3,12 +3,10 @@
 Figures are compared with those of another checkout, such as the last release.
 """
 
-import argparse
 import os
 import statistics
-import time
+from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +15,8 @@ from unittest import mock
 import numpy as np
 import soundfile
 
-from lib import corpora, harness, multilingual
+from lib import cli, corpora, harness, multilingual, timing
+from lib.corpora import TELEPHONE_RATE
 from paraserve.client import Client, Config, LiveOptions, RawFormat, Transcript
 from paraserve.process import usable_cores
 from paraserve.tools.eval import scoring
@@ -28,7 +27,6 @@ SHORT_WORDS = 3
 IDENTIFIED_SECONDS = 2
 PROMPTS_PER_CALL = 20
 PAUSE_SECONDS = 1.0
-TELEPHONE_RATE = 8000
 CALLERS = 32
 
 
@@ -94,8 +92,7 @@ def recognize(
     client: Client, files: Sequence[bytes | Path], languages: Sequence[str], callers: int = 2
 ) -> list[Transcript]:
     config = Config(languages=languages)
-    with ThreadPoolExecutor(callers) as pool:
-        return [*pool.map(lambda file: client.recognize(file, config), files)]
+    return timing.side_by_side(lambda file: client.recognize(file, config), files, callers)
 
 
 def one_by_one(client: Client, examples: Sequence[Example], language: str, given: bool) -> Prompts:
@@ -169,13 +166,14 @@ def check_callers(client: Client, alone: list[Prompts], targets: harness.Targets
         pairs = zip(prompts.examples, prompts.heard, strict=True)
         jobs += [(example.audio, config, heard) for example, heard in pairs]
     jobs.sort(key=lambda job: job[0].name)
-    with ThreadPoolExecutor(CALLERS) as pool:
-        changed = sum(pool.map(lambda job: client.recognize(job[0], job[1]) != job[2], jobs))
+    changed = sum(
+        timing.side_by_side(lambda job: client.recognize(job[0], job[1]) != job[2], jobs, CALLERS)
+    )
     targets.at_most(f"transcripts of {len(jobs)} changed among {CALLERS} callers", changed, 0)
 
 
 def check_accuracy(
-    new: Client, old: Client, arguments: argparse.Namespace, targets: harness.Targets
+    new: Client, old: Client, arguments: Namespace, targets: harness.Targets
 ) -> None:
     halves = {
         language: corpora.half_of_prompts(arguments.asterisk, language, tuning=arguments.tuning)
@@ -206,18 +204,15 @@ def check_accuracy(
 
 
 def check_throughput(
-    new: Client, old: Client, arguments: argparse.Namespace, targets: harness.Targets
+    new: Client, old: Client, arguments: Namespace, targets: harness.Targets
 ) -> None:
     """The two servers take turns, so that both meet the same noise from the machine."""
     files = [each.audio.read_bytes() for each in read_test_set(arguments.test_set)]
     files.sort(key=len, reverse=True)
 
     def seconds(client: Client) -> float:
-        started = time.perf_counter()
-        recognize(client, files, [], callers=2 * usable_cores())
-        return time.perf_counter() - started
+        return timing.seconds(recognize, client, files, [], 2 * usable_cores())
 
-    print(harness.describe_machine())
     for client in (new, old):
         seconds(client)  # Warms it up.
     ratios = [seconds(old) / seconds(new) for _ in range(arguments.rounds)]
@@ -225,24 +220,22 @@ def check_throughput(
     targets.at_least(label, statistics.median(ratios), 0.93)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("test_set", type=Path, help="LibriSpeech clips, with transcripts.tsv")
-    parser.add_argument("asterisk", type=Path, help=corpora.ASTERISK_HELP)
-    parser.add_argument("baseline", type=Path, help="the checkout to compare with")
-    parser.add_argument("--baseline-cache-dir", type=Path, default=Path("build/baseline-cache"))
-    parser.add_argument("--only", choices=["accuracy", "throughput"])
-    parser.add_argument("--rounds", type=int, default=3, help="for throughput")
-    parser.add_argument("--every", type=int, default=1, help="thins out calls and callers")
-    parser.add_argument("--tuning", action="store_true", help="use the half for tuning")
-    arguments, targets = parser.parse_args(), harness.Targets()
+def run(arguments: Namespace, targets: harness.Targets) -> None:
     with parakeet() as new, parakeet(arguments.baseline, arguments.baseline_cache_dir) as old:
-        if arguments.only != "throughput":
+        if "accuracy" in arguments.only:
             check_accuracy(new, old, arguments, targets)
-        if arguments.only != "accuracy":
+        if "throughput" in arguments.only:
             check_throughput(new, old, arguments, targets)
-    targets.finish()
 
 
-if __name__ == "__main__":
-    main()
+ARGUMENTS = [
+    cli.TEST_SET,
+    cli.ASTERISK,
+    cli.Argument("baseline", type=Path, help="the checkout to compare with"),
+    cli.Argument("--baseline-cache-dir", type=Path, default=Path("build/baseline-cache")),
+    cli.only(["accuracy", "throughput"]),
+    cli.ROUNDS,
+    cli.Argument("--every", type=int, default=1, help="thins out calls and callers"),
+    cli.TUNING,
+]
+BENCHMARK = cli.Benchmark(__doc__, run, ARGUMENTS)

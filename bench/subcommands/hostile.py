@@ -1,11 +1,13 @@
-"""The soak's second part: one ordinary client, beside each hostile case at two sizes."""
+"""One ordinary client, beside each hostile case at two sizes."""
 
 import asyncio
+import itertools
 import multiprocessing
 import os
 import re
 import tempfile
 import time
+from argparse import Namespace
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -13,15 +15,15 @@ from pathlib import Path
 
 import numpy as np
 
-from lib import corpora, harness
+from lib import cli, corpora, harness
 from lib.hostile_cases import CASES, KEY, Hostile
 from paraserve import process
 from paraserve.client import AsyncClient, Config, Credentials, Finalise, ParaserveError, RawFormat
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.tools.load.pacing import paced
-from paraserve.tools.load.plan import read_clips
 
-SHORT_SECONDS, RECOVERY_SECONDS = 2, 25
+SHORT_SECONDS = 2
+RECOVERY_SECONDS = 25
 
 
 @dataclass
@@ -36,11 +38,9 @@ class Measured:
 
 async def ordinary(server: harness.Server, speech: Floats, seconds: float) -> Measured:
     """Short files, each on a new connection, and one short live stream after another."""
-    measured, end, short = (
-        Measured(),
-        time.monotonic() + seconds,
-        speech[: SHORT_SECONDS * SAMPLE_RATE],
-    )
+    measured = Measured()
+    end = time.monotonic() + seconds
+    short = speech[: SHORT_SECONDS * SAMPLE_RATE]
 
     async def file(client: AsyncClient) -> None:
         started = time.monotonic()
@@ -50,7 +50,7 @@ async def ordinary(server: harness.Server, speech: Floats, seconds: float) -> Me
 
     async def live(client: AsyncClient) -> None:
         async def whole() -> AsyncIterator[bytes | Finalise]:
-            yield (short * 32767).astype("<i2").tobytes()
+            yield corpora.pcm16(short).tobytes()
 
         started = time.monotonic()
         async for update in client.stream(paced(whole(), RawFormat()), Config(raw=RawFormat())):
@@ -96,7 +96,8 @@ def beside(
 ) -> tuple[Measured, dict]:
     context = multiprocessing.get_context("spawn")
     mine, theirs = context.Pipe()
-    (child := context.Process(target=attack, args=(hostile, case, theirs), daemon=True)).start()
+    child = context.Process(target=attack, args=(hostile, case, theirs), daemon=True)
+    child.start()
     theirs.close()
     mine.recv()
     measured = process.run_loop(ordinary(server, speech, seconds))
@@ -116,26 +117,19 @@ async def longest_batch(server: harness.Server, speech: Floats) -> float:
 
 def settled_megabytes(server: harness.Server, wanted: float = 0) -> float:
     deadline = time.monotonic() + RECOVERY_SECONDS
-    while (now := server.own_megabytes()) > wanted and time.monotonic() < deadline:
+    while server.own_megabytes() > wanted and time.monotonic() < deadline:
         time.sleep(1)
-    return now
+    return server.own_megabytes()
 
 
-def main() -> None:
-    parser = harness.parser(__doc__)
-    parser.add_argument("--seconds", type=float, default=12, help="of each case")
-    parser.add_argument("--cap-mb", type=float, default=8000, help="for all processes together")
-    parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
-    parser.add_argument("--scales", nargs="+", type=int, default=[1, 10])
-    arguments, targets = parser.parse_args(), harness.Targets()
-    speech = np.concatenate([clip.samples for clip in read_clips(arguments.audio)])[
-        : 120 * SAMPLE_RATE
-    ]
-    models = [f"--model={arguments.models / name}" for name in ("large", "large-streaming")]
+def run(arguments: Namespace, targets: harness.Targets) -> None:
+    speech = corpora.speech(arguments.audio)[: 120 * SAMPLE_RATE]
+    models = harness.model_options(arguments.models, "large", "large-streaming")
     tokens = (arguments.models / "large/tokens.txt").read_text("utf-8")
     characters = re.findall("(?m)^([一-龥]) ", tokens)
     with tempfile.TemporaryDirectory() as folder:
-        (keys := Path(folder, "keys")).write_text(f"ordinary\n{KEY}")
+        keys = Path(folder, "keys")
+        keys.write_text(f"ordinary\n{KEY}")
         with harness.serve(
             *models, "--device=cpu", "--workers=2", f"--api-keys-file={keys}"
         ) as server:
@@ -143,11 +137,9 @@ def main() -> None:
             idle = process.run_loop(ordinary(server, speech, arguments.seconds))
             at_rest = settled_megabytes(server)
             bounds = {kind: 3 * idle.p99(kind) + batch for kind in idle.latencies}
-            print(f"{harness.describe_machine()}; at rest {at_rest:.0f} MB; a batch {batch:.2f} s")
+            print(f"At rest {at_rest:.0f} MB; a batch {batch:.2f} s")
             print(*(f"Idle {kind} p99: {idle.p99(kind):.3f} s." for kind in bounds))
-            for case, scale in (
-                (case, scale) for case in arguments.only for scale in arguments.scales
-            ):
+            for case, scale in itertools.product(arguments.only, arguments.scales):
                 hostile = Hostile(server.address, server.http, speech, characters, scale)
                 measured, outcomes = beside(server, speech, hostile, case, arguments.seconds)
                 print(f"{case} x{scale} got {outcomes}", *set(measured.errors))
@@ -157,8 +149,14 @@ def main() -> None:
                 targets.at_most("  peak MB", measured.megabytes, arguments.cap_mb)
                 after = settled_megabytes(server, 1.1 * at_rest)
                 targets.at_most("  memory afterwards", after / at_rest, 1.1)
-    targets.finish()
 
 
-if __name__ == "__main__":
-    main()
+ARGUMENTS = [
+    cli.AUDIO,
+    cli.MODELS,
+    cli.seconds(12, "of each case"),
+    cli.Argument("--cap-mb", type=float, default=8000, help="for all processes together"),
+    cli.only(CASES),
+    cli.Argument("--scales", nargs="+", type=int, default=[1, 10]),
+]
+BENCHMARK = cli.Benchmark(__doc__, run, ARGUMENTS)

@@ -1,21 +1,20 @@
 """What hotwords gain on real speech, with the rare words of a test set and as many distractors."""
 
-import argparse
 import random
+from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import wordfreq
 from rapidfuzz.distance import Levenshtein
 
-from lib import harness
-from paraserve.client import Client, Config, Hotword
+from lib import cli, harness, timing
+from paraserve.client import Config, Hotword
 from paraserve.tools.eval import scoring
 from paraserve.tools.eval.corpus import read_test_set
 
-COMMON_WORDS, KNOWN_WORDS = 5000, 50_000
+COMMON_WORDS = 5000
+KNOWN_WORDS = 50_000
 
 
 def word_lists(said: Sequence[str], seed: int = 0) -> tuple[set[str], list[str]]:
@@ -36,23 +35,19 @@ def errors(said: Sequence[str], heard: Sequence[str], rare: set[str]) -> Counter
     return counts
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("test_set", type=Path)
-    parser.add_argument("--model", default="wav2vec2-en")
-    parser.add_argument("--seed", type=int, default=0, help="picks the distractors")
-    arguments, targets = parser.parse_args(), harness.Targets()
+def run(arguments: Namespace, targets: harness.Targets) -> None:
     examples = read_test_set(arguments.test_set)
     said = [example.said for example in examples]
     rare, distractors = word_lists(said, arguments.seed)
     words = Counter(word in rare for word in scoring.words(" ".join(said)))
 
-    with harness.serve("--model", arguments.model) as server, Client(server.address) as client:
+    with harness.serve_with_client("--model", arguments.model) as (_, client):
 
         def hear(config: Config) -> Counter[bool]:
-            with ThreadPoolExecutor(4) as pool:
-                heard = pool.map(lambda each: client.recognize(each.audio, config).text, examples)
-                return errors(said, list(heard), rare)
+            heard = timing.side_by_side(
+                lambda each: client.recognize(each.audio, config).text, examples, 4
+            )
+            return errors(said, heard, rare)
 
         before = hear(Config())
         after = hear(Config(hotwords=[Hotword(word) for word in [*rare, *distractors]]))
@@ -63,8 +58,11 @@ def main() -> None:
     targets.at_most(
         "rise on other words, points", 100 * (after[False] - before[False]) / words[False], 0.2
     )
-    targets.finish()
 
 
-if __name__ == "__main__":
-    main()
+ARGUMENTS = [
+    cli.TEST_SET,
+    cli.model("wav2vec2-en"),
+    cli.Argument("--seed", type=int, default=0, help="picks the distractors"),
+]
+BENCHMARK = cli.Benchmark(__doc__, run, ARGUMENTS)

@@ -1,19 +1,18 @@
 """Parakeet on a CPU: Paraserve through gRPC against sherpa-onnx in process, taking turns."""
 
-import argparse
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 
 import sherpa_onnx
 
-from lib import harness
+from lib import cli, harness
 from lib.corpora import rate_of
+from lib.timing import timed
 from paraserve.audio.files import read_samples
-from paraserve.client import Client
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.models.store.lookup import find_model
 from paraserve.process import usable_cores
@@ -38,29 +37,19 @@ def open_peer(folder: Path, suffix: str, threads: int) -> Callable[[Floats], str
     return hear
 
 
-def timed(hear: Callable, items: Sequence, callers: int) -> tuple[float, list[str]]:
-    started = time.perf_counter()
-    with ThreadPoolExecutor(callers) as pool:
-        texts = list(pool.map(hear, items))
-    return time.perf_counter() - started, texts
-
-
 def peak_megabytes(server: harness.Server) -> float:
     status = Path(f"/proc/{server.process.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("test_set", type=Path, help="a folder with transcripts.tsv")
-    parser.add_argument("--peer", type=Path, default=Path("build/models/parakeet-peer"))
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments, cores, targets = parser.parse_args(), usable_cores(), harness.Targets()
+def run(arguments: Namespace, targets: harness.Targets) -> None:
+    cores = usable_cores()
     examples = sorted(read_test_set(arguments.test_set), key=lambda e: -e.audio.stat().st_size)
-    said, files = [each.said for each in examples], [each.audio.read_bytes() for each in examples]
+    said = [each.said for each in examples]
+    files = [each.audio.read_bytes() for each in examples]
     clips = [read_samples(each.audio) for each in examples]
     seconds = sum(map(len, clips)) / SAMPLE_RATE
-    print(f"{harness.describe_machine()}; sherpa-onnx {sherpa_onnx.__version__}; {seconds:.0f} s")
+    print(f"sherpa-onnx {sherpa_onnx.__version__}; {seconds:.0f} s")
 
     find_model("parakeet")  # The download is not timed.
     cache = tempfile.TemporaryDirectory()
@@ -68,7 +57,7 @@ def main() -> None:
     with harness.serve(*command) as server:
         targets.at_most("first load, s", server.start_seconds, 120)
         targets.at_most("its peak memory, MB", peak_megabytes(server), 8000)
-    with cache, harness.serve(*command) as server, Client(server.address) as client:
+    with cache, harness.serve_with_client(*command) as (server, client):
         targets.at_most("cached start, s", server.start_seconds, 4)
         targets.at_most("resident at idle, MB", server.resident_megabytes(), 900)
         for name, (suffix, target) in PEERS.items():
@@ -88,8 +77,11 @@ def main() -> None:
                 targets.at_least(f"throughput against {name}", statistics.median(ratios), target)
         time.sleep(5)
         targets.at_most("resident at idle after the load, MB", server.resident_megabytes(), 900)
-    targets.finish()
 
 
-if __name__ == "__main__":
-    main()
+ARGUMENTS = [
+    cli.TEST_SET,
+    cli.Argument("--peer", type=Path, default=Path("build/models/parakeet-peer")),
+    cli.ROUNDS,
+]
+BENCHMARK = cli.Benchmark(__doc__, run, ARGUMENTS)

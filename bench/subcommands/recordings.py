@@ -1,36 +1,22 @@
 """Speech lost or invented in recordings as they really are: joined, degraded, and with music."""
 
-import argparse
-from collections.abc import Callable, Iterator
+from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import soxr
 
-from lib import corpora, harness
+from lib import cli, corpora, harness
 from lib.corpora import rate_of, wav
+from lib.joined import Joined, one_word_prompts
 from paraserve.audio.files import read_samples
-from paraserve.audio.level import FRAME_SAMPLES, find_sound
 from paraserve.client import Client, Config, LiveOptions, Update
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.tools.eval import scoring
 from paraserve.types import AudioWarning
 
 PARTS = ("joined", "music", "prompts", "voices")
-PROMPTS = 300
 VOICE_PROMPTS = 60
-
-
-def telephone(samples: Floats) -> bytes:
-    return wav(soxr.resample(samples, SAMPLE_RATE, 8000), 8000, "ULAW")
-
-
-def spoken_part(clip: Floats) -> Floats:
-    """A clean clip, less the silence at its ends."""
-    first, last = np.flatnonzero(find_sound(clip))[[0, -1]] * FRAME_SAMPLES
-    return clip[first : last + FRAME_SAMPLES]
 
 
 def whispered(samples: Floats) -> Floats:
@@ -50,48 +36,6 @@ def high(samples: Floats) -> Floats:
     return soxr.resample(samples, 1.8 * SAMPLE_RATE, SAMPLE_RATE)
 
 
-@dataclass
-class Joined:
-    """Clips with gaps between them, and what can be laid under either."""
-
-    speech: Floats
-    spans: np.ndarray
-    music: Floats
-    """At the speech's level."""
-
-    @classmethod
-    def of(cls, clips: list[Floats], tracks: list[Floats], gaps: tuple[float, float]) -> "Joined":
-        silences = np.random.default_rng(0).uniform(*gaps, len(clips) + 1) * SAMPLE_RATE
-        padded = (np.pad(clip, (int(n), 0)) for clip, n in zip(clips, silences, strict=False))
-        speech = np.concatenate([*padded, np.zeros(int(silences[-1]), np.float32)])
-        lengths = np.array([*map(len, clips)])
-        ends = np.cumsum(lengths + silences[:-1].astype(int))
-        share = -(-len(speech) // len(tracks))
-        music = np.concatenate([np.resize(each / each.std(), share) for each in tracks])
-        level = np.concatenate(clips).std()
-        return cls(speech, np.stack([ends - lengths, ends], axis=1), music[: len(speech)] * level)
-
-    def music_between(self) -> Floats:
-        """6 dB below the speech."""
-        recording = self.music / 2
-        for start, end in self.spans:
-            recording[start:end] = self.speech[start:end]
-        return recording
-
-    def music_under(self) -> Floats:
-        """12 dB below the speech."""
-        return self.speech + self.music / 4
-
-    def conditions(self) -> Iterator[tuple[str, Floats, Callable[[Floats], bytes]]]:
-        noise = np.random.default_rng(0).normal(0, self.music.std() / 10**0.5, len(self.speech))
-        yield "clean", self.speech, wav
-        yield "8 kHz", self.speech, telephone
-        yield "40 dB quieter", self.speech / 100, wav
-        yield "noise at 10 dB", self.speech + noise, wav
-        yield "music between", self.music_between(), wav
-        yield "music under", self.music_under(), wav
-
-
 class Trial:
     def __init__(self, client: Client, targets: harness.Targets) -> None:
         self.client, self.targets, self.pool = client, targets, ThreadPoolExecutor(6)
@@ -100,7 +44,7 @@ class Trial:
         return self.client.recognize(file).text
 
     def updates(self, file: bytes) -> list[Update]:
-        packets = [file[start : start + 32_000] for start in range(0, len(file), 32_000)]
+        packets = corpora.packets(file, 32_000)
         return [*self.client.stream(packets, Config(), LiveOptions(interim_results=False))]
 
     def finals(self, file: bytes) -> list[Update]:
@@ -173,28 +117,11 @@ class Trial:
         self.targets.at_least(name, 100 * np.mean(np.array(delays) <= 1), 95)
 
 
-def one_word_prompts(asterisk: Path, *, tuning: bool) -> list[Floats]:
-    """English ones. With fewer than enough, each is used again, over other music."""
-    single = [each for each in corpora.prompts(asterisk, "en") if len(each.said.split()) == 1]
-    clips = [spoken_part(read_samples(each.audio)) for each in single[not tuning :: 2]]
-    return [clips[index // 3 % len(clips)] for index in range(PROMPTS)]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("test_set", type=Path, help="LibriSpeech clips, with transcripts.tsv")
-    parser.add_argument("asterisk", type=Path, help=corpora.ASTERISK_HELP)
-    parser.add_argument("--model", default="parakeet")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--tuning", action="store_true", help="use the half that is for tuning")
-    arguments, targets = parser.parse_args(), harness.Targets()
+def run(arguments: Namespace, targets: harness.Targets) -> None:
     tuning, asterisk = arguments.tuning, arguments.asterisk
     examples = corpora.librispeech(arguments.test_set, tuning=tuning)
     tracks = corpora.music(asterisk, tuning=tuning)
-    with (
-        harness.serve("--model", arguments.model, "--vad=silero") as server,
-        Client(server.address) as client,
-    ):
+    with harness.serve_with_client("--model", arguments.model, "--vad=silero") as (_, client):
         trial = Trial(client, targets)
         if "joined" in arguments.only:
             joined = Joined.of([read_samples(each.audio) for each in examples], tracks, (0.5, 4))
@@ -210,8 +137,7 @@ def main() -> None:
             chosen = short[:: len(short) // VOICE_PROMPTS][:VOICE_PROMPTS]
             clips = [read_samples(each.audio) for each in chosen]
             trial.voices(clips, [each.said for each in chosen])
-    targets.finish()
 
 
-if __name__ == "__main__":
-    main()
+ARGUMENTS = [cli.TEST_SET, cli.ASTERISK, cli.model("parakeet"), cli.only(PARTS), cli.TUNING]
+BENCHMARK = cli.Benchmark(__doc__, run, ARGUMENTS)

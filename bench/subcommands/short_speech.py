@@ -1,14 +1,13 @@
 """Whether Parakeet loses short speech: excerpts of 1 to 4 s, and telephone prompts."""
 
-import argparse
 import re
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from lib import corpora, harness
+from lib import cli, corpora, harness, timing
 from lib.corpora import rate_of
 from paraserve.audio.files import read_samples
 from paraserve.client import Client, Config
@@ -37,21 +36,12 @@ def excerpts(client: Client, examples: Sequence[Example]) -> Iterator[tuple[byte
             yield corpora.wav(excerpt), corpora.wav(np.pad(excerpt, silence))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("test_set", type=Path, help="LibriSpeech clips, with transcripts.tsv")
-    parser.add_argument("asterisk", type=Path, help=corpora.ASTERISK_HELP)
-    parser.add_argument("--tuning", action="store_true", help="use the speakers for tuning")
-    arguments, targets = parser.parse_args(), harness.Targets()
-    with (
-        harness.serve("--model=parakeet", "--model=wav2vec2-en") as server,
-        Client(server.address) as client,
-        ThreadPoolExecutor(4) as pool,
-    ):
+def run(arguments: Namespace, targets: harness.Targets) -> None:
+    with harness.serve_with_client("--model=parakeet", "--model=wav2vec2-en") as (server, client):
 
         def hear(files: Sequence[bytes | Path], *languages: str) -> list[str]:
             config = Config("parakeet", languages=languages)
-            return [*pool.map(lambda file: client.recognize(file, config).text, files)]
+            return timing.side_by_side(lambda file: client.recognize(file, config).text, files, 4)
 
         made = excerpts(client, corpora.librispeech(arguments.test_set, tuning=arguments.tuning))
         kinds = zip(*(next(made) for _ in range(EXCERPTS)), strict=True)
@@ -74,8 +64,6 @@ def main() -> None:
             sentences = [pair for pair in pairs if len(scoring.words(pair[0])) > 3]
             for name, some in (("with no digits", pairs), ("over three words", sentences)):
                 print(f"  {len(some)} {name}: {rate_of(*zip(*some, strict=True)):.1f}% word error")
-    targets.finish()
 
 
-if __name__ == "__main__":
-    main()
+BENCHMARK = cli.Benchmark(__doc__, run, [cli.TEST_SET, cli.ASTERISK, cli.TUNING])

@@ -1,6 +1,7 @@
-"""The real engine process and channel over a stand-in for an H100. Every figure is simulated.
+"""The real engine process and channel over a stand-in for an H100.
 
-Synthetic workers send the jobs that real ones would, the speech detector's included.
+Every figure is simulated. Synthetic workers send the jobs that real ones would, the speech
+detector's included.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from lib import cli, harness
+from lib import cli, corpora, harness
 from paraserve import process
 from paraserve.engine.remote import RemoteEngine
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
@@ -33,10 +34,11 @@ from paraserve.serving.child import CONTEXT, Child
 from paraserve.serving.rendezvous import Rendezvous
 from paraserve.serving.roles import EngineRole, Link
 from paraserve.settings import EngineOptions, LogFormat
-from paraserve.tools.load.plan import read_clips
 
-WORKERS, SETTLING_SECONDS = 10, 2
-CHUNK_SECONDS, CHUNKS_PER_SENTENCE = 0.6, (5, 16)
+WORKERS = 10
+SETTLING_SECONDS = 2
+CHUNK_SECONDS = 0.6
+CHUNKS_PER_SENTENCE = 5, 16
 RATE = LowFrameRate()
 BOUND_MS = 80
 
@@ -130,7 +132,8 @@ class Load:
                     due += CHUNK_SECONDS
 
         def step(outcome: Outcome | None = None) -> None:
-            if isinstance(wanted := steps.send(outcome), float):
+            wanted = steps.send(outcome)
+            if isinstance(wanted, float):
                 self._loop.call_later(max(0, wanted - time.monotonic()), step)
             else:
                 self._send(worker, *wanted, Priority.LIVE, step)
@@ -194,13 +197,16 @@ async def simulate(
         passed, *spent = read() - before
         load.results, load.running = Results(), False
         results.busy, results.cores = np.array(spent) / passed
+        figures = []
+        if callers:
+            figures.append(f"files {results.file_seconds / passed:.0f}x")
+        if streams:
+            figures.append(f"interims p99 {p99_ms(results.interims):.0f} ms")
+        figures.append(f"device {results.busy:.0%} busy")
+        figures.append(f"engine {results.cores:.2f} cores")
+        figures.append(f"{results.errors} errors")
         print(
-            f"simulated: {streams} streams and {callers} callers:"
-            + f" files {results.file_seconds / passed:.0f}x," * bool(callers)
-            + f" interims p99 {p99_ms(results.interims):.0f} ms," * bool(streams)
-            + f" device {results.busy:.0%} busy, engine"
-            f" {results.cores:.2f} cores, {results.errors} errors",
-            flush=True,
+            f"simulated: {streams} streams and {callers} callers:", ", ".join(figures), flush=True
         )
         await asyncio.sleep(CHUNK_SECONDS)
         while load.waiting:  # noqa: ASYNC110
@@ -236,8 +242,9 @@ async def simulate(
                 targets.at_most(f"{name}, errors", found.errors, 0)
             if "most" in only:
                 streams = 2000
-                while p99_ms((found := await measure(streams)).interims) <= BOUND_MS:
-                    if found.errors:
+                while True:
+                    found = await measure(streams)
+                    if found.errors or p99_ms(found.interims) > BOUND_MS:
                         break
                     streams += 250
                 print(f"simulated: the most streams within {BOUND_MS} ms: {streams - 250}")
@@ -246,9 +253,8 @@ async def simulate(
 
 
 def run(arguments: Namespace, targets: harness.Targets) -> None:
-    speech = np.concatenate([clip.samples for clip in read_clips(arguments.audio)])
     # Real workers send audio that they have just decoded, so only as much is used as fits a cache.
-    speech = speech[: 30 * SAMPLE_RATE]
+    speech = corpora.speech(arguments.audio)[: 30 * SAMPLE_RATE]
     process.tune_allocator()
     with tempfile.TemporaryDirectory() as cache:
         process.run_loop(simulate(speech, arguments.seconds, arguments.only, Path(cache), targets))

@@ -2,16 +2,16 @@
 
 import random
 import time
+from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from apis import encode, race
-from lib import harness
+from lib import cli, corpora, harness, timing
 from paraserve.audio.files import read_samples
-from paraserve.client import Client, Config, Hotword
+from paraserve.client import Config, Hotword
 from paraserve.messages.arrays import SAMPLE_RATE
 from paraserve.messages.jobs import Sentence
 from paraserve.models.loading import load_model
@@ -47,12 +47,8 @@ def timed(words: list[Spelling]) -> Segment:
     return Segment(sentence(words), 0, len(words) / 4, spread)
 
 
-def main() -> None:
-    arguments, targets, rng = (
-        harness.parser(__doc__).parse_args(),
-        harness.Targets(),
-        random.Random(0),
-    )
+def run(arguments: Namespace, targets: harness.Targets) -> None:
+    rng = random.Random(0)
     large, punctuation = (str(arguments.models / name) for name in ("large", "large-punctuation"))
     model, punctuator = (
         load_model(find_model(name), cpu(), EngineOptions()) for name in (large, punctuation)
@@ -66,10 +62,8 @@ def main() -> None:
 
     for folder in arguments.audio:
         examples = read_test_set(folder)
-        clips, texts = (
-            [read_samples(each.audio) for each in examples],
-            [spell(each.said) for each in examples],
-        )
+        clips = [read_samples(each.audio) for each in examples]
+        texts = [spell(each.said) for each in examples]
         seconds = sum(map(len, clips)) / SAMPLE_RATE
         print(f"{folder.name}: {seconds:.0f} s")
         report("Numbers", write_numbers, texts, seconds)
@@ -80,11 +74,10 @@ def main() -> None:
         sentences = [[Sentence([word.text for word in words])] for words in texts]
         report("One pass of the punctuation model", punctuator.model.run, sentences, seconds)
 
-    booster, heard = (
-        Booster(model.description.vocabulary, ctc_blank=None),
-        [decode(model.model, clip) for clip in clips[:10]],
-    )
-    phrases, seconds = booster.prepare(new_list())[0], sum(map(len, clips[:10])) / SAMPLE_RATE
+    booster = Booster(model.description.vocabulary, ctc_blank=None)
+    heard = [decode(model.model, clip) for clip in clips[:10]]
+    phrases = booster.prepare(new_list())[0]
+    seconds = sum(map(len, clips[:10])) / SAMPLE_RATE
     report(
         "Hotword search",
         lambda each: booster.choose(each.ids, each.scores, phrases),
@@ -92,12 +85,10 @@ def main() -> None:
         seconds,
     )
 
-    with (
-        harness.serve(f"--model={large}", f"--model={punctuation}") as server,
-        Client(server.address) as client,
-    ):
-        recognize = partial(client.recognize, encode(np.concatenate(clips)[: 5 * SAMPLE_RATE]))
-        same, lists = Config(hotwords=new_list()), [new_list() for _ in range(21)]
+    with harness.serve_with_client(f"--model={large}", f"--model={punctuation}") as (_, client):
+        recognize = partial(client.recognize, corpora.wav(np.concatenate(clips)[: 5 * SAMPLE_RATE]))
+        same = Config(hotwords=new_list())
+        lists = [new_list() for _ in range(21)]
         ways = {
             "plain": recognize,
             "the same hotwords": partial(recognize, same),
@@ -106,11 +97,9 @@ def main() -> None:
                 recognize, Config(punctuation=True, written_numbers=True)
             ),
         }
-        for name, ratio in race("5 s", ways, len(lists)).items():
+        for name, ratio in timing.race("5 s", ways, len(lists)).items():
             if "hotwords" in name:
                 targets.at_most(f"{PHRASES} phrases, {name}, against none", ratio, 1.2)
-    targets.finish()
 
 
-if __name__ == "__main__":
-    main()
+BENCHMARK = cli.Benchmark(__doc__, run, [cli.AUDIO, cli.MODELS])
