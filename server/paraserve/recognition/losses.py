@@ -9,13 +9,8 @@ from paraserve.audio.level import FRAME_SECONDS
 from paraserve.audio.warnings import warning
 from paraserve.messages.jobs import TIMES_PER_TOKEN, Tokens
 from paraserve.recognition.pieces import Piece
-from paraserve.recognition.skips import (
-    SHORTEST_WORD_SECONDS,
-    SURE_PROBABILITY,
-    between_words,
-    find_skips,
-    token_frames,
-)
+from paraserve.recognition.skips import between_words, find_skips, token_frames
+from paraserve.recognition.tuning import TUNING, to_seconds
 from paraserve.text.words import Spelling
 from paraserve.types import AudioWarning
 
@@ -25,6 +20,7 @@ _BETWEEN_WORDS_SECONDS = 1.5
 _INSIDE_A_WORD_FRAMES = 50
 # Sound this near to a word's tokens may be part of that word.
 _REACH_FRAMES = 25
+_MIN_WORD_SECONDS = to_seconds(TUNING.min_word_ms)
 
 
 def warn_of_losses(
@@ -41,13 +37,13 @@ def warn_of_losses(
     for burst in _wordless_bursts(piece, tokens, words):
         if any(each.start < burst.stop and burst.start < each.stop for each in skips):
             continue
-        if _sure_seconds(piece, burst) >= SHORTEST_WORD_SECONDS:
+        if _sure_seconds(piece, burst) >= _MIN_WORD_SECONDS:
             found.append(warning("no-words", *piece.seconds(burst)))
         elif not words or is_speech_like(piece[burst].samples):
             found.append(warning("not-speech", *piece.seconds(burst)))
     if not words and not found:
         # In loud noise, too little of a word stands out to make a burst.
-        faint = find_skips(piece, tokens, words, SHORTEST_WORD_SECONDS)
+        faint = find_skips(piece, tokens, words, _MIN_WORD_SECONDS)
         found = [warning("no-words", *piece.seconds(frames)) for _, frames in faint]
     return sorted(found, key=lambda each: each.start_seconds)
 
@@ -72,4 +68,4 @@ def _wordless_bursts(piece: Piece, tokens: Tokens, words: list[Spelling]) -> Ite
 
 
 def _sure_seconds(piece: Piece, frames: slice) -> float:
-    return int((piece.speech[frames] >= SURE_PROBABILITY).sum()) * FRAME_SECONDS
+    return int((piece.speech[frames] >= TUNING.sure_probability).sum()) * FRAME_SECONDS

@@ -15,30 +15,23 @@ from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import LONGEST_SAMPLES, TIMES_PER_TOKEN, Tokens
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.pieces import Piece
+from paraserve.recognition.tuning import TUNING, to_samples, to_seconds, to_vad_frames
 from paraserve.text.words import WORD_START, Spelling
 
 Decode = Callable[[Floats], Awaitable[Tokens]]
 
-# Less speech than this between two words may be a breath, or the end of the first.
-_SKIPPED_SECONDS = 0.7
-# Repeated attempts would draw a word from any sound, so only speech that the VAD is sure of counts.
-SURE_PROBABILITY = 0.9
-SHORTEST_WORD_SECONDS = 0.1
-# Kept on each side of the speech, for soft onsets.
-_MARGIN_FRAMES = 8
-# Each attempt's seconds of noise on either side, and the noise's level against the speech.
-_ATTEMPTS = (1.0, 0.1), (0.5, 0.3), (2.0, 0.3), (1.0, 0.3), (3.0, 0.2)
-
 
 async def fill_skips(piece: Piece, tokens: Tokens, model: ModelClient, decode: Decode) -> Tokens:
     words, vocabulary = model.spell(tokens), model.description.vocabulary
-    least = _SKIPPED_SECONDS if words else SHORTEST_WORD_SECONDS
-    for index, frames in reversed([*find_skips(piece, tokens, words, least)]):
-        if found := await _decode_again(piece, frames, model, decode):
-            # A word's space may be a token of its own.
-            index -= index > 0 and vocabulary[tokens.ids[index - 1, 0]] == WORD_START
-            before, after = tokens.split(index)
-            tokens = Tokens.join([before, found, after])
+    least_seconds = to_seconds(TUNING.min_skipped_ms if words else TUNING.min_word_ms)
+    for index, frames in reversed([*find_skips(piece, tokens, words, least_seconds)]):
+        found = await _decode_again(piece, frames, model, decode)
+        if not found:
+            continue
+        if index > 0 and vocabulary[tokens.ids[index - 1, 0]] == WORD_START:
+            index -= 1  # The next word's space is a token of its own, and stays with that word.
+        before, after = tokens.split(index)
+        tokens = Tokens.join([before, found, after])
     return tokens
 
 
@@ -47,13 +40,14 @@ def find_skips(
 ) -> Iterator[tuple[int, slice]]:
     """Each stretch of speech that has no words, after the index of the token that follows it."""
     least = least_seconds / FRAME_SECONDS
+    margin = to_vad_frames(TUNING.skip_margin_ms)
     following = [*(word.first_token for word in words), len(tokens.ids)]
     for (start, end), index in zip(between_words(piece, tokens, words), following, strict=True):
         if end - start >= least:
             active = start + np.flatnonzero(piece.speech[start:end])
-            sure_frames = (piece.speech[active] >= SURE_PROBABILITY).sum()
+            sure_frames = (piece.speech[active] >= TUNING.sure_probability).sum()
             if sure_frames >= least and piece.sound[active].any():
-                first, last = active[0] - _MARGIN_FRAMES, active[-1] + 1 + _MARGIN_FRAMES
+                first, last = active[0] - margin, active[-1] + 1 + margin
                 yield index, slice(max(start, first), min(end, last))
 
 
@@ -75,10 +69,10 @@ async def _decode_again(
     piece: Piece, frames: slice, model: ModelClient, decode: Decode
 ) -> Tokens | None:
     samples = piece[frames].samples
-    for seconds, level in _ATTEMPTS:
-        padding = min(round(seconds * SAMPLE_RATE), (LONGEST_SAMPLES - len(samples)) // 2)
+    for noise_ms, noise_level in TUNING.skip_attempts:
+        padding = min(to_samples(noise_ms), (LONGEST_SAMPLES - len(samples)) // 2)
         padded = np.pad(samples, padding)
-        tokens = await decode(padded + _noise()[: len(padded)] * (samples.std() * level))
+        tokens = await decode(padded + _noise()[: len(padded)] * (samples.std() * noise_level))
         if model.spell(tokens):
             token_times = (tokens.token_times - padding / SAMPLE_RATE).clip(
                 0, len(samples) / SAMPLE_RATE
