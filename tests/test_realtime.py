@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager
 from unittest import mock
 
+import numpy as np
 import openai
 import pydantic
 import pytest
@@ -19,7 +20,7 @@ from websockets.sync.client import connect
 from paraserve.api.openai import client_secrets
 from paraserve.settings import Security
 from paraserve.tools.eval import scoring
-from support import RATE, clip, packets, pcm, serve, silence, with_pauses
+from support import RATE, TEXTS, clip, packets, pcm, serve, silence, with_pauses
 from test_turns import NAME
 
 WINDOW = "Please open the window. Turn off the light. Thank you."
@@ -49,9 +50,16 @@ def session(server, key="unused", **audio):
 
 
 def speak(live, audio):
-    audio = audio if isinstance(audio, bytes) else pcm(soxr.resample(audio, RATE, 24_000))
-    for packet in packets(audio, 4801):
-        live.input_audio_buffer.append(audio=base64.b64encode(packet).decode())
+    for packet in packets(audio if isinstance(audio, bytes) else pcm_24k(audio), 4801):
+        append(live, packet)
+
+
+def pcm_24k(samples):
+    return pcm(soxr.resample(samples, RATE, 24_000))
+
+
+def append(live, audio):
+    live.input_audio_buffer.append(audio=base64.b64encode(audio).decode())
 
 
 def until(live, kind="completed"):
@@ -91,6 +99,53 @@ def test_a_manual_turn_holds_all_since_the_last_commit_or_clear(server):
         assert events[-1].transcript == f"{WINDOW} {WINDOW}"
         live.input_audio_buffer.commit()
         assert until(live)[-1].transcript == ""
+
+
+def test_times_count_from_the_start_of_the_first_append(server):
+    audio = pcm_24k(np.concatenate([silence(1), with_pauses(["window"])]))
+    with session(server) as live:
+        append(live, audio)
+        events = until(live)
+    assert events[0].audio_start_ms == pytest.approx(1220, abs=100)
+    assert events[-1].segments[0]["start_seconds"] == pytest.approx(1.25, abs=0.15)
+
+
+@pytest.mark.parametrize(("ending", "answer"), [("clear", "cleared"), ("commit", "completed")])
+def test_half_a_sample_does_not_outlive_its_buffer(server, ending, answer):
+    with session(server, turn_detection=None) as live:
+        append(live, bytes(3201))
+        getattr(live.input_audio_buffer, ending)()
+        until(live, answer)
+        speak(live, clip("window"))
+        live.input_audio_buffer.commit()
+        assert until(live)[-1].transcript == WINDOW
+
+
+def test_half_a_sample_outlives_a_change_of_language(server):
+    audio = pcm_24k(clip("window"))
+    with session(server, turn_detection=None) as live:
+        append(live, audio[:3201])
+        live.session.update(session=settings(transcription={"language": "en"}))
+        speak(live, audio[3201:])
+        live.input_audio_buffer.commit()
+        assert until(live)[-1].transcript == WINDOW
+
+
+@pytest.mark.parametrize("last", ["speech", "pause", "new language"])
+def test_a_drain_completes_the_turn_that_was_not_committed(options, last):
+    with (
+        serve(["demo"], options, drain_seconds=0) as server,
+        session(server, turn_detection=None) as live,
+    ):
+        speak(live, with_pauses(["tuhao"], 1 if last == "pause" else 0))
+        # Its answer shows that the audio before it has been read.
+        change = {"language": "zh"} if last == "new language" else {}
+        live.session.update(session=settings(transcription=change))
+        until(live, "session.updated")
+        server.stop()
+        *_, completed, error = until(live, "error")
+    assert (completed.type, error.error.code) == (f"{TEXT}.completed", "unavailable")
+    assert completed.transcript == TEXTS["tuhao"]
 
 
 def test_each_format_can_follow_another_on_one_clock(server):

@@ -17,6 +17,7 @@ from paraserve.api.http.calls import error_fields, http_call, read_body
 from paraserve.api.http.websocket import Socket
 from paraserve.api.openai import client_secrets
 from paraserve.api.openai.client_secrets import SecretCall
+from paraserve.api.openai.input_buffer import InputBuffer
 from paraserve.api.openai.settings import Session, read_lifetime
 from paraserve.api.openai.turns import Event, Turns
 from paraserve.api.parsing import load_json
@@ -27,6 +28,7 @@ from paraserve.errors import (
     UnknownModelError,
     quoted,
 )
+from paraserve.recognition.live.outbox import BREAKS
 from paraserve.recognition.recognizer import Recognizer
 from paraserve.types import Config, Finalise, Hotword, Packet, Reconfigure
 
@@ -75,7 +77,9 @@ class _Conversation:
     ) -> None:
         self._socket, self._call, self._recognizer = socket, call, recognizer
         self._session, self._turns = session, Turns()
+        self._buffer = InputBuffer()
         self._seconds = 0.0
+        """The audio that has been given to live streams: the session's clock."""
 
     async def run(self) -> None:
         await self._send(
@@ -83,12 +87,18 @@ class _Conversation:
         )
         try:
             while True:
-                if isinstance(first := await self._receive(), Session):
+                first = await self._receive()
+                if isinstance(first, Session):
                     self._session = first
                 else:
                     await self._stream(first)
         except ClientGoneError:
             return  # The protocol has no other way to end.
+        except BREAKS:
+            # The client can no longer commit what it has said.
+            for event in self._turns.complete_open_turn(self._seconds):
+                await self._send(event)
+            raise
 
     async def _stream(self, first: Packet) -> None:
         session, turns = self._session, self._turns
@@ -101,16 +111,22 @@ class _Conversation:
                     await self._send(event)
 
     async def _packets(self, first: Packet) -> AsyncIterator[Packet]:
-        yield first
+        """Ends at a change of the session that takes a new stream."""
+        message: Packet | Session = first
         while True:
-            if not isinstance(new := await self._receive(), Session):
-                yield new
-                continue
-            old, self._session = self._session, new
-            if not new.streams_like(old):
-                return
-            if (new.keywords, new.silence_ms) != (old.keywords, old.silence_ms):
-                yield Reconfigure([*map(Hotword, new.keywords)], new.silence_ms)
+            if isinstance(message, Session):
+                old, new = self._session, message
+                self._session = new
+                if not new.streams_like(old):
+                    return
+                if (new.keywords, new.silence_ms) != (old.keywords, old.silence_ms):
+                    yield Reconfigure([*map(Hotword, new.keywords)], new.silence_ms)
+            else:
+                if isinstance(message, bytes):
+                    raw = self._session.raw
+                    self._seconds += len(message) / raw.frame_bytes / raw.sample_rate
+                yield message
+            message = await self._receive()
 
     async def _receive(self) -> Packet | Session:
         """A bad message gets an error event, and the session goes on."""
@@ -131,11 +147,10 @@ class _Conversation:
             raise InvalidRequestError("Send audio as base64, in input_audio_buffer.append.")
         match message.get("type"):
             case "input_audio_buffer.append":
-                audio, raw = _decode(message.get("audio")), self._session.raw
-                self._seconds += len(audio) / raw.frame_bytes / raw.sample_rate
-                return audio
+                return self._buffer.append(_decode(message.get("audio")), self._session.raw)
             case "input_audio_buffer.commit" | "input_audio_buffer.clear" as kind:
                 self._turns.requests.append(kind.rpartition(".")[2])
+                self._buffer.clear()
                 return Finalise()
             case "session.update":
                 session = self._session.updated(message)

@@ -18,7 +18,7 @@ Event = dict[str, Any]
 Timed = TypeVar("Timed", Segment, Word, AudioWarning)
 _BUFFER, _TEXT = "input_audio_buffer", "conversation.item.input_audio_transcription"
 # A turn that is never committed must not grow for ever.
-_LONGEST_TURN_SECONDS = 3600
+_MAX_TURN_SECONDS = 3600
 
 
 @dataclass
@@ -56,6 +56,13 @@ class Turns:
         else:
             yield from self._final(update, segment, now)
 
+    def complete_open_turn(self, now: float) -> Iterator[Event]:
+        """For a session that the server ends."""
+        item = self._item
+        if item.started or item.segments or item.warnings:
+            yield from self._stop(now)
+            yield from self._complete(now)
+
     def _final(self, update: Update, segment: Segment, now: float) -> Iterator[Event]:
         item = self._item
         request = self.requests.popleft() if update.ended_by == "request" else ""
@@ -71,7 +78,7 @@ class Turns:
             yield from self._delta(segment.text, closes=True)
         item.words_sent = 0
         paused = self.server_turns and update.ended_by != "length"
-        endless = item.segments and now - item.segments[0].start_seconds > _LONGEST_TURN_SECONDS
+        endless = item.segments and now - item.segments[0].start_seconds > _MAX_TURN_SECONDS
         if request or endless or (paused and (item.started or item.warnings)):
             yield from self._stop(now)
             yield from self._complete(now)
@@ -91,7 +98,8 @@ class Turns:
     def _delta(self, text: str, *, closes: bool) -> Iterator[Event]:
         """Clients append deltas, so each word is sent once, and the last only when it is sure."""
         item, words = self._item, _split(text)
-        sure = len(words) - (not closes and bool(text) and not is_unspaced(text[-1]))
+        last_word_may_grow = not closes and text and not is_unspaced(text[-1])
+        sure = len(words) - 1 if last_word_may_grow else len(words)
         new = "".join(words[item.words_sent : sure]).lstrip()
         delta = join([item.last_sent, new])[len(item.last_sent) :]
         item.words_sent, item.last_sent = max(item.words_sent, sure), new[-1:] or item.last_sent

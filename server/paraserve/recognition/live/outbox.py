@@ -9,9 +9,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from paraserve.audio.warnings import Warnings
+from paraserve.errors import (
+    IdleError,
+    InvalidRequestError,
+    OverloadedError,
+    TooLargeError,
+    UnavailableError,
+)
 from paraserve.metrics import Metrics
 from paraserve.recognition.live.pace import Pace
 from paraserve.types import AudioWarning, Segment, Update
+
+BREAKS = InvalidRequestError, TooLargeError, OverloadedError, IdleError, UnavailableError
+"""A stream that ends in one of these errors first gets the finals for what was read."""
 
 # Beyond this, the stream stops reading: a fast sender or a slow reader has to wait.
 _MAX_FINALS_WAITING = 4
