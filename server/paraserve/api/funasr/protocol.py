@@ -46,10 +46,13 @@ class _Conversation:
     async def run(self) -> None:
         just_ended = False
         while (message := await self.socket.receive()) is not None:
-            # Clients repeat the end of an utterance as they close.
-            if isinstance(message, dict) and (not self._take_settings(message) or just_ended):
-                just_ended &= message.get("is_speaking") is False
-                continue
+            if isinstance(message, dict):
+                ends_utterance = self._take_settings(message)
+                if not ends_utterance:
+                    just_ended = False
+                    continue
+                if just_ended:
+                    continue  # Clients repeat the end of an utterance as they close.
             self.call.answered = False
             settings = await self.call.account.by_size(
                 Settings.size(self.given), Settings.read, self.given
@@ -85,8 +88,11 @@ class _Conversation:
         return {"mode": settings.final_label, **text, **compat.warning_fields(transcript.warnings)}
 
     async def _live(self, settings: Settings, audio: AsyncIterator[bytes]) -> dict[str, Any]:
-        config, deltas, interims = await self._config(settings), Deltas(), True
-        if one_pass := settings.mode == "online":
+        config = await self._config(settings)
+        deltas = Deltas()
+        interims = True
+        one_pass = settings.mode == "online"
+        if one_pass:
             # This mode cannot revise text, so one model must give both interims and finals.
             model = self.recognizer.route(config).interims.description
             config = Config(
@@ -125,7 +131,7 @@ def _as_fields(update: Update, deltas: Deltas, *, one_pass: bool) -> dict[str, A
     segment, closes = update.segment, update.is_final or not update.segment.text
     warnings = compat.warning_fields(update.warnings)
     if closes and not one_pass:
-        segments = [segment] * bool(update.is_final and segment.text)
+        segments = [segment] if update.is_final and segment.text else []
         text = timed_text(deltas.replace(segment.text), segments)
         return {"mode": "2pass-offline", **text, **warnings}
     delta = deltas.extend(segment.text, closes=closes)
