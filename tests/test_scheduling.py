@@ -18,7 +18,8 @@ from paraserve.engine.runner import ModelRunner
 from paraserve.engine.scheduler import Scheduler
 from paraserve.engine.slots import Slots
 from paraserve.errors import InferenceError, OverloadedError
-from paraserve.messages.jobs import Job, Priority, Utterance
+from paraserve.messages.jobs import Chunk, Job, Priority, Utterance
+from paraserve.messages.windows import FIRST_FRAME
 from support import clip
 
 
@@ -206,13 +207,14 @@ def test_a_job_disturbs_only_the_scheduler_that_runs_it(options):
 
 
 def test_a_slot_is_not_reused_while_its_last_chunk_runs():
+    first, second = (Chunk(stream, FIRST_FRAME, clip("hello"), False) for stream in (1, 2))
     slots = Slots(range(1))
-    slot = slots.start_chunk(stream=1)
-    slots.end(stream=1)
+    slot = slots.start_chunk(first)
+    slots.end(1)
     with pytest.raises(OverloadedError):
-        slots.start_chunk(stream=2)
-    slots.finish_chunk(stream=1)
-    assert slots.start_chunk(stream=2) == slot
+        slots.start_chunk(second)
+    slots.finish_chunk(1, succeeded=True)
+    assert slots.start_chunk(second) == slot
 
 
 @pytest.mark.parametrize(

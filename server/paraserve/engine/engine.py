@@ -14,9 +14,9 @@ from paraserve.engine.runner import ModelRunner
 from paraserve.engine.scheduler import Scheduler
 from paraserve.engine.self_check import SelfCheck
 from paraserve.engine.warm_up import SideBySide, shrink_to_fit
-from paraserve.errors import OverloadedError, SetupError
+from paraserve.errors import ParaserveError, SetupError
 from paraserve.messages.description import ModelKind
-from paraserve.messages.jobs import BatchReport, Chunk, Job, Outcome, Priority, Reply
+from paraserve.messages.jobs import BatchReport, Chunk, Job, Outcome, Priority, Reply, Tokens
 from paraserve.models.loading import load_models
 from paraserve.runtime.arenas import share_gpu_arena
 from paraserve.runtime.device import Device, choose_device
@@ -95,7 +95,7 @@ class Engine:
         for job, reply in jobs:
             try:
                 task = self._as_task(job, reply, now)
-            except OverloadedError as error:
+            except ParaserveError as error:
                 reply(error, 0)
                 continue
             runner = task.runner
@@ -134,7 +134,7 @@ class Engine:
         work, runner = job.work, self._runners[job.model]
         item: Item
         if isinstance(work, Chunk):
-            item = work, runner.slots.start_chunk(work.stream)
+            item = work, runner.slots.start_chunk(work)
             reply = partial(_finish_chunk, runner, work.stream, reply)
         else:
             item = work
@@ -145,5 +145,5 @@ class Engine:
 def _finish_chunk(
     runner: ModelRunner, stream: int, reply: Reply, outcome: Outcome | None, seconds: float
 ) -> None:
-    runner.slots.finish_chunk(stream)
+    runner.slots.finish_chunk(stream, succeeded=isinstance(outcome, Tokens))
     reply(outcome, seconds)
