@@ -11,7 +11,7 @@ import openai
 import pytest
 
 from paraserve.client import Config, LiveOptions, RawFormat
-from paraserve.messages.jobs import Priority, Tokens
+from paraserve.messages.jobs import Tokens
 from paraserve.models.parakeet.model import ParakeetTdt
 from paraserve.recognition.language_trail import LanguageTrail
 from paraserve.recognition.model_client import ModelClient
@@ -265,8 +265,8 @@ def test_an_unsure_answer_takes_the_tail_that_the_model_is_surest_with(server):
 def test_an_interim_is_held_only_where_it_drifts(server, runs, line, passes):
     real_submit, sent = ModelClient.submit, queue.Queue()
 
-    def never_refused(model, work, priority, **options):
-        return real_submit(model, work, Priority.LIVE, **options)
+    def never_refused(model, work, **options):
+        return real_submit(model, work, **options | {"optional": False})
 
     sent.put(pcm(spoken(line, pause=0.1)))
     config = Config(raw=RawFormat(), languages=["es"])

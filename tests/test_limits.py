@@ -17,11 +17,11 @@ import pytest
 from paraserve.client import Config, RawFormat
 from paraserve.engine import engine
 from paraserve.errors import IdleError, OverloadedError, TooLargeError
+from paraserve.limits.capacity import Capacity
+from paraserve.limits.counters import SharedCounters
 from paraserve.messages.description import ModelDescription, ModelKind
 from paraserve.messages.frames import LowFrameRate
 from paraserve.models.paraformer.offline import OfflineParaformer
-from paraserve.recognition.admission import Admission
-from paraserve.recognition.budgets import COUNTS_PER_WORKER, SharedCounters
 from paraserve.recognition.recording.upload import Upload
 from paraserve.settings import DeviceChoice, EngineOptions, Limits
 from paraserve.v1 import speech_pb2 as pb
@@ -225,6 +225,6 @@ def test_the_default_limits_of_a_gpu_server_with_16_cores_admit_2000_streams():
         mock.patch.object(sys, "platform", "linux"),
     ):
         workers = serve_command._default_workers([EngineOptions(device=DeviceChoice("cuda"))])
-    counters = SharedCounters([0] * COUNTS_PER_WORKER * workers, 0, workers)
+    counters = SharedCounters(workers=workers)
     models = [offline, streaming, model(50_000, kind=ModelKind.VAD)]
-    assert Admission(Limits(), models, counters).most_streams(offline, streaming) >= 2000
+    assert Capacity(Limits(), models, counters).max_streams(offline, streaming) >= 2000

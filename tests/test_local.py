@@ -74,8 +74,7 @@ def test_threads_share_it_and_calls_that_end_early_hold_nothing(local):
     endless = local.stream(itertools.repeat(pcm(clip("hello"))), Config(raw=RawFormat()))
     next(endless)
     endless.close()
-    admission = local._service.admission
-    assert admission.streams.used == admission.requests.used == 0
+    assert not any(budget.used for budget in local._service.limiter.budgets)
 
 
 def test_closing_ends_its_streams_and_threads(options):

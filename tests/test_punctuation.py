@@ -11,10 +11,12 @@ import sherpa_onnx
 from paraserve.client import Config, RawFormat
 from paraserve.engine.engine import Engine
 from paraserve.errors import SetupError
-from paraserve.messages.jobs import Priority, Sentence
-from paraserve.recognition.account import Account
+from paraserve.limits.counters import SharedCounters
+from paraserve.limits.limiter import Limiter
+from paraserve.messages.jobs import Sentence
 from paraserve.recognition.model_client import ModelClient, ServedModel
 from paraserve.recognition.postprocessor import choose_punctuation
+from paraserve.settings import Limits
 from paraserve.text.punctuation import PUNCTUATION, add_punctuation
 from paraserve.text.words import Speller, sentence
 from support import (
@@ -50,10 +52,9 @@ def test_marks_equal_sherpa_onnx_and_sentences_share_batches(options):
     )
 
     async def punctuate_all():
-        link = ModelClient(ServedModel(engine, engine.descriptions[1]), Account(None, 0))
-        return await asyncio.gather(
-            *(choose_punctuation(words, link, Priority.FILE) for words in texts)
-        )
+        with Limiter(Limits(), engine.descriptions, SharedCounters()).open() as lease:
+            link = ModelClient(ServedModel(engine, engine.descriptions[1]), lease)
+            return await asyncio.gather(*(choose_punctuation(words, link) for words in texts))
 
     try:
         chosen = asyncio.run(punctuate_all())

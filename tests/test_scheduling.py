@@ -1,5 +1,3 @@
-import asyncio
-import itertools
 import queue
 import threading
 import time
@@ -10,7 +8,6 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from paraserve.api import naps
 from paraserve.engine import scheduler
 from paraserve.engine.engine import Engine
 from paraserve.engine.queues import Queues, Task
@@ -215,18 +212,3 @@ def test_a_slot_is_not_reused_while_its_last_chunk_runs():
         slots.start_chunk(second)
     slots.finish_chunk(1, succeeded=True)
     assert slots.start_chunk(second) == slot
-
-
-@pytest.mark.parametrize(
-    ("streams", "busy", "naps_taken"), [(1, False, False), (99, False, True), (99, True, False)]
-)
-def test_a_worker_naps_only_with_many_streams_and_nothing_to_do(streams, busy, naps_taken):
-    async def main():
-        napping = asyncio.create_task(naps.nap_while_busy(lambda: streams))
-        await asyncio.sleep(0.05)
-        napping.cancel()
-
-    clock = mock.Mock(monotonic=time.monotonic, thread_time=itertools.count(0, 99 * busy).__next__)
-    with mock.patch.object(naps, "time", clock):
-        asyncio.run(main())
-    assert clock.sleep.called == naps_taken

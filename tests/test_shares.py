@@ -1,10 +1,9 @@
 """No caller can take what another needs."""
 
-import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack
 from unittest import mock
 
 import grpc
@@ -12,17 +11,14 @@ import numpy as np
 import pytest
 
 from paraserve import process
-from paraserve.api import watchdog
 from paraserve.client import Client, Config, Credentials, Hotword, RawFormat
 from paraserve.engine.engine import Engine
 from paraserve.engine.queues import Queues, Task
 from paraserve.errors import IdleError, OverloadedError
+from paraserve.limits import reaper
 from paraserve.messages.jobs import Priority
 from paraserve.models.paraformer.offline import OfflineParaformer
-from paraserve.recognition.admission import Admission
-from paraserve.recognition.budgets import COUNTS_PER_WORKER, Budget, SharedCounters
 from paraserve.recognition.live import pace
-from paraserve.recognition.pools import Pool, Pools
 from paraserve.settings import Limits, Security
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1.convert import write_config
@@ -116,61 +112,6 @@ def test_cancelled_work_costs_its_caller_nothing():
     assert device.run().request == "kept"
 
 
-def test_one_caller_may_fill_a_limit_and_then_yields_half_of_it():
-    counts = [0] * 2 * COUNTS_PER_WORKER
-    here, there = (Budget(SharedCounters(counts, n, 2), 0, 100, "full") for n in (0, 1))
-
-    def take_all(budget, caller):
-        before = budget.used
-        with suppress(OverloadedError):
-            for _ in range(1000):
-                budget.check(caller, 1)
-                budget.add(caller, 1)
-        return budget.used - before
-
-    assert (take_all(here, 1), take_all(there, 2), take_all(there, 3)) == (100, 25, 0)
-    here.add(1, -30)
-    assert (take_all(there, 2), take_all(here, 1)) == (9, 0)
-
-
-def test_many_small_callers_cannot_pass_a_limit():
-    budget = Budget(SharedCounters(), 0, 100, "full")
-    for caller in range(10):
-        budget.add(caller, 10)
-    with pytest.raises(OverloadedError):
-        budget.check(11, 1)
-
-
-def test_a_worker_refuses_more_streams_than_it_can_read():
-    counters = SharedCounters([0] * 10 * COUNTS_PER_WORKER, 0, 10)
-    admission = Admission(Limits(queued_seconds=1), [], counters)
-    admission.streams.add(0, 200)
-    admission.check_own_streams()
-    admission.streams.add(0, 200)
-    with pytest.raises(OverloadedError, match="more connections"):
-        admission.check_own_streams()
-
-
-def test_a_callers_long_work_holds_up_neither_live_work_nor_another_caller():
-    async def main():
-        with closing(Pools()) as pools:
-            go = threading.Event()
-            for _ in range(3):  # Hanging up must not free the threads that are still busy.
-                stuck = [asyncio.ensure_future(pools.run(Pool.LONG, 1, go.wait)) for _ in range(20)]
-                await asyncio.sleep(0.01)
-                for task in stuck:
-                    task.cancel()
-            others = (
-                pools.run(*each, int) for each in ((Pool.LIVE, 1), (Pool.SHORT, 1), (Pool.LONG, 2))
-            )
-            try:
-                return await asyncio.wait_for(asyncio.gather(*others), 30)
-            finally:
-                go.set()
-
-    assert asyncio.run(main()) == [0] * 3
-
-
 def test_a_stream_far_ahead_of_real_time_is_queued_as_a_recording(client):
     with mock.patch.object(Engine, "submit", autospec=True, side_effect=Engine.submit) as submit:
         finals(client, packets(pcm(with_pauses(["tuhao"] * 20)), 3200), interim_results=False)
@@ -191,7 +132,7 @@ def test_lag_counts_the_backlog_and_not_the_clients_pauses():
 
 @pytest.fixture(scope="module")
 def tight(options):
-    limits = Limits(streams=4, memory_mb=64, spool_mb=4, requests=50)
+    limits = Limits(streams=4, memory_mb=36, spool_mb=4, requests=50)
     keys = Security(api_keys=["large", "small"])
     with (
         serve(
@@ -206,7 +147,7 @@ def tight(options):
 
 def test_another_key_gets_in_when_one_holds_every_stream(tight):
     assert tight.metric("paraserve_stream_limit", model="demo") == 4
-    with mock.patch.object(watchdog, "_GIVE_WAY_SECONDS", 60), ExitStack() as stack:
+    with mock.patch.object(reaper, "_GIVE_WAY_SECONDS", 60), ExitStack() as stack:
         for _ in range(4):
             stack.enter_context(OpenStream(tight.client, SPEECH))
         with pytest.raises(OverloadedError, match="4 streams"):
@@ -215,7 +156,7 @@ def test_another_key_gets_in_when_one_holds_every_stream(tight):
 
 
 def test_an_idle_stream_gives_way_with_its_final_even_if_it_sends_empty_packets(tight):
-    with mock.patch.object(watchdog, "_GIVE_WAY_SECONDS", 0.3), ExitStack() as stack:
+    with mock.patch.object(reaper, "_GIVE_WAY_SECONDS", 0.3), ExitStack() as stack:
         oldest, *others = (stack.enter_context(OpenStream(tight.client, SPEECH)) for _ in range(4))
         for _ in range(10):
             oldest.send(b"")
@@ -233,11 +174,11 @@ def test_an_idle_stream_gives_way_with_its_final_even_if_it_sends_empty_packets(
     ("limit", "audio", "config"),
     [
         (
-            "memory for decoding",
+            "MB of memory",
             encoded(np.tile(clip("tuhao"), (8, 3)).T, format="FLAC"),
             Config(),
         ),
-        ("memory for hotwords", FILE, Config(hotwords=[Hotword("北京" * 10)] * 9000)),
+        ("MB of memory", FILE, Config(hotwords=[Hotword("北京" * 50)] * 10_000)),
         ("uploads on disk", SPEECH + bytes(3 << 20), RAW),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
@@ -259,8 +200,8 @@ def test_a_streams_large_packet_counts_as_a_message(tight):
     with ThreadPoolExecutor() as pool, held_model(OfflineParaformer) as go:
         first = pool.submit(finals, tight.client, [speech], interim_results=False)
         eventually(lambda: go.runs)
-        assert tight.metric("paraserve_saturation_ratio", limit="messages") > 0.5
-        with pytest.raises(OverloadedError, match="memory for messages"):
+        assert tight.metric("paraserve_saturation_ratio", limit="memory") > 0.5
+        with pytest.raises(OverloadedError, match="MB of memory"):
             finals(tight.client, [speech])
         go.set()
         assert first.result()[0].segment.text == TEXTS["tuhao"]

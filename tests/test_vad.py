@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from paraserve.audio.level import LevelDetector
 from paraserve.errors import SetupError
-from paraserve.messages.jobs import Priority, Sound, Tokens
+from paraserve.messages.jobs import Sound, Tokens
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.models.store.lookup import find_silero
 from paraserve.recognition.vad import SileroStream
@@ -61,11 +61,11 @@ def test_neither_a_batch_nor_a_cut_changes_a_bit(load, package, lengths, cut):
 
 
 def test_flags_do_not_depend_on_how_the_audio_is_divided(load, package):
-    async def submit(work, _):
+    async def submit(work):
         return load(package).model.run([work])[0]
 
     async def flags(parts):
-        stream = SileroStream(SimpleNamespace(submit=submit), Priority.LIVE)
+        stream = SileroStream(SimpleNamespace(submit=submit))
         return np.concatenate([await stream.push(part) for part in parts])
 
     samples = np.concatenate([clip("hello"), clip("tuhao") / 100, chords(2)])

@@ -16,7 +16,7 @@ from paraserve.errors import IdleError, InvalidRequestError, UnavailableError
 from paraserve.messages.arrays import Array
 from paraserve.models.store.catalogue import DEFAULT_MODEL
 from paraserve.recognition.recognizer import Recognizer, Source
-from paraserve.serving.local import open_service
+from paraserve.serving.local import LocalBackend, open_service
 from paraserve.settings import DeviceChoice, EngineOptions, Hub, Precision, default_cache_dir
 from paraserve.types import (
     Config,
@@ -94,13 +94,13 @@ class LocalClient:
             raise InvalidRequestError("sample_rate is for arrays; describe bytes in config.raw.")
 
         async def reports(audio: Audio) -> AsyncGenerator[Progress]:
-            recognizer = self._service.recognizer()
-            async with (
-                _opened(audio, recognizer) as source,
-                aclosing(recognizer.recognize_with_progress(source, config)) as results,
-            ):
-                async for progress in results:
-                    yield progress
+            with self._service.open_call() as recognizer:
+                async with (
+                    _opened(audio, recognizer) as source,
+                    aclosing(recognizer.recognize_with_progress(source, config)) as results,
+                ):
+                    async for progress in results:
+                        yield progress
 
         return self._follow(reports(audio), timeout)
 
@@ -111,11 +111,11 @@ class LocalClient:
         options: LiveOptions = LiveOptions(),
     ) -> Generator[Update]:
         """`packets` is read on another thread."""
-        recognizer = self._service.recognizer()
-        return self._follow(recognizer.stream(in_thread(iter(packets)), config, options))
+        backend = LocalBackend(self._service)
+        return self._follow(backend.stream(in_thread(iter(packets)), config, options))
 
     def models(self) -> list[ModelInfo]:
-        return self._run(self._service.recognizer().models())
+        return self._run(LocalBackend(self._service).models())
 
     def close(self) -> None:
         if not self._loop.is_closed():

@@ -15,19 +15,24 @@ class Keys:
     def __init__(self, keys: Sequence[str]) -> None:
         self.replace(keys)
 
-    def replace(self, keys: Sequence[str]) -> None:
-        self.digests = [*map(_digest, keys)]
-        self._numbers = {digest: number for number, digest in enumerate(self.digests)}
+    def __contains__(self, digest: bytes | None) -> bool:
+        return digest in self.places
 
-    def check(self, authorization: str) -> int | None:
-        """The key's place in the list, or None if the server has no keys."""
-        if not self._numbers:
+    def replace(self, keys: Sequence[str]) -> None:
+        self.places = {_digest(key): place for place, key in enumerate(keys)}
+        """Where each key is in the list. A reload may move it."""
+
+    def check(self, authorization: str) -> bytes | None:
+        """The key's digest, or None if the server has no keys."""
+        if not self.places:
             return None
-        if (key := bearer(authorization)) is None:
+        key = bearer(authorization)
+        if key is None:
             raise UnauthenticatedError('This server needs a key: send "authorization: Bearer KEY".')
-        if (number := self._numbers.get(_digest(key))) is None:
+        digest = _digest(key)
+        if digest not in self:
             raise UnauthenticatedError(UNKNOWN_KEY)
-        return number
+        return digest
 
 
 def bearer(authorization: str) -> str | None:

@@ -51,9 +51,9 @@ async def open_backend(
             yield client, models[0] if models else ""
     else:
         from paraserve.cli import model_choice
-        from paraserve.serving.local import open_service
+        from paraserve.serving.local import LocalBackend, open_service
 
         models = model_choice.speech_models(models, config.languages)
         options = replace(options, punctuation_model=model_choice.punctuation_model(models, config))
         with open_service(models, options) as service:
-            yield service.recognizer(), ""
+            yield LocalBackend(service), ""

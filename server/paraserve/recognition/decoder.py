@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
-from paraserve.messages.jobs import TIMES_PER_TOKEN, Priority, Tokens
+from paraserve.messages.jobs import TIMES_PER_TOKEN, Tokens
 from paraserve.messages.phrases import Phrases
 from paraserve.recognition.routing import Route
 from paraserve.recognition.tails import ends_quietly, with_tail, without_guesses
@@ -31,8 +31,9 @@ class Take:
 @dataclass(frozen=True)
 class Decoder:
     route: Route
-    priority: Priority
     phrases: Phrases | None
+    optional: bool = False
+    """Whether the engine may refuse its jobs for want of time."""
 
     async def decode(self, take: Take, held_to: Sequence[str] = ()) -> Tokens:
         """Gives the tokens of the take's own samples, with times from their start."""
@@ -43,7 +44,7 @@ class Decoder:
         tail_seconds = self.tail_seconds(take)
         config = replace(self.route.config, word_times=model.description.word_times)
         padded = with_tail(samples, tail_seconds)
-        tokens = await model.decode(padded, self.priority, config, self.phrases, held_to)
+        tokens = await model.decode(padded, config, self.phrases, held_to, optional=self.optional)
         if len(samples) > len(take.samples):
             tokens = self._after(tokens, (len(samples) - len(take.samples)) / SAMPLE_RATE)
         if tail_seconds:

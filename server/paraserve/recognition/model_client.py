@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from paraserve.errors import NotFiniteError
+from paraserve.limits.lease import Lease, ids
 from paraserve.messages import ctc
 from paraserve.messages.arrays import Floats
 from paraserve.messages.description import ModelDescription, ModelKind
 from paraserve.messages.jobs import EnginePort, Job, Outcome, Priority, Tokens, Utterance, Work
 from paraserve.messages.phrases import Phrases
 from paraserve.messages.windows import Windows
-from paraserve.recognition.account import Account, ids
-from paraserve.recognition.pools import Pool
 from paraserve.text import word_tables
 from paraserve.text.hotwords import Booster
 from paraserve.text.identification import Finding, are_european, identify
@@ -55,20 +54,26 @@ class ServedModel:
 class ModelClient:
     """For one call."""
 
-    def __init__(self, served: ServedModel, account: Account) -> None:
+    def __init__(self, served: ServedModel, lease: Lease) -> None:
         self.description = served.description
-        self._served, self._engine, self._account = served, served.engine, account
+        self._served = served
+        self._engine = served.engine
+        self._lease = lease
         self._spelled: Tokens | None = None
         self._words: list[Spelling] = []
 
-    async def run(self, work: Work, priority: Priority, *, urgent: bool = False) -> Tokens:
-        tokens: Tokens = await self.submit(work, priority, urgent=urgent)
+    async def run(self, work: Work, *, optional: bool = False, urgent: bool = False) -> Tokens:
+        tokens: Tokens = await self.submit(work, optional=optional, urgent=urgent)
         if not np.isfinite(tokens.scores[:, 0]).all():
             raise NotFiniteError
         return tokens
 
-    async def submit(self, work: Work, priority: Priority, *, urgent: bool = False) -> Any:
-        loop, thread = asyncio.get_running_loop(), threading.get_ident()
+    async def submit(self, work: Work, *, optional: bool = False, urgent: bool = False) -> Any:
+        """An optional job is refused unless it can start at once. An urgent one goes first."""
+        lease = self._lease
+        lease.check_not_revoked()
+        loop = asyncio.get_running_loop()
+        thread = threading.get_ident()
         result: asyncio.Future[tuple[Outcome | None, float]] = loop.create_future()
 
         def deliver(outcome: Outcome | None, seconds: float) -> None:
@@ -82,20 +87,18 @@ class ModelClient:
                 with contextlib.suppress(RuntimeError):  # The caller's loop may have closed.
                     loop.call_soon_threadsafe(deliver, outcome, seconds)
 
-        account, started = self._account, time.monotonic()
-        if account.pool is not Pool.LIVE:
-            priority = max(priority, Priority.FILE)
-        job = Job(
-            next(ids), self.description.name, work, priority, urgent, account.caller, account.id
-        )
+        started = time.monotonic()
+        priority = Priority.SPARE if optional else lease.priority
+        job = Job(next(ids), self.description.name, work, priority, urgent, lease.caller, lease.id)
         self._engine.submit(job, reply)
         try:
             outcome, seconds = await result
         except asyncio.CancelledError:
             self._engine.cancel(job.id)
             raise
-        account.model_seconds += seconds
-        account.queue_seconds += time.monotonic() - started - seconds
+        lease.usage.model_seconds += seconds
+        lease.usage.queue_seconds += time.monotonic() - started - seconds
+        lease.check_not_revoked()
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
@@ -103,10 +106,11 @@ class ModelClient:
     async def decode(
         self,
         samples: Floats,
-        priority: Priority,
         config: Config,
         phrases: Phrases | None = None,
         held_to: Sequence[str] = (),
+        *,
+        optional: bool = False,
     ) -> Tokens:
         """Decodes a finished piece of audio with either kind of model.
 
@@ -122,12 +126,13 @@ class ModelClient:
                 frames,
                 phrases if self.description.transducer else None,
             )
-            tokens = await self.run(work, priority)
+            tokens = await self.run(work, optional=optional)
             return replace(self.collapse(tokens), frames=tokens) if frames else tokens
         async with self._served.borrowed_slots:
             with self.stream() as windows:
                 windows.push(samples)
-                return Tokens.join([await self.run(chunk, priority) for chunk in windows.flush()])
+                parts = [await self.run(chunk, optional=optional) for chunk in windows.flush()]
+                return Tokens.join(parts)
 
     def identify(self, text: str, usual: str = "") -> Finding:
         return identify(text, self._served.candidates, usual)
@@ -141,7 +146,7 @@ class ModelClient:
     async def lexicon(self, languages: Sequence[str]) -> Lexicon:
         """Its lists are read off the event loop, the first time that each is needed."""
         if not word_tables.are_loaded(languages):
-            await self._account.off_loop(word_tables.load, languages)
+            await self._lease.run(word_tables.load, languages)
         return Lexicon(languages)
 
     @contextlib.contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from paraserve.messages.jobs import Priority, Sentence
+from paraserve.messages.jobs import Sentence
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.routing import Route
 from paraserve.text.numbers import write_numbers
@@ -21,7 +21,6 @@ class Postprocessor:
     """Each `language` is the one that was found in the words, or empty."""
 
     route: Route
-    priority: Priority
 
     @property
     def punctuates(self) -> bool:
@@ -35,7 +34,7 @@ class Postprocessor:
         if not punctuator:
             return words
         texts = [word.text for word in words]
-        return add_punctuation(words, await choose_punctuation(texts, punctuator, self.priority))
+        return add_punctuation(words, await choose_punctuation(texts, punctuator))
 
     def write_numbers(self, words: list[Spelling], language: str) -> list[Spelling]:
         if self.route.config.written_numbers and self._can_write_numbers(language):
@@ -88,11 +87,11 @@ def _either(languages: Sequence[str]) -> str:
     return " or ".join(languages)
 
 
-async def choose_punctuation(words: list[str], model: ModelClient, priority: Priority) -> list[int]:
+async def choose_punctuation(words: list[str], model: ModelClient) -> list[int]:
     """One class for each word. A sentence is settled once words have been seen to follow it."""
 
     async def classify(end: int) -> list[int]:
-        tokens = await model.run(Sentence(words[len(settled) : end]), priority)
+        tokens = await model.run(Sentence(words[len(settled) : end]))
         return list(tokens.ids[:, 0].tolist())
 
     settled: list[int] = []

@@ -18,12 +18,11 @@ from contextlib import (
 from typing import IO
 
 from paraserve.audio.warnings import Warnings
+from paraserve.limits.lease import MESSAGE_FRACTION, Hold, Lease
+from paraserve.messages.jobs import Priority
 from paraserve.metrics import Metrics
-from paraserve.recognition.account import Account, Holding
-from paraserve.recognition.admission import Admission
 from paraserve.recognition.live.stream import LiveStream, check_options
 from paraserve.recognition.model_client import ModelClient
-from paraserve.recognition.pools import Pool
 from paraserve.recognition.recording.recording import Recording
 from paraserve.recognition.recording.upload import Upload
 from paraserve.recognition.routing import Route, describe, route
@@ -42,15 +41,10 @@ Source = bytes | IO[bytes] | Upload
 
 
 class Recognizer:
-    def __init__(
-        self,
-        models: Sequence[ModelClient],
-        admission: Admission,
-        account: Account,
-        metrics: Metrics,
-    ) -> None:
-        self.account = account
-        self._models, self._admission, self._metrics = models, admission, metrics
+    def __init__(self, models: Sequence[ModelClient], lease: Lease, metrics: Metrics) -> None:
+        self.lease = lease
+        self._models = models
+        self._metrics = metrics
 
     async def models(self) -> list[ModelInfo]:
         return describe(self._models)
@@ -58,27 +52,29 @@ class Recognizer:
     @contextmanager
     def upload(self) -> Iterator[Upload]:
         """Admits a recording before its bytes arrive. Pass the result to `recognize`."""
-        with self._admit_request(), closing(Upload(self.account, self._admission)) as upload:
+        with self._admit_request(), closing(Upload(self.lease)) as upload:
             yield upload
 
     async def recognize(
         self, audio: Source, config: Config, report: Callable[[Progress], None] | None = None
     ) -> Transcript:
-        transcriber, account = self._transcriber(config), self.account
+        transcriber = self._transcriber(config)
         with ExitStack() as admitted:
             file: IO[bytes]
             if isinstance(audio, Upload):
-                (file := audio.file).seek(0)
+                file = audio.file
+                file.seek(0)
             else:
                 admitted.enter_context(self._admit_request())
                 # Closing the file also stops a decoder whose caller has gone.
                 file = (
                     admitted.enter_context(io.BytesIO(audio)) if isinstance(audio, bytes) else audio
                 )
-            account.pool, warnings = Pool.SHORT, Warnings()
-            memory = admitted.enter_context(closing(Holding(account, self._admission.hotwords)))
+            self.lease.priority = Priority.FILE
+            warnings = Warnings()
+            memory = admitted.enter_context(self.lease.hold(self.lease.budgets.memory))
             transcriber = await transcriber.with_hotwords(config.hotwords, memory, warnings)
-            recording = Recording(file, transcriber, self._admission, warnings, report)
+            recording = Recording(file, transcriber, warnings, report)
             transcript = await recording.transcribe()
         self._metrics.stage_seconds.labels("audio").observe(recording.decode_seconds)
         seconds = transcript.audio_seconds * max(1, len(transcript.channel_texts))
@@ -105,7 +101,7 @@ class Recognizer:
         self, packets: AsyncIterable[Packet], config: Config, options: LiveOptions
     ) -> AsyncGenerator[Update]:
         check_options(options)
-        live = LiveStream(self._transcriber(config), options, self._admission, self._metrics)
+        live = LiveStream(self._transcriber(config), options, self._metrics)
         async with aclosing(live.updates(packets)) as updates:
             async for update in updates:
                 yield update
@@ -115,17 +111,17 @@ class Recognizer:
 
     def check_room(self) -> None:
         """Refuses a recording that would be refused whatever its size."""
-        admission = self._admission
-        for budget in (admission.requests, admission.queue, admission.decoding, admission.messages):
-            self.account.check(budget)
+        budgets = self.lease.budgets
+        self.lease.check(budgets.requests)
+        self.lease.check(budgets.queue)
+        self.lease.check(budgets.memory, fraction=MESSAGE_FRACTION)
 
-    @contextmanager
-    def _admit_request(self) -> Iterator[None]:
-        self.account.check(self._admission.queue)
-        with self.account.holding(self._admission.requests):
-            yield
+    def _admit_request(self) -> Hold:
+        budgets = self.lease.budgets
+        self.lease.check(budgets.queue)
+        return self.lease.hold(budgets.requests, 1)
 
     def _transcriber(self, config: Config) -> Transcriber:
         chosen = self.route(config)
-        self.account.model = chosen.finals.description.name
-        return Transcriber(chosen, self.account)
+        self.lease.usage.model = chosen.finals.description.name
+        return Transcriber(chosen, self.lease)

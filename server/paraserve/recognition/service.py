@@ -1,14 +1,16 @@
-"""What all the calls of one process share: models, limits and threads."""
+"""What all the calls of one process share: the models and the limits."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from paraserve.limits.counters import SharedCounters
+from paraserve.limits.limiter import Limiter
 from paraserve.messages.arrays import SAMPLE_RATE
 from paraserve.messages.jobs import EnginePort
 from paraserve.metrics import Metrics
-from paraserve.recognition.account import Account
-from paraserve.recognition.admission import Admission
-from paraserve.recognition.budgets import SharedCounters
 from paraserve.recognition.model_client import ModelClient, ServedModel
-from paraserve.recognition.pools import Pools
 from paraserve.recognition.recognizer import Recognizer
+from paraserve.recognition.routing import route
 from paraserve.settings import Limits
 from paraserve.types import Config
 
@@ -17,33 +19,41 @@ class Service:
     def __init__(
         self, engine: EnginePort, limits: Limits, counters: SharedCounters, metrics: Metrics
     ) -> None:
-        self.admission = Admission(limits, engine.descriptions, counters)
+        self.limiter = Limiter(limits, engine.descriptions, counters)
         self._models = [ServedModel(engine, description) for description in engine.descriptions]
-        self._metrics, self._pools = metrics, Pools()
-        for name, budget in self.admission.budgets.items():
-            metrics.saturation.labels(name).set_function(budget.own_share)
-        for name in ("requests", "streams"):
-            metrics.active.labels(name).set_function(self.admission.budgets[name].own)
-        for name in (each.name for each in engine.descriptions if each.transcribes):
-            metrics.stream_limit.labels(name).set(self._most_streams(name))
+        self._metrics = metrics
+        budgets = self.limiter.budgets
+        for name, budget in budgets._asdict().items():
+            metrics.saturation.labels(name).set_function(budget.saturation)
+        metrics.active.labels("requests").set_function(lambda: budgets.requests.holds)
+        metrics.active.labels("streams").set_function(lambda: budgets.streams.holds)
+        for model in engine.descriptions:
+            if model.transcribes:
+                _, streams = self._max_streams(Config(model.name))
+                metrics.stream_limit.labels(model.name).set(streams)
 
-    def recognizer(self, caller: int = 0) -> Recognizer:
-        """For one call."""
-        account = Account(self._pools, caller)
-        models = [ModelClient(each, account) for each in self._models]
-        return Recognizer(models, self.admission, account, self._metrics)
+    @contextmanager
+    def open_call(self, caller: int = 0) -> Iterator[Recognizer]:
+        """Admits one call, and frees all that it holds at the end."""
+        with self.limiter.open(caller) as lease:
+            lease.hold(lease.budgets.calls, 1)
+            models = [ModelClient(each, lease) for each in self._models]
+            yield Recognizer(models, lease, self._metrics)
 
     def describe_limits(self) -> str:
-        name = self.recognizer().route(Config()).finals.description.name
+        model, streams = self._max_streams(Config())
+        budgets = self.limiter.budgets
         return (
-            f"Limits: {self._most_streams(name)} live streams on {name},"
-            f" {self.admission.requests.limit} recordings,"
-            f" {self.admission.queue.limit // SAMPLE_RATE} s of queued audio."
+            f"Limits: {streams} live streams on {model}, {budgets.requests.limit} recordings,"
+            f" {budgets.queue.limit // SAMPLE_RATE} s of queued audio."
         )
 
     def close(self) -> None:
-        self._pools.close()
+        self.limiter.close()
 
-    def _most_streams(self, model: str) -> int:
-        chosen = self.recognizer().route(Config(model))
-        return self.admission.most_streams(chosen.finals.description, chosen.interims.description)
+    def _max_streams(self, config: Config) -> tuple[str, int]:
+        """The model that such streams get, and how many are admitted with interims."""
+        with self.limiter.open() as lease:
+            chosen = route(config, [ModelClient(each, lease) for each in self._models])
+        finals = chosen.finals.description
+        return finals.name, self.limiter.capacity.max_streams(finals, chosen.interims.description)

@@ -9,10 +9,10 @@ import numpy as np
 from paraserve.audio.bursts import MARGIN_FRAMES, find_bursts, is_speech_like
 from paraserve.audio.warnings import Warnings, warning
 from paraserve.errors import check_size
-from paraserve.messages.jobs import Priority, Tokens
+from paraserve.limits.lease import Hold, Lease
+from paraserve.messages.jobs import Tokens
 from paraserve.messages.phrases import Phrases
 from paraserve.process import gather
-from paraserve.recognition.account import Account, Holding
 from paraserve.recognition.decoder import Decoder, Take
 from paraserve.recognition.drift import is_garbled, survey
 from paraserve.recognition.labels import Labeller
@@ -43,11 +43,11 @@ class Transcriber:
     """For one request."""
 
     route: Route
-    account: Account
+    lease: Lease
     phrases: Phrases | None = None
 
     async def with_hotwords(
-        self, hotwords: Sequence[Hotword], memory: Holding, warnings: Warnings, seconds: float = 0
+        self, hotwords: Sequence[Hotword], memory: Hold, warnings: Warnings, seconds: float = 0
     ) -> Self:
         check_size("hotwords", len(hotwords), MAX_HOTWORDS)
         characters = sum(len(text) for text, _ in hotwords)
@@ -55,21 +55,20 @@ class Transcriber:
         if not hotwords:
             return replace(self, phrases=None) if self.phrases else self
         model = self.route.finals
-        phrases, problem = await self.account.off_loop(lambda: model.booster.prepare((*hotwords,)))
+        phrases, problem = await self.lease.run(lambda: model.booster.prepare((*hotwords,)))
         if problem:
             warnings.note("hotword", problem, seconds)
         return replace(self, phrases=phrases or None)
 
-    async def decode(self, take: Take, priority: Priority) -> Tokens:
-        """The model's first pass."""
-        return await Decoder(self.route, priority, self.phrases).decode(take)
+    async def decode(self, take: Take, *, optional: bool = False) -> Tokens:
+        """The model's first pass. An optional one is refused unless it can start at once."""
+        return await Decoder(self.route, self.phrases, optional).decode(take)
 
     async def transcribe(
         self,
         piece: Piece,
         take: Take,
         tokens: Tokens,
-        priority: Priority,
         place: Place,
         *,
         whole: bool = False,
@@ -80,20 +79,16 @@ class Transcriber:
         `at_a_cut` is for a streaming model's sentence that starts or ends at a cut for length. Its
         words may fall on the other side of that cut.
         """
-        tokens, usual = await self._revise(piece, take, tokens, priority, place)
-        segments, warnings = await self._to_segments(
-            piece, tokens, priority, usual, whole, at_a_cut
-        )
+        tokens, usual = await self._revise(piece, take, tokens, place)
+        segments, warnings = await self._to_segments(piece, tokens, usual, whole, at_a_cut)
         if not segments and self.route.vad and not at_a_cut:
             # A model may hear a faint word once there is less silence around it.
-            retried = await self.transcribe_stray(piece, priority, place, whole=whole)
+            retried = await self.transcribe_stray(piece, place, whole=whole)
             if retried.segments:
                 return retried
         return Heard(segments, warnings)
 
-    async def transcribe_stray(
-        self, piece: Piece, priority: Priority, place: Place, *, whole: bool = False
-    ) -> Heard:
+    async def transcribe_stray(self, piece: Piece, place: Place, *, whole: bool = False) -> Heard:
         """For sound that may be no speech, so its words stand only if the model is sure of them."""
         place.leave()  # It must not change the text of the speech after it.
         bursts = find_bursts(piece.sound)
@@ -103,21 +98,21 @@ class Transcriber:
         if is_speech_like(piece[sound].samples):
             stray = piece[max(0, sound.start - MARGIN_FRAMES) : sound.stop + MARGIN_FRAMES]
             take = Take(stray.samples)
-            tokens = await self.decode(take, priority)
+            tokens = await self.decode(take)
             scores = tokens.scores[spoken_tokens(self.route.finals.spell(tokens)), 0]
             if len(scores) and scores.mean() >= _MIN_STRAY_LOG_PROBABILITY:
-                tokens, usual = await self._revise(stray, take, tokens, priority, place)
-                return await self._to_segments(stray, tokens, priority, usual, whole)
+                tokens, usual = await self._revise(stray, take, tokens, place)
+                return await self._to_segments(stray, tokens, usual, whole)
         return Heard([], [warning("not-speech", *piece.seconds(sound))])
 
     async def _revise(
-        self, piece: Piece, take: Take, tokens: Tokens, priority: Priority, place: Place
+        self, piece: Piece, take: Take, tokens: Tokens, place: Place
     ) -> tuple[Tokens, str]:
         """The tokens that stand, and the language that the track was speaking, if that is known."""
-        model, decoder = self.route.finals, Decoder(self.route, priority, self.phrases)
+        model, decoder = self.route.finals, Decoder(self.route, self.phrases)
         if not model.description.transducer:
             if self.phrases:
-                tokens = await self.account.off_loop(self._boost, tokens, self.phrases)
+                tokens = await self.lease.run(self._boost, tokens, self.phrases)
             return tokens, ""
         if not model.description.drifts:
             return await fill_skips(piece, tokens, model, decoder.decode_bare), ""
@@ -132,7 +127,6 @@ class Transcriber:
         self,
         piece: Piece,
         tokens: Tokens,
-        priority: Priority,
         usual: str,
         whole: bool,
         at_a_cut: bool = False,
@@ -144,7 +138,7 @@ class Transcriber:
             return Heard([], warnings)
 
         timeline = Timeline(piece, tokens, words, model.description)
-        postprocessor = Postprocessor(route, priority)
+        postprocessor = Postprocessor(route)
         turns = [words] if whole else timeline.turns(punctuated=postprocessor.punctuates)
         turns = await gather([*map(postprocessor.punctuate, turns)])
         given = model.holdable(route.config.languages)

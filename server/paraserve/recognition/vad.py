@@ -8,7 +8,7 @@ import numpy as np
 from paraserve.audio.level import FRAME_SAMPLES, Flags, LevelDetector, sliding
 from paraserve.messages.arrays import Floats
 from paraserve.messages.frames import VAD_CONTEXT_SAMPLES, VAD_FRAME_SAMPLES
-from paraserve.messages.jobs import Priority, Sound, SpeechProbabilities
+from paraserve.messages.jobs import Sound, SpeechProbabilities
 from paraserve.process import gather
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.routing import Route
@@ -31,8 +31,8 @@ BLOCK_SAMPLES, CONTEXT_SAMPLES = 1280 * FRAME_SAMPLES, 96 * FRAME_SAMPLES
 class SileroStream:
     """Judges each frame from the past alone, so that how the audio is divided cannot matter."""
 
-    def __init__(self, model: ModelClient, priority: Priority) -> None:
-        self._model, self._priority = model, priority
+    def __init__(self, model: ModelClient) -> None:
+        self._model = model
         self._samples = np.zeros(VAD_CONTEXT_SAMPLES, np.float32)
         self._peaks = np.zeros(_PEAK_FRAMES + _DELAY_FRAMES - 1, np.float32)
         self._state: Floats | None = None
@@ -49,7 +49,7 @@ class SileroStream:
         gains, probabilities = self._gains(samples), np.zeros(count, np.float32)
         if not skip:
             sound = Sound(samples, gains, self._state)
-            result: SpeechProbabilities = await self._model.submit(sound, self._priority)
+            result: SpeechProbabilities = await self._model.submit(sound)
             probabilities, self._state = result.by_frame, result.state
         speech = probabilities * self._decide(probabilities)
 
@@ -86,7 +86,7 @@ class LiveVad:
     """For one track of a live stream."""
 
     def __init__(self, route: Route) -> None:
-        self._silero = route.vad and SileroStream(route.vad, Priority.LIVE)
+        self._silero = route.vad and SileroStream(route.vad)
         self._is_off = route.finals.description.vad == "off"
         self._level = LevelDetector()
         self.step_samples = VAD_FRAME_SAMPLES if self._silero else FRAME_SAMPLES
@@ -117,7 +117,7 @@ async def find_speech(route: Route, samples: Floats, sound: Flags, context: int)
         steady = not sound[first // FRAME_SAMPLES : end // FRAME_SAMPLES].any()
         padded = np.zeros(end - first + (first - end) % VAD_FRAME_SAMPLES, np.float32)
         padded[: len(samples[first:end])] = samples[first:end]
-        speech = await SileroStream(model, Priority.FILE).push(padded, skip=steady)
+        speech = await SileroStream(model).push(padded, skip=steady)
         return speech[(start - first) // FRAME_SAMPLES : (end - first) // FRAME_SAMPLES]
 
     return np.concatenate(await gather([*map(block, range(context, len(samples), BLOCK_SAMPLES))]))

@@ -1,15 +1,17 @@
 """An engine and the recognizer in this process."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator, Sequence
+from contextlib import aclosing, closing, contextmanager
+from typing import IO
 
 from paraserve.engine.engine import Engine
+from paraserve.limits.counters import SharedCounters
 from paraserve.metrics import Metrics
-from paraserve.recognition.budgets import SharedCounters
 from paraserve.recognition.service import Service
 from paraserve.runtime.device import gpu_bytes_used
 from paraserve.settings import EngineOptions, Limits
+from paraserve.types import Config, LiveOptions, ModelInfo, Packet, Progress, Transcript, Update
 
 # A program's own files compete with no one, so none is refused.
 _UNLIMITED = Limits(
@@ -37,3 +39,34 @@ def open_service(models: Sequence[str], options: EngineOptions) -> Iterator[Serv
         closing(Service(engine, _UNLIMITED, SharedCounters(), metrics)) as service,
     ):
         yield service
+
+
+class LocalBackend:
+    """`AsyncClient`'s methods on a service in this process. Each is a call with its own lease."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    async def models(self) -> list[ModelInfo]:
+        with self._service.open_call() as recognizer:
+            return await recognizer.models()
+
+    async def recognize(self, audio: bytes | IO[bytes], config: Config) -> Transcript:
+        with self._service.open_call() as recognizer:
+            return await recognizer.recognize(audio, config)
+
+    async def recognize_with_progress(
+        self, audio: IO[bytes], config: Config
+    ) -> AsyncGenerator[Progress]:
+        with self._service.open_call() as recognizer:
+            async with aclosing(recognizer.recognize_with_progress(audio, config)) as reports:
+                async for progress in reports:
+                    yield progress
+
+    async def stream(
+        self, packets: AsyncIterable[Packet], config: Config, options: LiveOptions
+    ) -> AsyncGenerator[Update]:
+        with self._service.open_call() as recognizer:
+            async with aclosing(recognizer.stream(packets, config, options)) as updates:
+                async for update in updates:
+                    yield update

@@ -15,9 +15,9 @@ from paraserve import process
 from paraserve.api.health import Health
 from paraserve.engine.remote import RemoteEngine
 from paraserve.errors import ParaserveError, UnavailableError
+from paraserve.limits.counters import SharedCounters
 from paraserve.messages.jobs import EnginePort
 from paraserve.metrics import Metrics
-from paraserve.recognition.budgets import SharedCounters
 from paraserve.serving import logs
 from paraserve.serving.rendezvous import Rendezvous
 from paraserve.settings import EngineOptions, LogFormat, ServerOptions

@@ -18,13 +18,12 @@ from paraserve.api.gate import LAST_FINALS_SECONDS, Gate
 from paraserve.api.grpc_server import open_grpc
 from paraserve.api.health import Health
 from paraserve.api.http_server import Scrape, open_http
-from paraserve.api.naps import nap_while_busy
 from paraserve.api.ports import Running
-from paraserve.api.watchdog import watch
+from paraserve.limits.counters import SharedCounters
+from paraserve.limits.reaper import Reaper
 from paraserve.messages.jobs import EnginePort
 from paraserve.metrics import Metrics
 from paraserve.process import usable_cores
-from paraserve.recognition.budgets import SharedCounters
 from paraserve.recognition.service import Service
 from paraserve.settings import EngineOptions, ServerOptions
 
@@ -86,8 +85,7 @@ async def open_apis(
         engine = await outlives_calls.enter_async_context(open_engine(on_loss))
         service = Service(engine, gate.options.limits, counters, gate.metrics)
         gate.service, gate.serving = outlives_calls.enter_context(closing(service)), True
-        watchdog = asyncio.create_task(watch(gate, service.admission, engine_bytes))
-        outlives_calls.callback(watchdog.cancel)
-        naps = asyncio.create_task(nap_while_busy(service.admission.streams.own))
-        outlives_calls.callback(naps.cancel)
+        reaper = Reaper(service.limiter, engine_bytes)
+        reaping = asyncio.create_task(reaper.run(gate.metrics.loop_lag.observe))
+        outlives_calls.callback(reaping.cancel)
         yield Running(grpc_address, http, service.describe_limits(), gate.replace_keys, lost)

@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 from paraserve.api.gate import LAST_FINALS_SECONDS
 from paraserve.api.health import Health
 from paraserve.api.ports import Running, address, claim_port
-from paraserve.recognition.budgets import COUNTS_PER_WORKER, SharedCounters
+from paraserve.limits.counters import COUNTS_PER_WORKER, SharedCounters
 from paraserve.serving.child import CONTEXT, Child
 from paraserve.serving.rendezvous import Rendezvous
 from paraserve.serving.roles import EngineRole, WorkerRole

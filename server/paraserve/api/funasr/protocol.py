@@ -54,7 +54,7 @@ class _Conversation:
                 if just_ended:
                     continue  # Clients repeat the end of an utterance as they close.
             self.call.answered = False
-            settings = await self.call.account.by_size(
+            settings = await self.call.lease.run_by_size(
                 Settings.size(self.given), Settings.read, self.given
             )
             compat.note_unused(self.call, settings.unused)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cache
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import grpc
 from google.protobuf.descriptor import ServiceDescriptor
@@ -13,9 +14,10 @@ from paraserve.api.call import REQUEST_ID, Call, ClientGoneError
 from paraserve.api.gate import Gate
 from paraserve.api.parsing import settings_bytes
 from paraserve.errors import IdleError, InvalidRequestError, ParaserveError, check_size
+from paraserve.limits.lease import INLINE_BYTES
 from paraserve.process import to_its_end
-from paraserve.recognition.account import INLINE_BYTES
 from paraserve.recognition.recognizer import Recognizer
+from paraserve.settings import ServerOptions
 
 M = TypeVar("M", bound=Message)
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -33,9 +35,9 @@ _DETAILS_CHARACTERS = 600
 
 
 class Rpc(Call):
-    def __init__(self, gate: Gate, method: str, context: Context) -> None:
+    def __init__(self, method: str, context: Context, options: ServerOptions) -> None:
         metadata: Any = context.invocation_metadata() or ()
-        super().__init__(gate, method, dict(metadata), context.peer().rpartition(":")[0])
+        super().__init__(method, dict(metadata), peer_address(context.peer()), options)
         self.settings_bytes = 0
         """The size of the last message without its audio, or more."""
         self._context = context
@@ -44,14 +46,14 @@ class Rpc(Call):
     async def receive(self, kind: type[M]) -> M | None:
         """None once the client has sent everything."""
         # gRPC never frees the message of a read or write that was cancelled.
-        data: Any = await self.read(to_its_end(self._context.read()))
+        data: Any = await self.lease.read(to_its_end(self._context.read()))
         if not isinstance(data, bytes):
             return None
-        self.hold(2 * len(data))  # Once in the message, and once taken out of it.
+        self.hold_message(2 * len(data))  # Once in the message, and once taken out of it.
         self.settings_bytes = settings_bytes(data) if len(data) > INLINE_BYTES else len(data)
         check_size("bytes of settings", self.settings_bytes, _SETTINGS_BYTES)
         try:
-            return await self.account.by_size(self.settings_bytes, kind.FromString, data)
+            return await self.lease.run_by_size(self.settings_bytes, kind.FromString, data)
         except DecodeError:
             raise InvalidRequestError(f"The message is no {kind.DESCRIPTOR.name}.") from None
 
@@ -59,7 +61,7 @@ class Rpc(Call):
         self, kind: type[M], check: Callable[[], None] = lambda: None
     ) -> M | None:
         """For recordings. A burst is read a few at a time, so `check` can refuse the rest."""
-        turns = self._gate.read_turns[self.account.caller]
+        turns = self.lease.read_throttle
         await turns.acquire()
         give_back = cache(turns.release)
         timer = asyncio.get_running_loop().call_later(_TURN_SECONDS, give_back)
@@ -79,7 +81,7 @@ class Rpc(Call):
             raise IdleError(f"The stream sent no config within {_CONFIG_SECONDS} s.") from None
 
     async def send(self, message: Message) -> None:
-        await self.write(to_its_end(self._context.write(message.SerializeToString())))
+        await self.lease.write(to_its_end(self._context.write(message.SerializeToString())))
 
     async def answer(self, message: Message) -> None:
         """The call's last message."""
@@ -88,6 +90,13 @@ class Rpc(Call):
 
     def add_trailers(self, trailers: Mapping[str, str]) -> None:
         self._context.set_trailing_metadata(((REQUEST_ID, self.id), *trailers.items()))
+
+
+def peer_address(peer: str) -> str:
+    """gRPC names a peer as `ipv4:192.0.2.1:5000`, or as `ipv6:[::1]:5000` with URL escapes."""
+    _, _, with_port = unquote(peer).partition(":")
+    address, _, _ = with_port.rpartition(":")
+    return address.strip("[]")
 
 
 def add_service(
@@ -107,7 +116,8 @@ def add_service(
 def gated(gate: Gate, method: str, handler: Handler) -> Callable[[Any, Context], Awaitable[None]]:
     async def handle(_: Any, context: Context) -> None:
         try:
-            with (rpc := Rpc(gate, method, context)) as recognizer:
+            rpc = Rpc(method, context, gate.options)
+            with gate.open(rpc) as recognizer:
                 try:
                     await handler(rpc, recognizer)
                 except grpc.aio.InternalError as error:

@@ -125,7 +125,7 @@ async def _read_config(settings: pb.Settings, recognizer: Recognizer, call: Rpc)
         word_times=config.word_times or settings.enable_word_time_offsets,
         written_numbers=numbers,
         separate_channels=settings.enable_separate_recognition_per_channel,
-        hotwords=await call.account.by_size(call.settings_bytes, _read_hotwords, settings),
+        hotwords=await call.lease.run_by_size(call.settings_bytes, _read_hotwords, settings),
     )
 
 

@@ -61,7 +61,7 @@ HANDLERS: Handlers = {
 
 
 async def _read_config(rpc: Rpc, message: pb.RecognitionConfig) -> Config:
-    return await rpc.account.by_size(rpc.settings_bytes, convert.read_config, message)
+    return await rpc.lease.run_by_size(rpc.settings_bytes, convert.read_config, message)
 
 
 async def _receive(rpc: Rpc, recognizer: Recognizer, upload: Upload) -> Config:
@@ -86,6 +86,6 @@ async def _packets(rpc: Rpc) -> AsyncIterator[Packet]:
             raise InvalidRequestError("A stream takes one config; send a Reconfigure to change it.")
         if kind == "reconfigure":
             size, read = rpc.settings_bytes, convert.read_reconfigure
-            yield await rpc.account.by_size(size, read, request.reconfigure)
+            yield await rpc.lease.run_by_size(size, read, request.reconfigure)
         else:
             yield Finalise() if kind == "finalize" else request.audio

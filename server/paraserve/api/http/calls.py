@@ -47,9 +47,9 @@ def http_call(
         )
         if key := request.query.get("api_key") or next(keys, ""):
             headers["authorization"] = f"Bearer {key}"
-    call = kind(gate, method, headers, request.remote or "")
+    call = kind(method, headers, request.remote or "", gate.options)
     request[CALL_ID] = call.id
-    with call as recognizer:
+    with gate.open(call) as recognizer:
         check_certificate(request, gate.options.security)
         check_origin(request, gate.options)
         yield call, recognizer
@@ -72,11 +72,11 @@ async def read_body(call: Call, request: web.Request, most_bytes: int) -> bytes:
         raise too_large
     await accept_body(request)
     body = bytearray()
-    while part := await call.read(request.content.readany()):
+    while part := await call.lease.read(request.content.readany()):
         body += part
         if len(body) > most_bytes:
             raise too_large
-        call.hold(JSON_GROWTH * len(body))
+        call.hold_message(JSON_GROWTH * len(body))
     return bytes(body)
 
 
@@ -91,11 +91,11 @@ async def answer(
 ) -> web.StreamResponse:
     """Sends it within the call, so that stopping waits for it and the log tells if it failed."""
     response.content_length, response.charset = len(body), "utf-8"
-    call.hold(len(body), may_refuse=False)
+    call.hold_answer(len(body))
     await begin_answer(request, response)
     for start in range(0, len(body), _PART_BYTES):
-        await call.write(response.write(body[start : start + _PART_BYTES]))
-    await call.write(response.write_eof())
+        await call.lease.write(response.write(body[start : start + _PART_BYTES]))
+    await call.lease.write(response.write_eof())
     call.answered = True
     return response
 

@@ -38,18 +38,18 @@ async def read_form(request: web.Request, call: Call, upload: Upload) -> dict[st
     files = size = count = 0
     try:
         parts = MultipartReader(request.headers, cast(StreamReader, _FewLines(request.content)))
-        while part := await call.read(parts.next()):
+        while part := await call.lease.read(parts.next()):
             check_size("fields in a form", count := count + 1, _MAX_FIELDS)
             if not isinstance(part, BodyPartReader):
                 raise InvalidRequestError("The form cannot be read: it has nested parts.")
             name, value = _name_of(part), bytearray()
             while not part.at_eof():
-                data = await call.read(part.read_chunk(_PART_BYTES))
+                data = await call.lease.read(part.read_chunk(_PART_BYTES))
                 if name == "file":
                     await upload.write(data)
                 else:
                     check_size("bytes of text fields", size := size + len(data), _MAX_FIELD_BYTES)
-                    call.hold(4 * size)  # As text, a byte may take four.
+                    call.hold_message(4 * size)  # As text, a byte may take four.
                     value += data
             if name == "file":
                 files += 1

@@ -38,7 +38,7 @@ async def make_subtitles(gate: Gate, request: web.Request) -> web.StreamResponse
     with http_call(gate, "subtitles", request) as (call, _):
         body = await read_body(call, request, _LARGEST_BODY_BYTES)
         size = JSON_GROWTH * len(body)
-        text = await call.account.by_size(size, _render, body, request.match_info["format"])
+        text = await call.lease.run_by_size(size, _render, body, request.match_info["format"])
         response = web.StreamResponse(headers={"Content-Type": "text/plain"})
         return await answer(call, request, response, text.encode(errors="replace"))
 

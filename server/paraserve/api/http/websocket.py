@@ -49,27 +49,27 @@ class Socket:
 
     async def receive(self) -> bytes | dict[str, Any] | None:
         """Audio, a JSON object, or None once the client has closed."""
-        if (message := await self._call.read(self._inbox.get())) is None:
+        if (message := await self._call.lease.read(self._inbox.get())) is None:
             return None
         if message.type is WSMsgType.BINARY:
-            self._call.hold(2 * len(message.data))  # The next may be waiting too.
+            self._call.hold_message(2 * len(message.data))  # The next may be waiting too.
             return bytes(message.data)
         if message.type is not WSMsgType.TEXT or len(message.data) > self._longest_text:
             raise TooLargeError(
                 f"A message is malformed, or over 64 MiB of audio or "
                 f"{self._longest_text >> 20} MiB of text."
             )
-        self._call.hold(4 * (size := len(message.data)))
+        self._call.hold_message(4 * (size := len(message.data)))
         if message.data.lstrip().startswith("{"):
             return dict(
-                await self._call.account.by_size(size, load_json, message.data, _MAX_VALUES)
+                await self._call.lease.run_by_size(size, load_json, message.data, _MAX_VALUES)
             )
         raise InvalidRequestError("A text message must be a JSON object; send audio as binary.")
 
     async def send(self, message: Mapping[str, Any]) -> None:
         text = json.dumps(message, ensure_ascii=False).encode(errors="replace")
         async with self._sending:
-            await self._call.write(self.response.send_frame(text, WSMsgType.TEXT))
+            await self._call.lease.write(self.response.send_frame(text, WSMsgType.TEXT))
 
     async def fail(self, error: ParaserveError, explanation: Mapping[str, Any]) -> None:
         reason = (

@@ -22,13 +22,14 @@ _MAX_BYTES = 5000
 _ROUNDS = 100_000
 
 
-def issue(keys: Keys, key: int | None, expires_at: int, session: dict[str, Any]) -> str:
+def issue(keys: Keys, key: bytes | None, expires_at: int, session: dict[str, Any]) -> str:
     body = json.dumps([expires_at, session], ensure_ascii=False).encode(errors="replace")
     check_size(
         "bytes of settings in a secret; send the rest by session.update", len(body), _MAX_BYTES
     )
     payload = _encode(body)
-    return f"{_PREFIX}{key or 0}.{payload}.{_sign(keys, key or 0, payload)}"
+    place = keys.places.get(key or b"", 0)
+    return f"{_PREFIX}{place}.{payload}.{_sign(key, payload)}"
 
 
 class SecretCall(Call):
@@ -36,24 +37,25 @@ class SecretCall(Call):
 
     session: dict[str, Any] | None = None
 
-    def _check_key(self, authorization: str) -> int | None:
-        keys, secret = self._gate.keys, bearer(authorization) or ""
+    def check_key(self, keys: Keys) -> None:
+        secret = bearer(self._authorization) or ""
         if not (secret.startswith(_PREFIX) and secret.count(".") == 2):
-            return keys.check(authorization)
+            super().check_key(keys)
+            return
         try:
             number, payload, signature = secret.removeprefix(_PREFIX).split(".")
-            if not hmac.compare_digest(signature, _sign(keys, key := int(number), payload)):
+            self.key = [*keys.places][int(number)] if keys.places else None
+            if not hmac.compare_digest(signature, _sign(self.key, payload)):
                 raise ValueError
             expires_at, self.session = json.loads(urlsafe_b64decode(f"{payload}=="))
             if time.time() > expires_at:
                 raise UnauthenticatedError("The client secret has expired; ask for another.")
         except (ValueError, TypeError, IndexError, RecursionError):
             raise UnauthenticatedError("The client secret is not one of this server's.") from None
-        return key % len(keys.digests) if keys.digests else None
 
 
-def _sign(keys: Keys, key: int, payload: str) -> str:
-    signing_key = _stretch(keys.digests[key] if keys.digests else b"")
+def _sign(key: bytes | None, payload: str) -> str:
+    signing_key = _stretch(key or b"")
     return _encode(hmac.digest(signing_key, payload.encode(), "sha256"))
 
 

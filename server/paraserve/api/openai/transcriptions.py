@@ -74,7 +74,7 @@ class OpenAiApi:
                 word_times=with_words
                 or kind in subtitles.WRITERS
                 or (kind == "verbose_json" and model.word_times),
-                hotwords=await call.account.by_size(
+                hotwords=await call.lease.run_by_size(
                     sum(map(len, lists["hotwords"] + lists["keywords"])),
                     _read_hotwords,
                     lists["hotwords"],
@@ -156,7 +156,9 @@ async def _send_events(
     async def send(kind: str, **fields: object) -> None:
         if not response.prepared:  # Until then, an error can still have its HTTP status.
             await begin_answer(request, response)
-        await call.write(response.write(f"data: {_dumps({'type': kind, **fields})}\n\n".encode()))
+        await call.lease.write(
+            response.write(f"data: {_dumps({'type': kind, **fields})}\n\n".encode())
+        )
 
     try:
         async for progress in reports:
@@ -176,6 +178,6 @@ async def _send_events(
         if response.prepared and not isinstance(error, IdleError):
             await send("error", error=error_fields(error))
         raise
-    await call.write(response.write_eof())
+    await call.lease.write(response.write_eof())
     call.answered = True
     return response

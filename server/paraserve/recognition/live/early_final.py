@@ -3,7 +3,7 @@
 import asyncio
 
 from paraserve.errors import ParaserveError
-from paraserve.messages.jobs import Priority, Tokens
+from paraserve.messages.jobs import Tokens
 from paraserve.recognition.decoder import Take
 from paraserve.recognition.live.endpointer import Spoken
 from paraserve.recognition.transcriber import Transcriber
@@ -26,6 +26,6 @@ class Guess:
 
     async def _decode(self, transcriber: Transcriber, spoken: Spoken) -> Tokens | None:
         try:
-            return await transcriber.decode(Take(spoken.samples, spoken.before), Priority.SPARE)
+            return await transcriber.decode(Take(spoken.samples, spoken.before), optional=True)
         except ParaserveError:  # The engine is busy. Any other failure will come again.
             return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from paraserve.errors import ParaserveError
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
-from paraserve.messages.jobs import TIMES_PER_TOKEN, Priority, Tokens
+from paraserve.messages.jobs import TIMES_PER_TOKEN, Tokens
 from paraserve.recognition.drift import has_drifted, languages_to_keep, survey
 from paraserve.recognition.live.endpointer import Endpoint
 from paraserve.recognition.model_client import ModelClient
@@ -45,7 +45,7 @@ class StreamingInterimDecoder:
             self._windows.push(samples)
         self.position += len(samples)
         while self._windows.ready:
-            tokens = await self._model.run(self._windows.take(), Priority.LIVE)
+            tokens = await self._model.run(self._windows.take())
             self._tokens = Tokens.join([self._tokens, tokens])
             if self._show:
                 self._show(self._model, self._tokens, self._origin + self._windows.consumed)
@@ -58,7 +58,7 @@ class StreamingInterimDecoder:
         await self.advance(ended.with_lookahead[self.position - ended.start :])
         if not ended.forced:
             chunks = self._windows.flush()
-            rest = [await self._model.run(chunk, Priority.LIVE, urgent=True) for chunk in chunks]
+            rest = [await self._model.run(chunk, urgent=True) for chunk in chunks]
             self._tokens = Tokens.join([self._tokens, *rest])
         count = len(self._tokens.ids)
         if len(ended.with_lookahead) > len(ended.samples):
@@ -113,13 +113,13 @@ class OfflineInterimDecoder:
 
     async def _decode(self, samples: Floats) -> Tokens:
         model, config = self._model, self._config
-        tokens = await model.decode(samples, Priority.SPARE, config)
+        tokens = await model.decode(samples, config, optional=True)
         given = model.holdable(config.languages)
         if given:
             first = survey(tokens, model)
             languages = languages_to_keep(first, given, "")
             if has_drifted(first, await model.lexicon(languages)):
-                return await model.decode(samples, Priority.SPARE, config, held_to=languages)
+                return await model.decode(samples, config, held_to=languages, optional=True)
         return tokens
 
 

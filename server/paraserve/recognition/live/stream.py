@@ -15,13 +15,11 @@ from paraserve.errors import (
     UnavailableError,
 )
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
+from paraserve.messages.jobs import Priority
 from paraserve.metrics import Metrics
-from paraserve.recognition.account import Holding
-from paraserve.recognition.admission import Admission
 from paraserve.recognition.live.outbox import Outbox
 from paraserve.recognition.live.pace import Pace
 from paraserve.recognition.live.track import STEP, Track
-from paraserve.recognition.pools import Pool
 from paraserve.recognition.transcriber import Transcriber
 from paraserve.types import Finalise, LiveOptions, Packet, Reconfigure, Update, as_bytes
 
@@ -38,32 +36,28 @@ def check_options(options: LiveOptions) -> None:
 
 
 class LiveStream:
-    def __init__(
-        self, transcriber: Transcriber, options: LiveOptions, admission: Admission, metrics: Metrics
-    ) -> None:
+    def __init__(self, transcriber: Transcriber, options: LiveOptions, metrics: Metrics) -> None:
         self._transcriber, route = transcriber, transcriber.route
-        self._options, self._admission = options, admission
+        self._options = options
         self._count_seconds = metrics.audio_seconds.labels(route.finals.description.name).inc
-        self._account, self._pace = transcriber.account, Pace()
+        self._lease, self._pace = transcriber.lease, Pace()
         self._outbox = Outbox(metrics, self._pace)
         self._decoder = PacketDecoder(
             route.config.raw,
-            self._account.off_loop,
+            self._lease.run,
             self._outbox.warnings,
             separate=route.config.separate_channels,
         )
         self._tracks: list[Track] = []
         self._held = ExitStack()
-        self._hotwords = self._held.enter_context(
-            closing(Holding(self._account, admission.hotwords))
-        )
+        self._hotwords = self._held.enter_context(self._lease.hold(self._lease.budgets.memory))
 
     async def updates(self, packets: AsyncIterable[Packet]) -> AsyncGenerator[Update]:
         with self._held as held:
             held.callback(self._decoder.close)
             held.callback(self._outbox.abandon)
             self._add_track()
-            self._account.pool = Pool.LIVE
+            self._lease.priority = Priority.LIVE
             if hotwords := self._transcriber.route.config.hotwords:
                 await self._reconfigure(Reconfigure(hotwords))
             reader = asyncio.create_task(self._read(packets))
@@ -98,7 +92,7 @@ class LiveStream:
                 await self._take_in(self._decoder.flush())
                 await self._reconfigure(packet)
             elif audio := as_bytes(packet):
-                self._account.sent_audio = True
+                self._lease.note_audio()
                 if not self._decoder.hold(audio, self._room):
                     async for block in self._decoder.decode(audio):
                         await self._take_in(block)
@@ -127,8 +121,8 @@ class LiveStream:
             self._add_track()
         self._count_seconds(block.size / SAMPLE_RATE)
         self._pace.advance(seconds := len(block) / SAMPLE_RATE)
-        self._account.audio_seconds += seconds
-        self._account.pool = Pool.LIVE if self._pace.is_live else Pool.LONG
+        self._lease.usage.audio_seconds += seconds
+        self._lease.priority = Priority.LIVE if self._pace.is_live else Priority.FILE
         while len(block):
             size = min(len(block), self._room)
             for index, track in enumerate(self._tracks):
@@ -137,12 +131,9 @@ class LiveStream:
                 await asyncio.sleep(0)  # A long packet must not keep other streams waiting.
 
     def _add_track(self) -> None:
-        admission, route = self._admission, self._transcriber.route
+        route = self._transcriber.route
         interims = route.interims.description if self._options.interim_results else None
-        share = admission.stream_share(route.finals.description, interims)
-        admission.check_own_streams()
-        self._held.enter_context(self._account.holding(admission.streams))
-        self._held.enter_context(self._account.holding(admission.live, share))
+        self._held.enter_context(self._lease.hold_stream(route.finals.description, interims))
         channel = len(self._tracks) + 1 if route.config.separate_channels else 0
         track = Track(channel, self._transcriber, self._options, self._outbox)
         self._tracks.append(self._held.enter_context(closing(track)))

@@ -20,7 +20,6 @@ from paraserve.recognition.live.interims import (
 from paraserve.recognition.live.outbox import Outbox
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.pieces import Piece
-from paraserve.recognition.pools import Pool
 from paraserve.recognition.strays import LiveStrays
 from paraserve.recognition.transcriber import Heard, Transcriber
 from paraserve.recognition.vad import LiveVad
@@ -151,7 +150,7 @@ class Track:
         likely = self._endpointer.likely_sentence
         if self._guess and not (likely and self._guess.holds_for(likely)):
             self._drop_guess()
-        if likely and not self._guess and self._transcriber.account.pool is Pool.LIVE:
+        if likely and not self._guess and self._transcriber.lease.priority is Priority.LIVE:
             self._guess = Guess(self._transcriber, likely)
 
     def _drop_guess(self) -> None:
@@ -195,16 +194,16 @@ class Track:
         seconds, decided = ended.end / SAMPLE_RATE, ended.decided_at / SAMPLE_RATE
         segments, warnings = list[Segment](), list[AudioWarning]()
         with self._trail.next_place() as place:
-            piece = await transcriber.account.off_loop(self._as_piece, ended)
+            piece = await transcriber.lease.run(self._as_piece, ended)
             if stray:
                 segments, warnings = await _transcribe_stray(transcriber, stray, place)
             elif piece.speech.any() or (inherits and len(piece)):
                 take = Take(ended.spoken.samples, ended.spoken.before)
                 tokens = await first_pass.tokens() if isinstance(first_pass, Guess) else first_pass
-                tokens = tokens or await transcriber.decode(take, Priority.LIVE)
+                tokens = tokens or await transcriber.decode(take)
                 at_a_cut = inherits or (ended.forced and isinstance(first_pass, Tokens))
                 segments, warnings = await transcriber.transcribe(
-                    piece, take, tokens, Priority.LIVE, place, whole=True, at_a_cut=at_a_cut
+                    piece, take, tokens, place, whole=True, at_a_cut=at_a_cut
                 )
         awaited = ended.ended_by == "request" or ended.speech_end is not None
         lost_speech = any(each.kind == "no-words" for each in warnings)
@@ -248,6 +247,6 @@ class Track:
 
 async def _transcribe_stray(transcriber: Transcriber, stray: Piece, place: Place) -> Heard:
     if np.count_nonzero(stray.sound) <= _NEW_NOISE_FRAMES:
-        hindsight = await transcriber.account.off_loop(find_sound, stray.samples)
+        hindsight = await transcriber.lease.run(find_sound, stray.samples)
         stray = replace(stray, sound=stray.sound & hindsight)
-    return await transcriber.transcribe_stray(stray, Priority.LIVE, place, whole=True)
+    return await transcriber.transcribe_stray(stray, place, whole=True)

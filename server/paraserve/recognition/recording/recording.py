@@ -18,13 +18,10 @@ from paraserve.audio.samples import check_duration
 from paraserve.audio.warnings import Warnings
 from paraserve.audio.wav import HEADER_BYTES, is_plain, is_wav
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
-from paraserve.messages.jobs import LONGEST_SAMPLES, Priority
-from paraserve.recognition.account import Holding
-from paraserve.recognition.admission import Admission
+from paraserve.messages.jobs import LONGEST_SAMPLES
 from paraserve.recognition.decoder import Take
 from paraserve.recognition.language_trail import LanguageTrail
 from paraserve.recognition.pieces import Piece
-from paraserve.recognition.pools import Pool
 from paraserve.recognition.recording.packer import Packer
 from paraserve.recognition.transcriber import Heard, Transcriber
 from paraserve.recognition.vad import BLOCK_SAMPLES, CONTEXT_SAMPLES, find_speech
@@ -53,17 +50,16 @@ class Recording:
         self,
         file: IO[bytes],
         transcriber: Transcriber,
-        admission: Admission,
         warnings: Warnings,
         report: Callable[[Progress], None] | None,
     ) -> None:
         self.decode_seconds = 0.0
         self._transcriber, self._route = transcriber, transcriber.route
-        self._account, self._queue = transcriber.account, admission.queue
-        self._decoding = admission.decoding
-        self._memory = Holding(self._account, admission.decoding)
+        self._lease = lease = transcriber.lease
+        self._queue = lease.budgets.queue
+        self._memory = lease.hold(lease.budgets.memory)
         self._separate = self._route.config.separate_channels
-        self._most_hours = most_hours = admission.limits.audio_hours
+        self._most_hours = most_hours = lease.limits.audio_hours
         self._warnings, self._report, self._file = warnings, report, file
         self._start, self._end = file.tell(), file.seek(0, os.SEEK_END)
         file.seek(self._start)
@@ -102,12 +98,13 @@ class Recording:
             for task in pending:
                 task.cancel()
             self._memory.close()
-        return await self._account.by_size(self._result_bytes, self._transcript)
+        return await self._lease.run_by_size(self._result_bytes, self._transcript)
 
     def _count_while_queued(self, task: asyncio.Future[Any], samples: int) -> None:
         self._unfinished += 1
-        self._account.add(self._queue, samples)
-        task.add_done_callback(lambda _: self._account.add(self._queue, -samples))
+        queued = self._lease.hold(self._queue)
+        queued.force(samples)
+        task.add_done_callback(lambda _: queued.close())
 
     async def _recognize(self, part: _Part, before: asyncio.Task[bool] | None) -> bool:
         """Results go out in order. False if an earlier piece has failed."""
@@ -123,7 +120,7 @@ class Recording:
             self._warnings.merge(each)
         size = sum(_BYTES_PER_WORD * (1 + len(each.words)) for each in segments)
         self._result_bytes += size
-        self._memory.resize(self._memory.amount + size, may_refuse=False)
+        self._memory.force(self._memory.amount + size)
         ready = self._release(track, segments, complete_seconds)
         self._segments += ready
         self._advance(ready, int(piece.positions[-1]))
@@ -133,9 +130,9 @@ class Recording:
         transcriber, take = self._transcriber, Take(piece.samples)
         with trail.next_place() as place:
             if not piece.speech.any():
-                return await transcriber.transcribe_stray(piece, Priority.FILE, place)
-            tokens = await transcriber.decode(take, Priority.FILE)
-            return await transcriber.transcribe(piece, take, tokens, Priority.FILE, place)
+                return await transcriber.transcribe_stray(piece, place)
+            tokens = await transcriber.decode(take)
+            return await transcriber.transcribe(piece, take, tokens, place)
 
     def _release(self, track: int, new: list[Segment], until_seconds: float) -> list[Segment]:
         """The track's segments that start by then, in order. It keeps the others."""
@@ -177,8 +174,8 @@ class Recording:
     @asynccontextmanager
     async def _turn_to_start(self) -> AsyncIterator[None]:
         """While it waits, it counts as the audio that it will likely queue first."""
-        with self._account.holding(self._queue, min(_SPAN_SAMPLES, (self._end - self._start) // 2)):
-            await (turn := self._account.turn_to_start).acquire()
+        with self._lease.hold(self._queue, min(_SPAN_SAMPLES, (self._end - self._start) // 2)):
+            await (turn := self._lease.start_throttle).acquire()
         self._begun = True
         try:
             yield
@@ -190,31 +187,29 @@ class Recording:
         context, spans = min(position, CONTEXT_SAMPLES), []
         if self._is_quick:
             tracks, last = self._read(context)
+        elif position:
+            tracks, last = await self._lease.run_bulk(self._read, context)
         else:
-            tracks, last = await self._account.off_loop(self._read, context)
+            tracks, last = await self._lease.run(self._read, context)
         if not position:
             self._memory.resize(_COPIES * sum(samples.nbytes for samples, _ in tracks))
-        if not last:
-            self._account.pool = Pool.LONG
         for samples, sound in tracks:
             speech = await self._find_speech(samples, sound, context)
             positions = position + np.arange(len(speech)) * FRAME_SAMPLES
             spans.append(
                 Piece(samples[context:], speech, sound[context // FRAME_SAMPLES :], positions)
             )
-        self._account.audio_seconds += len(spans[0].samples) / SAMPLE_RATE if spans else 0
+        self._lease.usage.audio_seconds += len(spans[0].samples) / SAMPLE_RATE if spans else 0
         return spans, last
 
     async def _find_speech(self, samples: Floats, sound: Flags, context: int) -> Floats:
         """Only a recording's first work can be refused, so one that has begun is never lost."""
         if not self._begun and sound.any():
-            self._account.check(self._queue, len(samples))
+            self._lease.check(self._queue, len(samples))
             self._begun = True
-        self._account.add(self._queue, len(samples))
-        try:
+        with self._lease.hold(self._queue) as queued:
+            queued.force(len(samples))
             return await find_speech(self._route, samples, sound, context)
-        finally:
-            self._account.add(self._queue, -len(samples))
 
     def _new_packer(self) -> Packer:
         model, short_clip = self._route.finals.description, self._samples <= LONGEST_SAMPLES
@@ -223,7 +218,7 @@ class Recording:
     def _read(self, context: int) -> tuple[list[tuple[Floats, Flags]], bool]:
         """Each track's next span, led by `context` earlier samples, and whether it is the last."""
         if not context:
-            self._account.check(self._decoding)  # The server may have filled while this waited.
+            self._lease.check(self._memory.budget)  # The server may have filled while this waited.
         started, wanted = time.monotonic(), context + _SPAN_SAMPLES
         held = sum(map(len, self._unread))
         while held <= wanted and (block := next(self._blocks, None)) is not None:

@@ -4,8 +4,7 @@ import contextlib
 import tempfile
 
 from paraserve.errors import OverloadedError, TooLargeError
-from paraserve.recognition.account import Account, Holding
-from paraserve.recognition.admission import Admission
+from paraserve.limits.lease import Lease
 
 _BYTES_IN_MEMORY = 1 << 20
 
@@ -13,23 +12,24 @@ _BYTES_IN_MEMORY = 1 << 20
 class Upload:
     """Beyond a megabyte, it waits in a temporary file that has no name."""
 
-    def __init__(self, account: Account, admission: Admission) -> None:
+    def __init__(self, lease: Lease) -> None:
         self.file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
-        self._account, self._most_mb = account, admission.limits.upload_mb
-        self._memory = Holding(account, admission.messages)
-        self._disk = Holding(account, admission.spool)
-        self._spool = admission.spool
+        self._lease = lease
+        self._max_mb = lease.limits.upload_mb
+        self._memory = lease.hold_message()
+        self._disk = lease.hold(lease.budgets.spool)
         self._size = 0
 
     def expect(self, size: int) -> None:
         """Refuses at once a size that could not be taken."""
         self._check_size(size)
         if size > _BYTES_IN_MEMORY:
-            self._account.check(self._spool, size)
+            self._lease.check(self._disk.budget, size)
 
     async def write(self, part: bytes) -> None:
         self._size += len(part)
-        self._account.sent_audio |= bool(part)
+        if part:
+            self._lease.note_audio()
         self._check_size(self._size)
         if self._size <= _BYTES_IN_MEMORY:
             self._memory.resize(self._size)
@@ -38,7 +38,7 @@ class Upload:
         self._memory.close()
         self._disk.resize(self._size)
         try:
-            await self._account.by_size(self._size, self._store, part)
+            await self._lease.run_bulk(self._store, part)
         except OSError as error:
             raise OverloadedError(
                 f"The server cannot store the upload: {error.strerror}."
@@ -51,9 +51,9 @@ class Upload:
             self.file.close()
 
     def _check_size(self, size: int) -> None:
-        if size > self._most_mb << 20:
+        if size > self._max_mb << 20:
             raise TooLargeError(
-                f"The upload is over {self._most_mb} MB; compress it, or raise --max-upload-mb."
+                f"The upload is over {self._max_mb} MB; compress it, or raise --max-upload-mb."
             )
 
     def _store(self, part: bytes) -> None:

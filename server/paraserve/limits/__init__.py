@@ -1,0 +1,1 @@
+"""What each call may take of the server. A call holds all of it through one `Lease`."""
