@@ -18,6 +18,7 @@ from paraserve.engine.engine import Engine
 from paraserve.engine.host import EngineHost
 from paraserve.engine.remote import RemoteEngine
 from paraserve.engine.table import Table, create_table, read_table
+from paraserve.errors import UnavailableError
 from paraserve.messages.jobs import Chunk, Job, Priority, Sentence, Sound, Utterance
 from paraserve.messages.windows import FIRST_FRAME
 from paraserve.models.paraformer.offline import OfflineParaformer
@@ -134,6 +135,41 @@ def test_a_worker_that_dies_mid_write_harms_no_other(engine):
         assert_same(await result, await ask(engine, "demo", work)[1])
 
     with mock.patch("paraserve.engine.scheduler.log"):
+        asyncio.run(main())
+
+
+def test_a_job_that_cannot_be_queued_ends_the_engine(engine):
+    async def main():
+        host = EngineHost(engine)
+        ask(await connect(host), "no such model", Utterance(clip("tuhao")))
+        await asyncio.wait_for(host.until_failure(), 60)
+
+    with pytest.raises(KeyError):
+        asyncio.run(main())
+
+
+def test_jobs_whose_messages_cannot_be_sent_fail(engine, caplog):
+    async def main():
+        worker = await connect(EngineHost(engine))
+        with mock.patch("pickle.dumps", side_effect=MemoryError):
+            _, outcome = ask(worker, "demo", Utterance(clip("tuhao")))
+            return await asyncio.wait_for(outcome, 20)
+
+    assert isinstance(asyncio.run(main()), UnavailableError)
+    assert "MemoryError" in caplog.text
+
+
+def test_a_worker_that_gets_no_table_does_not_start(engine):
+    def with_no_free_descriptor(connection, size, _):
+        return connection.recv(size), [], socket.MSG_CTRUNC, None
+
+    async def main():
+        await connect(EngineHost(engine))
+
+    with (
+        mock.patch.object(socket, "recv_fds", with_no_free_descriptor),
+        pytest.raises(UnavailableError, match="descriptor"),
+    ):
         asyncio.run(main())
 
 

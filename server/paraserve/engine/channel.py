@@ -1,29 +1,34 @@
-"""Messages between a worker and its engine, over a socket pair that only they hold.
+"""Messages between two of the server's processes, over a socket pair that only they hold.
 
 Each write holds all the messages that were waiting. Samples go through `table.py` instead.
 """
 
 import asyncio
+import logging
 import pickle
 import struct
 from collections.abc import Callable
 from typing import Any, cast
 
+log = logging.getLogger(__name__)
+
 _SIZE = struct.Struct("Q")
 
 
 class Channel(asyncio.Protocol):
-    """Either end, on an event loop: a thread for each would spend its time waiting for the GIL."""
+    """Either end, on an event loop, since a thread for each would mostly wait for the GIL."""
 
     transport: asyncio.Transport | None = None
 
     def __init__(self, receive: Callable[[list[Any]], None], on_loss: Callable[[], None]) -> None:
-        self._receive, self._on_loss = receive, on_loss
+        self._receive = receive
+        self._on_loss = on_loss
         self._loop = asyncio.get_running_loop()
         self._outgoing: list[Any] = []
         self._incoming = bytearray()
 
     def send(self, message: Any) -> None:
+        """Never waits: what the other end has not read is kept in memory."""
         if not self._outgoing and self.transport:
             self._loop.call_soon(self._flush)
         self._outgoing.append(message)
@@ -33,9 +38,12 @@ class Channel(asyncio.Protocol):
         self._flush()
 
     def data_received(self, data: bytes) -> None:
-        (incoming := self._incoming).extend(data)
+        """If this fails, the event loop logs the error and closes the connection."""
+        incoming = self._incoming
+        incoming.extend(data)
         while len(incoming) >= _SIZE.size:
-            if len(incoming) < (end := _SIZE.size + _SIZE.unpack_from(incoming)[0]):
+            end = _SIZE.size + _SIZE.unpack_from(incoming)[0]
+            if len(incoming) < end:
                 return
             messages = pickle.loads(incoming[_SIZE.size : end])
             del incoming[:end]
@@ -46,6 +54,12 @@ class Channel(asyncio.Protocol):
 
     def _flush(self) -> None:
         messages, self._outgoing = self._outgoing, []
-        if messages and self.transport and not self.transport.is_closing():
+        if not messages or not self.transport or self.transport.is_closing():
+            return
+        try:
             data = pickle.dumps(messages, pickle.HIGHEST_PROTOCOL)
             self.transport.write(_SIZE.pack(len(data)) + data)
+        except Exception:
+            # Someone waits for each of these messages, and would otherwise wait for ever.
+            log.exception("Messages between two processes were lost, so their channel is closed.")
+            self.transport.abort()

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from paraserve.engine.channel import Channel
 from paraserve.engine.engine import Engine
@@ -16,9 +16,10 @@ from paraserve.engine.wire import pack_outcome, unpack_work
 from paraserve.messages.arrays import Floats
 from paraserve.messages.jobs import Chunk, Job, Outcome, Priority, Reply
 
-# Waking costs more than a job does. So once this many come within a tick, workers are read only
-# at each tick, all together.
-_TICK_SECONDS, _BUSY_JOBS = 0.02, 40
+# To wake the loop costs more than to take in a job. So once this many jobs come within one tick,
+# the workers are not read again until the next, and then all together.
+_BUSY_JOBS = 40
+_TICK_SECONDS = 0.02
 _PRIORITIES = [*Priority]
 
 
@@ -29,25 +30,32 @@ class EngineHost:
         self._loop = asyncio.get_running_loop()
         self._arrivals: list[tuple[Job, Reply]] = []
         self._replies: deque[tuple[_Worker, int, Outcome | None, float]] = deque()
+        self._failures: asyncio.Queue[Exception] = asyncio.Queue()
         self._woken = False
-        self._tick_end, self._recent_jobs = 0.0, 0
+        self._tick_end = 0.0
+        self._recent_jobs = 0
 
     async def accept(self, connection: socket.socket) -> None:
-        table = read_table(descriptor := create_table())
+        descriptor = create_table()
+        table = read_table(descriptor)
         with suppress(ConnectionError):  # The channel will find that the worker has gone.
             socket.send_fds(connection, [b"."], [descriptor])
         os.close(descriptor)
         await self._loop.connect_accepted_socket(lambda: _Worker(self, table).channel, connection)
 
+    async def until_failure(self) -> NoReturn:
+        """Raises the error of a step that failed. Jobs may be lost then, so the engine must end."""
+        raise await self._failures.get()
+
     def add(self, job: Job, reply: Reply) -> None:
         """Jobs that arrive together reach the scheduler together."""
         if not self._arrivals:
-            self._loop.call_soon(self._submit)
+            self.later(self._submit)
         self._arrivals.append((job, reply))
 
-    def later(self, step: Callable[[int], None], subject: int) -> None:
-        """After the jobs that came before it."""
-        self._loop.call_soon(step, subject)
+    def later(self, step: Callable[..., None], *arguments: object) -> None:
+        """Runs `step` after the jobs that came before it have been submitted."""
+        self._loop.call_soon(self._run, step, *arguments)
 
     def reply(
         self, worker: "_Worker", job_id: int, outcome: Outcome | None, seconds: float
@@ -56,7 +64,13 @@ class EngineHost:
         self._replies.append((worker, job_id, outcome, seconds))
         if not self._woken:
             self._woken = True
-            self._loop.call_soon_threadsafe(self._deliver)
+            self._loop.call_soon_threadsafe(self._run, self._deliver)
+
+    def _run(self, step: Callable[..., None], *arguments: object) -> None:
+        try:
+            step(*arguments)
+        except Exception as error:
+            self._failures.put_nowait(error)
 
     def _deliver(self) -> None:
         self._woken = False
@@ -68,30 +82,34 @@ class EngineHost:
     def _submit(self) -> None:
         arrivals, self._arrivals = self._arrivals, []
         self.engine.submit_all(arrivals)
-        if (now := self._loop.time()) >= self._tick_end:
-            self._tick_end, self._recent_jobs = now + _TICK_SECONDS, 0
+        now = self._loop.time()
+        if now >= self._tick_end:
+            self._tick_end = now + _TICK_SECONDS
+            self._recent_jobs = 0
         self._recent_jobs += len(arrivals)
         if self._recent_jobs >= _BUSY_JOBS:
-            transports = [each for worker in self.workers if (each := worker.channel.transport)]
-            for transport in _open(transports):
+            for transport in self._open_transports():
                 transport.pause_reading()
-            self._loop.call_at(self._tick_end, _resume, transports)
+            self._loop.call_at(self._tick_end, self._run, self._resume_reading)
 
+    def _resume_reading(self) -> None:
+        for transport in self._open_transports():
+            transport.resume_reading()
 
-def _resume(transports: list[asyncio.Transport]) -> None:
-    for transport in _open(transports):
-        transport.resume_reading()
-
-
-def _open(transports: list[asyncio.Transport]) -> list[asyncio.Transport]:
-    return [each for each in transports if not each.is_closing()]
+    def _open_transports(self) -> list[asyncio.Transport]:
+        transports = (worker.channel.transport for worker in self.workers)
+        return [each for each in transports if each and not each.is_closing()]
 
 
 class _Worker:
+    """The engine's end of one worker's channel, and what to release when that closes."""
+
     def __init__(self, host: EngineHost, table: Floats) -> None:
         self.jobs: set[int] = set()
         self.channel = Channel(self._receive, self._release)
-        self._host, self._engine, self._table = host, host.engine, table
+        self._host = host
+        self._engine = host.engine
+        self._table = table
         self._streams: set[int] = set()
         self.channel.send(host.engine.descriptions)
         host.workers.add(self)
@@ -108,7 +126,8 @@ class _Worker:
 
     def _add(self, message: tuple[Any, ...]) -> None:
         job_id, model, start, end, packed, priority, urgent, caller, request = message
-        if isinstance(work := unpack_work(self._table[start:end], packed), Chunk):
+        work = unpack_work(self._table[start:end], packed)
+        if isinstance(work, Chunk):
             self._streams.add(work.stream)
         self.jobs.add(job_id)
         job = Job(job_id, model, work, _PRIORITIES[priority], urgent, caller, request)

@@ -25,16 +25,19 @@ class RemoteEngine:
         self._on_loss = on_loss
         self._channel = Channel(self._receive, self._lose)
         self._jobs: dict[int, tuple[Reply, int]] = {}
-        """With the slot of each, which even a cancelled job keeps until the engine has replied."""
+        """Each job's reply, and where its samples start. A cancelled job stays until answered."""
         self._greeted = asyncio.Event()
         self._lost = False
 
     async def connect(self, connection: socket.socket) -> None:
         """Waits until the engine at the other end has loaded its models."""
         await readable(connection.fileno())
-        for descriptor in socket.recv_fds(connection, 1, 1)[1]:
-            self._table = Table(descriptor)
-            os.close(descriptor)
+        _, descriptors, _, _ = socket.recv_fds(connection, 1, 1)
+        if not descriptors:
+            connection.close()
+            raise UnavailableError("The engine stopped, or there is no free file descriptor.")
+        self._table = Table(descriptors[0])
+        os.close(descriptors[0])
         loop = asyncio.get_running_loop()
         await loop.create_unix_connection(lambda: self._channel, sock=connection)
         await self._greeted.wait()
