@@ -202,7 +202,7 @@ def test_a_server_on_this_machine_is_not_reached_through_a_proxy(server, free_po
 def test_another_system_is_told_what_it_lacks(monkeypatch, caplog):
     serve_command = import_module("paraserve.cli.serve")
     monkeypatch.setattr(serve_command, "sys", SimpleNamespace(platform="darwin"))
-    monkeypatch.setattr(serve_command, "_exit_on_stop_signals", lambda: None)
+    monkeypatch.setattr(serve_command, "Lifetime", lambda _: None)
     monkeypatch.setattr(serve_command.logs, "start_for_server", lambda _: None)
     with pytest.raises(SetupError, match="need Linux"):
         serve_command.serve(workers=2)

@@ -7,8 +7,9 @@ import re
 import signal
 import subprocess
 import sys
-import time
-from contextlib import ExitStack
+import textwrap
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -16,11 +17,13 @@ import psutil
 import pytest
 from websockets.sync.client import connect
 
+import support
 from paraserve.api.health import Health
 from paraserve.api.ports import claim_port
 from paraserve.client import Client, Credentials, ParaserveError
 from paraserve.errors import SetupError, UnauthenticatedError
 from paraserve.serving import child
+from paraserve.serving.child_process import ChildProcess
 from support import (
     CLIPS,
     TEXTS,
@@ -56,6 +59,59 @@ def by_websocket(server):
         for message in ('{"mode": "offline"}', pcm(clip("tuhao")), '{"is_speaking": false}'):
             socket.send(message)
         return json.loads(socket.recv())["text"]
+
+
+def accepts(server, key):
+    with Client(server.address, Credentials(key)) as client:
+        try:
+            return bool(client.models())
+        except UnauthenticatedError:
+            return False
+
+
+def is_ready(server):
+    try:
+        return bool(server.get("/readyz"))
+    except OSError:
+        return False
+
+
+@contextmanager
+def patched_server(patch, ports, *arguments):
+    """Two workers, under a supervisor that first runs the code in `patch`."""
+    script = f"import os, psutil\n{textwrap.dedent(patch)}\nimport paraserve.__main__"
+    with (
+        mock.patch.object(support, "COMMAND", [sys.executable, "-c", script]),
+        serve_apart(ports, "--workers=2", *arguments) as (server, supervisor),
+    ):
+        try:
+            yield server, supervisor
+        finally:
+            if supervisor.is_running():
+                supervisor.kill()
+
+
+class HangClock:
+    """With its `patch`, the test says for how long the paused children have been silent."""
+
+    def __init__(self, folder):
+        self._path = folder / "seconds"
+        self.set(0)
+        self.patch = f"""
+            from paraserve.serving.child import Child
+            real_check = Child.check
+            def check(child, _):
+                status = child._ready and psutil.Process(child._process.pid).status()
+                if status != psutil.STATUS_STOPPED:
+                    return real_check(child, 0)
+                seconds = os.path.getsize({str(self._path)!r})
+                return real_check(child, seconds - child._silent_seconds)
+            Child.check = check
+        """
+
+    def set(self, seconds):
+        self._path.touch()
+        os.truncate(self._path, seconds)  # Unlike a file's text, its size changes in one step.
 
 
 def hold_stream(stack, server):
@@ -115,7 +171,7 @@ def test_sigterm_lets_open_streams_finish_and_leaves_no_process(free_ports):
     with serve_apart(free_ports, "--workers=2") as (server, supervisor), ExitStack() as stack:
         children, stream = members(supervisor), hold_stream(stack, server)
         supervisor.terminate()
-        time.sleep(0.5)
+        eventually(lambda: not is_ready(server))
         assert stream.end() == [TEXTS["beijing"]]
         assert supervisor.wait(30) == 0
         assert not any(child.is_running() for child in children)
@@ -152,13 +208,6 @@ def test_a_claimed_port_cannot_be_claimed_again_before_its_workers_listen():
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sighup_reloads_the_keys_and_ends_a_revoked_keys_streams(free_ports, tmp_path, workers):
-    def works(key):
-        with Client(server.address, Credentials(key)) as client:
-            try:
-                return bool(client.models())
-            except UnauthenticatedError:
-                return False
-
     (keys := tmp_path / "keys").write_text("old")
     settings = f"--workers={workers}", f"--api-keys-file={keys}"
     with (
@@ -170,6 +219,7 @@ def test_sighup_reloads_the_keys_and_ends_a_revoked_keys_streams(free_ports, tmp
         process.send_signal(signal.SIGHUP)
         with pytest.raises(UnauthenticatedError):
             list(stream.updates)
+        works = partial(accepts, server)
         keys.write_text("")
         process.send_signal(signal.SIGHUP)
         for worker in members(process)[1:]:
@@ -179,18 +229,24 @@ def test_sighup_reloads_the_keys_and_ends_a_revoked_keys_streams(free_ports, tmp
         )
 
 
-def test_a_frozen_engine_makes_the_server_unready_then_unhealthy_and_is_replaced(free_ports):
+def test_a_frozen_engine_makes_the_server_unready_then_unhealthy_and_is_replaced(
+    free_ports, tmp_path
+):
     def fails(path):
         try:
             return not server.get(path)
         except OSError as error:
             return "503" in str(error)
 
-    with serve_apart(free_ports, "--workers=2") as (server, supervisor):
+    clock = HangClock(tmp_path)
+    with patched_server(clock.patch, free_ports) as (server, supervisor):
         members(supervisor)[0].suspend()
+        clock.set(5)
         eventually(lambda: fails("/readyz"))
         assert server.get("/healthz") and server.get("/metrics")  # noqa: PT018
+        clock.set(20)
         eventually(lambda: fails("/healthz"))
+        clock.set(30)
         eventually(lambda: server.get("/readyz") and recognize_anew(server))
 
 
@@ -204,17 +260,100 @@ def test_a_hung_worker_does_not_outlive_its_supervisor(free_ports):
 def test_an_engine_that_fails_at_every_start_is_tried_ever_later_and_is_unhealthy():
     pauses = []
 
-    async def sleep(seconds):
-        pauses.append((seconds, failing.check(0.5)))
-        if len(pauses) == 4:
-            raise EOFError
+    async def main():
+        async def sleep(seconds):
+            pauses.append((seconds, failing.check(0.5)))
+            if len(pauses) == 4:
+                raise EOFError
 
-    failing = child.Child("Engine", SimpleNamespace(run=sys.exit), "json")
-    with mock.patch.object(child, "asyncio", SimpleNamespace(sleep=sleep)), pytest.raises(EOFError):
-        asyncio.run(failing.keep_alive())
+        failing = child.Child("Engine", SimpleNamespace(run=sys.exit), "json")
+        with mock.patch.object(child, "asyncio", SimpleNamespace(sleep=sleep)):
+            await failing.keep_alive()
+
+    with pytest.raises(EOFError):
+        asyncio.run(main())
     assert pauses == [
         (0.5, Health.UNREADY),
         (1, Health.UNREADY),
         (2, Health.UNHEALTHY),
         (4, Health.UNHEALTHY),
     ]
+
+
+def test_a_hung_worker_is_replaced_while_many_keys_wait_for_it(free_ports, tmp_path, capfd):
+    (keys := tmp_path / "keys").write_text("old")
+    clock = HangClock(tmp_path)
+    with patched_server(clock.patch, free_ports, f"--api-keys-file={keys}") as (server, supervisor):
+        workers = members(supervisor)[1:]
+        for worker in workers:
+            worker.suspend()
+        keys.write_text("\n".join(f"{number:064}" for number in range(20_000)))
+        supervisor.send_signal(signal.SIGHUP)
+        eventually(lambda: "Reloaded the API keys" in capfd.readouterr().err)
+        clock.set(30)
+        eventually(lambda: not any(worker.is_running() for worker in workers))
+        eventually(lambda: accepts(server, f"{19_999:064}"))
+        assert not accepts(server, "old")
+
+
+def test_a_worker_is_replaced_once_the_supervisor_has_descriptors_again(free_ports, capfd):
+    import resource
+
+    with serve_apart(free_ports, "--workers=2") as (server, supervisor):
+        worker = members(supervisor)[-1]
+        limits = supervisor.rlimit(resource.RLIMIT_NOFILE)
+        supervisor.rlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+        worker.kill()
+        eventually(lambda: "Too many open files" in capfd.readouterr().err)
+        with pytest.raises(OSError, match="503"):
+            server.get("/metrics")
+        supervisor.rlimit(resource.RLIMIT_NOFILE, limits)
+        eventually(lambda: len(members(supervisor)) == 3 and server.get("/readyz"))
+        assert server.get("/metrics")
+
+
+@pytest.mark.parametrize(
+    ("broken", "name"),
+    [("check", "The health check"), ("replace_keys", "The reloading of keys")],
+)
+def test_the_server_ends_with_an_error_if_a_task_of_the_supervisor_fails(
+    free_ports, tmp_path, capfd, broken, name
+):
+    (keys := tmp_path / "keys").write_text("old")
+    trigger = tmp_path / "break"
+    patch = f"""
+        from paraserve.serving.child import Child
+        real = Child.{broken}
+        def fail(*arguments):
+            if os.path.exists({str(trigger)!r}):
+                raise MemoryError
+            return real(*arguments)
+        Child.{broken} = fail
+    """
+    with patched_server(patch, free_ports, f"--api-keys-file={keys}") as (_, supervisor):
+        children = members(supervisor)
+        trigger.touch()
+        if broken == "replace_keys":
+            supervisor.send_signal(signal.SIGHUP)
+        assert supervisor.wait(60) == 1
+        assert not any(each.is_running() for each in children)
+    errors = capfd.readouterr().err
+    assert "MemoryError" in errors
+    assert f"{name} has stopped" in errors
+
+
+def fail_to_collect(metrics, link):
+    metrics.registry.collect = mock.Mock(side_effect=KeyError)
+    link.status.send("")
+    signal.pause()
+
+
+def test_a_child_that_can_no_longer_give_metrics_ends_with_an_error(capfd):
+    async def main():
+        process = ChildProcess("Engine 0", SimpleNamespace(run=fail_to_collect), "json")
+        await process.ready()
+        process.scrape(0)
+        return await asyncio.wait_for(process.ended(), 60)
+
+    assert asyncio.run(main()) == 1
+    assert "Engine 0 failed" in capfd.readouterr().err

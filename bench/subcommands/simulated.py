@@ -30,7 +30,8 @@ from paraserve.messages.jobs import Chunk, Job, Outcome, Priority, Sound, Uttera
 from paraserve.messages.windows import CENTRE_FRAMES, FIRST_FRAME, WINDOW_FRAMES
 from paraserve.metrics import Metrics
 from paraserve.recognition.live.track import STEP
-from paraserve.serving.child import CONTEXT, Child
+from paraserve.serving.child import Child
+from paraserve.serving.child_process import CONTEXT
 from paraserve.serving.rendezvous import Rendezvous
 from paraserve.serving.roles import EngineRole, Link
 from paraserve.settings import EngineOptions, LogFormat

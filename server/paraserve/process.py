@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ctypes
 import gc
+import logging
 import math
 import os
 import platform
@@ -15,10 +16,15 @@ from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/cpu.max")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+# glibc's numbers for the options of `mallopt`.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 _KEPT_BYTES = 32 << 20
 _COLLECT_SECONDS = 10
 _PAGES = Path("/proc/self/statm")
@@ -66,12 +72,17 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
 def to_its_end(work: Awaitable[T]) -> asyncio.Future[T]:
     """Cancelling the result leaves the work running. A failure is then dropped, not logged."""
     running = asyncio.ensure_future(work)
-    running.add_done_callback(lambda _: running.cancelled() or running.exception())
+    running.add_done_callback(_drop_failure)
     return asyncio.shield(running)
 
 
+def _drop_failure(finished: asyncio.Future[Any]) -> None:
+    if not finished.cancelled():
+        finished.exception()  # asyncio logs only an error that no one has asked for.
+
+
 async def gather(steps: list[Awaitable[T]]) -> list[T]:
-    """Most requests have one, which needs no task of its own."""
+    """Like `asyncio.gather`, but a single step, which is the usual case, gets no task."""
     return [await steps[0]] if len(steps) == 1 else await asyncio.gather(*steps)
 
 
@@ -104,7 +115,7 @@ def return_freed() -> None:
 
 
 def private_bytes() -> int:
-    """Resident memory, less mapped files such as weights. 0 where only Linux could tell."""
+    """Resident memory, less mapped files such as weights. 0 on systems other than Linux."""
     if sys.platform != "linux":
         return 0
     _, resident, shared, *_ = map(int, _PAGES.read_bytes().split())
@@ -124,6 +135,15 @@ def raise_descriptor_limit() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
+def exit_on(*signals: signal.Signals) -> None:
+    """Makes each signal end the process at once, with the status that a shell reports for it.
+
+    The default action is not enough: Linux skips it for a container's first process.
+    """
+    for number in signals:
+        signal.signal(number, lambda received, _: os._exit(128 + received))
+
+
 def die_with_parent() -> None:
     """Linux then ends this process even if it is hung."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -138,7 +158,7 @@ def tune_allocator() -> None:
 
 
 def share_one_heap() -> None:
-    """Each thread's own heap would keep tens of megabytes. Under the GIL, that gains nothing."""
+    """A heap for each thread would keep tens of megabytes, and under the GIL be no faster."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
@@ -156,5 +176,8 @@ def settle() -> None:
 def _keep_collecting() -> None:
     while True:
         time.sleep(_COLLECT_SECONDS)
-        gc.collect()
-        return_freed()
+        try:
+            gc.collect()
+            return_freed()
+        except Exception:
+            log.exception("Freed memory was not returned; trying again in %d s.", _COLLECT_SECONDS)

@@ -1,6 +1,7 @@
 """The `paraserve` command. Each command imports what it needs when it runs, to start quickly."""
 
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -46,6 +47,7 @@ def main() -> None:
     # gRPC's own log lines only repeat errors that are reported in plain words.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     process.tune_allocator()
+    process.exit_on(signal.SIGTERM)
     try:
         app(prog_name="paraserve")
     except ParaserveError as error:

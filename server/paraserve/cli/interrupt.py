@@ -4,6 +4,8 @@ import asyncio
 import signal
 from collections.abc import AsyncIterator
 
+from paraserve import process
+
 
 class Interrupt:
     def __init__(self) -> None:
@@ -11,23 +13,23 @@ class Interrupt:
         loop = asyncio.get_running_loop()
 
         def handle(*_: object) -> None:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            process.exit_on(signal.SIGINT)  # A second Ctrl-C ends the program.
             loop.call_soon_threadsafe(self.event.set)
 
         signal.signal(signal.SIGINT, handle)
 
     async def ends(self, packets: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        stop = asyncio.ensure_future(self.event.wait())
+        """Gives the packets until they end, or until Ctrl-C."""
+        while (packet := await self._next(packets)) is not None:
+            yield packet
+
+    async def _next(self, packets: AsyncIterator[bytes]) -> bytes | None:
+        interrupted = asyncio.create_task(self.event.wait())
+        reading = asyncio.ensure_future(anext(packets, None))
         try:
-            while True:
-                packet = asyncio.ensure_future(anext(packets))
-                await asyncio.wait([packet, stop], return_when=asyncio.FIRST_COMPLETED)
-                if stop.done():
-                    packet.cancel()
-                    return
-                try:
-                    yield packet.result()
-                except StopAsyncIteration:
-                    return
+            await asyncio.wait([reading, interrupted], return_when=asyncio.FIRST_COMPLETED)
+            return None if interrupted.done() else reading.result()
         finally:
-            stop.cancel()
+            reading.cancel()
+            interrupted.cancel()
+            await asyncio.gather(reading, interrupted, return_exceptions=True)

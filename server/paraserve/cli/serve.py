@@ -1,13 +1,11 @@
 """`paraserve serve`"""
 
-import asyncio
 import logging
+import math
 import os
-import signal
 import sys
-from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -15,9 +13,10 @@ from paraserve import process
 from paraserve.api.keys import read_keys
 from paraserve.cli import shared_options as shared
 from paraserve.cli.shared_options import ENGINE, option
-from paraserve.errors import SetupError, UnavailableError
+from paraserve.errors import SetupError
 from paraserve.process import usable_cores
 from paraserve.serving import logs
+from paraserve.serving.lifetime import Lifetime
 from paraserve.settings import (
     MAX_STREAMS,
     DeviceChoice,
@@ -28,15 +27,14 @@ from paraserve.settings import (
     ServerOptions,
 )
 
-if TYPE_CHECKING:
-    from paraserve.api.ports import Running
-
 log = logging.getLogger(__name__)
 
-_SERVER, _LIMITS = ServerOptions(), Limits()
-# One worker can feed the models on this many cores, or this fraction of what a large GPU takes.
-_CORES_PER_WORKER, _WORKERS_PER_GPU = 32, 10
-_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
+_SERVER = ServerOptions()
+_LIMITS = Limits()
+# On a CPU, one worker can keep the models busy on this many cores.
+_CORES_PER_WORKER = 32
+# It takes this many workers to keep a large GPU busy.
+_WORKERS_PER_GPU = 10
 
 
 def _limit(name: str, help_text: str, **settings: Any) -> Any:
@@ -137,7 +135,7 @@ def serve(
     ] = None,
 ) -> None:
     """Run the server. With no --model: Mandarin Paraformer, both kinds, and punctuation."""
-    _exit_on_stop_signals()  # There is nothing to finish while models load.
+    lifetime = Lifetime(api_keys_file)
     from paraserve.models.store.catalogue import CATALOGUE, DEFAULT_SERVED
 
     logs.start_for_server(log_format)
@@ -198,13 +196,7 @@ def serve(
         server = running_cluster(models, engines, options, workers)
     else:
         raise SetupError("Several workers or GPUs need Linux, which balances a shared port.")
-    process.run_loop(_until_stopped(server, options, api_keys_file))
-
-
-def _exit_on_stop_signals() -> None:
-    """The default action will not do: Linux drops it for a container's first process."""
-    for number in _STOP_SIGNALS:
-        signal.signal(number, lambda received, _: os._exit(128 + received))
+    process.run_loop(lifetime.run(server, options))
 
 
 def _refuse_empty_settings(host: str) -> None:
@@ -223,38 +215,6 @@ def _default_workers(engines: list[EngineOptions]) -> int:
     if sys.platform != "linux":
         return 1
     if expects_cuda(engines[0].device, engines[0].precision):
-        return max(1, min(cores * 5 // 8, _WORKERS_PER_GPU * len(engines)))
-    return -(-cores // _CORES_PER_WORKER)
-
-
-async def _until_stopped(
-    server: AbstractAsyncContextManager["Running"], options: ServerOptions, keys_file: Path | None
-) -> None:
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-    reload = asyncio.Event()
-    if keys_file and sys.platform != "win32":
-        loop.add_signal_handler(signal.SIGHUP, reload.set)
-    async with server as running:
-        reloading = keys_file and asyncio.create_task(_reload_keys(reload, keys_file, running))
-        for number in _STOP_SIGNALS:
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-        process.settle()
-        running.announce(options)
-        await process.first_of(stop, running.lost)
-        _exit_on_stop_signals()  # A second signal does not wait for open calls.
-        if reloading:
-            reloading.cancel()
-        log.info("Stopping: open calls have %g s to finish.", options.drain_seconds)
-    log.info("Stopped.")
-    if running.lost.is_set():
-        raise UnavailableError("The GPU failed; start the server again.")
-
-
-async def _reload_keys(asked: asyncio.Event, path: Path, running: "Running") -> None:
-    while await asked.wait():
-        asked.clear()
-        try:
-            running.replace_keys(keys := read_keys(path))
-            log.info("Reloaded the API keys: %d.", len(keys))
-        except SetupError as error:
-            log.error("The API keys stay as they were. %s", error)
+        cores_for_workers = cores * 5 // 8  # The engines' threads need the rest.
+        return max(1, min(cores_for_workers, _WORKERS_PER_GPU * len(engines)))
+    return math.ceil(cores / _CORES_PER_WORKER)

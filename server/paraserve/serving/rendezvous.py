@@ -1,9 +1,12 @@
 """Connections between the server's processes, which need no file and admit no one else."""
 
+import logging
 import socket
 from collections.abc import AsyncIterator
 
 from paraserve.process import readable
+
+log = logging.getLogger(__name__)
 
 
 class Rendezvous:
@@ -14,7 +17,7 @@ class Rendezvous:
         self._dial.setblocking(False)
 
     def connect(self) -> socket.socket:
-        """The other end waits until a process takes it."""
+        """Gives one end of a new connection. The other waits for a reader of `connections`."""
         mine, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(self._dial, [b"."], [theirs.fileno()])
@@ -23,8 +26,11 @@ class Rendezvous:
     async def connections(self) -> AsyncIterator[socket.socket]:
         while True:
             await readable(self._answer.fileno())
-            for descriptor in socket.recv_fds(self._answer, 1, 1)[1]:
-                yield socket.socket(fileno=descriptor)
+            _, descriptors, _, _ = socket.recv_fds(self._answer, 1, 1)
+            if descriptors:
+                yield socket.socket(fileno=descriptors[0])
+            else:
+                log.error("A worker's connection was dropped: no file descriptor was free for it.")
 
     def close(self) -> None:
         self._dial.close()

@@ -2,25 +2,33 @@
 
 import asyncio
 import ctypes
+import logging
+import multiprocessing
 import os
 import signal
+import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, closing, suppress
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import Connection
+from typing import NoReturn
 
 from paraserve import process
 from paraserve.api.health import Health
+from paraserve.engine.channel import Channel
 from paraserve.engine.remote import RemoteEngine
 from paraserve.errors import ParaserveError, UnavailableError
 from paraserve.limits.counters import SharedCounters
 from paraserve.messages.jobs import EnginePort
 from paraserve.metrics import Metrics
 from paraserve.serving import logs
+from paraserve.serving.background import in_background
 from paraserve.serving.rendezvous import Rendezvous
 from paraserve.settings import EngineOptions, LogFormat, ServerOptions
+
+log = logging.getLogger(__name__)
 
 # Threads that move messages should not wait the default 5 ms for their turn.
 _SWITCH_SECONDS = 0.001
@@ -29,20 +37,33 @@ _BEAT_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Link:
-    """A child's ways to its supervisor."""
+    """A child's ends of its connections to the supervisor. `child_process.py` has the others."""
 
     status: Connection
-    """Sends a string when ready, or the error that stops it from starting. Receives new keys."""
+    """Sends a string when ready, or the error that stops it from starting."""
+    keys: socket.socket
+    """Brings a worker its API keys, at the start and at each reload."""
     scrapes: Connection
     beats: ctypes.c_long
 
-    async def keep_beating(self, limits: str, is_stalled: Callable[[], object]) -> None:
-        """Reports that the child is ready, and then that it still works."""
+    def report_ready(self, limits: str = "") -> None:
         process.settle()
         self.status.send(limits)
+
+    async def keep_beating(self, stalled_seconds: Callable[[], float] = lambda: 0) -> None:
+        """Shows the supervisor that the event loop runs, and that no work is stalled."""
         while True:
-            self.beats.value += not is_stalled()
+            if not stalled_seconds():
+                self.beats.value += 1
             await asyncio.sleep(_BEAT_SECONDS)
+
+    async def receive_keys(self) -> asyncio.Queue[Sequence[str]]:
+        """Gives the queue on which each new list of keys arrives."""
+        lists: asyncio.Queue[Sequence[str]] = asyncio.Queue()
+        # A worker that could no longer hear of a revoked key must not go on.
+        channel = Channel(lambda messages: lists.put_nowait(messages[-1]), partial(os._exit, 1))
+        await asyncio.get_running_loop().create_unix_connection(lambda: channel, sock=self.keys)
+        return lists
 
 
 @dataclass(frozen=True)
@@ -55,14 +76,16 @@ class EngineRole:
         from paraserve.engine.host import EngineHost
         from paraserve.serving.local import open_engine
 
-        async def accept() -> None:
-            host = EngineHost(engine)
-            async for connection in self.workers.connections():
-                await host.accept(connection)
-
         async def serve() -> None:
-            beating = link.keep_beating("", engine.stalled_seconds)
-            await asyncio.gather(accept(), beating)
+            host = EngineHost(engine)
+            beat = partial(link.keep_beating, engine.stalled_seconds)
+            async with (
+                in_background("The engine's heartbeat", beat),
+                in_background("The engine's channel", host.until_failure),
+            ):
+                link.report_ready()
+                async for connection in self.workers.connections():
+                    await host.accept(connection)
 
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # It must outlast the workers' last calls.
         with open_engine(self.models, self.options, metrics, partial(os._exit, 1)) as engine:
@@ -86,15 +109,22 @@ class WorkerRole:
 
         async def take_new_keys() -> None:
             while True:
-                await process.readable(link.status.fileno())
-                gate.replace_keys(link.status.recv())
+                gate.replace_keys(await key_lists.get())
 
-        gate = Gate(self.options, metrics, lambda: Health(self.health.value))
-        tasks = [asyncio.create_task(take_new_keys())]
-        async with open_apis(gate, self._open_engine, self._scrape, self.counters) as running:
+        key_lists = await link.receive_keys()
+        security = replace(self.options.security, api_keys=await key_lists.get())
+        options = replace(self.options, security=security)
+        gate = Gate(options, metrics, lambda: Health(self.health.value))
+        async with (
+            in_background("The reloading of keys", take_new_keys),
+            AsyncExitStack() as outlives_calls,
+            open_apis(gate, self._open_engine, self._scrape, self.counters) as running,
+        ):
             stop = asyncio.Event()
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-            tasks.append(asyncio.create_task(link.keep_beating(running.limits, lambda: False)))
+            heartbeat = in_background("The worker's heartbeat", link.keep_beating)
+            await outlives_calls.enter_async_context(heartbeat)
+            link.report_ready(running.limits)
             await process.first_of(stop, running.lost)
 
     async def _scrape(self) -> bytes:
@@ -104,7 +134,10 @@ class WorkerRole:
         except BlockingIOError:
             raise UnavailableError("Too many requests for metrics are waiting; retry.") from None
         with closing(writer):
-            return await reader.read()
+            text = await reader.read()
+        if not text:
+            raise UnavailableError("The supervisor could not give the metrics; retry.")
+        return text
 
     @asynccontextmanager
     async def _open_engine(self, on_loss: Callable[[], None]) -> AsyncIterator[EnginePort]:
@@ -117,6 +150,7 @@ Role = EngineRole | WorkerRole
 
 
 def play(role: Role, log_format: LogFormat, link: Link) -> None:
+    """The main function of a child process."""
     process.die_with_parent()
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)  # The supervisor acts on these for all.
@@ -126,16 +160,29 @@ def play(role: Role, log_format: LogFormat, link: Link) -> None:
     sys.setswitchinterval(_SWITCH_SECONDS)
     logs.start_for_server(log_format)
     metrics = Metrics()
-
-    def answer_scrapes() -> None:
-        with suppress(EOFError, OSError):
-            while True:
-                link.scrapes.send((link.scrapes.recv(), list(metrics.registry.collect())))
-        os._exit(1)  # The supervisor has gone.
-
-    process.start_thread("metrics", answer_scrapes)
+    process.start_thread("metrics", _answer_scrapes, metrics, link.scrapes)
     try:
         role.run(metrics, link)
     except ParaserveError as error:
         link.status.send(error)
         os._exit(1)
+    except Exception:
+        _exit_on_failure()
+
+
+def _answer_scrapes(metrics: Metrics, scrapes: Connection) -> None:
+    """On a thread, so that an engine answers while its models load."""
+    try:
+        while True:
+            scrapes.recv()
+            scrapes.send(list(metrics.registry.collect()))
+    except (EOFError, ConnectionError):
+        os._exit(1)  # The supervisor has gone.
+    except Exception:
+        _exit_on_failure()
+
+
+def _exit_on_failure() -> NoReturn:
+    """Logs the exception that is being handled. The supervisor will replace this process."""
+    log.exception("%s failed.", multiprocessing.current_process().name)
+    os._exit(1)
