@@ -6,6 +6,8 @@ import os
 import pty
 import re
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from unittest import mock
 
@@ -15,7 +17,19 @@ import pytest
 from paraserve.client import AsyncClient, Config
 from paraserve.errors import InferenceError
 from paraserve.models.paraformer.offline import OfflineParaformer
-from support import CLIPS, COMMAND, TEXTS, encoded, eventually, paraserve, silence, with_pauses
+from paraserve.recognition.recording import reader, recording
+from support import (
+    CLIPS,
+    COMMAND,
+    RATE,
+    TEXTS,
+    encoded,
+    eventually,
+    held_model,
+    paraserve,
+    silence,
+    with_pauses,
+)
 from test_openai import client_of
 
 SPEECH = with_pauses(["window", "beijing", "hello"] * 12)
@@ -37,6 +51,34 @@ def test_the_parts_add_up_to_recognizes_result(client, file):
     assert fractions == sorted(fractions)
     true = [each.processed_seconds / last.processed_seconds for each in (*parts, last)]
     assert fractions == pytest.approx(true, abs=0.1)
+
+
+def test_progress_is_the_same_while_the_next_span_is_being_read(client):
+    """The second span's read stops half-way, until the first span's pieces have been reported."""
+    file = encoded(np.tile(SPEECH[: 25 * RATE], 4), format="MP3")
+    with mock.patch.object(recording, "_MAX_PIECES_AHEAD", 0):
+        one_by_one = [each for each in client.recognize_with_progress(file) if each.segments]
+    reading, reported, real_check = threading.Event(), threading.Event(), reader.check_duration
+
+    def check_duration(seconds, hours):
+        if seconds > 80:
+            reading.set()
+            reported.wait(60)
+        real_check(seconds, hours)
+
+    with (
+        mock.patch.object(reader, "check_duration", check_duration),
+        mock.patch.object(recording.Recording, "_max_pieces_ahead", return_value=64),
+        held_model(OfflineParaformer) as go,
+    ):
+        reports = client.recognize_with_progress(file)
+        with ThreadPoolExecutor() as pool:
+            first = pool.submit(next, reports)
+            assert reading.wait(60)
+            go.set()
+            first.result()
+        reported.set()
+        assert [each for each in (first.result(), *reports) if each.segments] == one_by_one
 
 
 def test_silence_is_progress_too(server):
