@@ -35,7 +35,7 @@ def sherpa_recognizer(folder, scratch):
     graph_bytes = runnable if isinstance(runnable, bytes) else runnable.read_bytes()
     graph, vocabulary = onnx.load_from_string(graph_bytes), folder.vocabulary
     if not export.metadata:
-        front_end = read_front_end(folder.path, {})
+        front_end = read_front_end(folder.config, {})
         metadata = {
             key: ",".join(map(str, getattr(front_end, key))) for key in ("neg_mean", "inv_stddev")
         }

@@ -11,7 +11,7 @@ from paraserve.audio.files import read_samples
 from paraserve.messages.arrays import Floats
 from paraserve.models.features import feature_feeds, feature_session
 from paraserve.models.store.folder import BUNDLED
-from paraserve.models.store.side_files import read_front_end
+from paraserve.models.store.side_files import ConfigFile, read_front_end
 from paraserve.tools.load.plan import Clip
 
 BATCH_SIZES = (1, 8, 32, 64, 128, 256)
@@ -29,7 +29,7 @@ class Stock:
         if self._session.get_providers()[0] != provider:
             raise SystemExit(f"{provider} did not load.")
         self._front_end = read_front_end(
-            graph.parent, self._session.get_modelmeta().custom_metadata_map
+            ConfigFile(graph.parent), self._session.get_modelmeta().custom_metadata_map
         )
         self._features = feature_session(self._front_end)
 

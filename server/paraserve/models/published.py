@@ -16,7 +16,7 @@ from paraserve.models.store.folder import (
     Layout,
     ModelFolder,
 )
-from paraserve.models.store.side_files import read_config, read_front_end, read_json
+from paraserve.models.store.side_files import read_front_end, read_json
 
 
 class Published:
@@ -35,7 +35,7 @@ class Published:
     def config(self) -> dict[str, Any]:
         if self.folder.layout is TRANSFORMERS:
             return read_json(self.folder.path / "config.json")
-        return read_config(self.folder.path)
+        return self.folder.config.settings
 
     @cached_property
     def architecture(self) -> str:
@@ -59,7 +59,7 @@ class Published:
     def front_end(self) -> FrontEnd:
         """Of a FunASR model."""
         metadata = self.exports[0].metadata if self.is_export else {}
-        return read_front_end(self.folder.path, metadata)
+        return read_front_end(self.folder.config, metadata)
 
 
 def _class_of(export: Export, layout: Layout) -> str:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import paraserve
 from paraserve.errors import SetupError
-from paraserve.models.store.side_files import find_cmvn, named_in_config
-from paraserve.models.store.vocabulary import SENTENCE_PIECES, read_vocabulary
+from paraserve.models.store.side_files import ConfigFile, find_cmvn
+from paraserve.models.store.vocabulary import SENTENCE_PIECES, read_vocabulary, vocabulary_in_config
 
 BUNDLED = Path(paraserve.__file__).with_name("bundled")
 
@@ -70,6 +70,7 @@ class ModelFolder:
     layout: Layout
     weights: tuple[Path, ...]
     side_files: tuple[Path, ...]
+    config: ConfigFile = field(compare=False, repr=False)
     vocabulary: list[str] = field(repr=False)
     languages: tuple[str, ...] = ()
     """Empty if only the model itself can tell."""
@@ -95,7 +96,8 @@ def read_folder(
     """`path` may also be one of the checkpoints that training leaves in a folder."""
     path, chosen = (path.parent, [path]) if path.is_file() else (path, [])
     names = {file.name for file in path.iterdir() if file.exists()}
-    if not (layout := CHECKPOINT if chosen else find_layout(names)):
+    layout = CHECKPOINT if chosen else find_layout(names)
+    if not layout:
         raise SetupError(_explain_missing_weights(path, names))
     weights = tuple(chosen or (path / each for each in layout.choose_weights(names)))
     side_files = tuple(path / each for each in layout.choose_side_files(names))
@@ -105,17 +107,30 @@ def read_folder(
     for choices in (*layout.needed, layout.vocabulary):
         if choices and names.isdisjoint(choices):
             raise SetupError(f"{path} is not whole: it needs {' or '.join(choices)}.")
+    config = ConfigFile(path)
     if layout is CHECKPOINT:
-        side_files = _with_those_elsewhere(path, side_files)
-    vocabulary = read_vocabulary(side_files[-1]) if layout.vocabulary else []
-    return ModelFolder(name, path, layout, weights, side_files, vocabulary, languages, note)
+        side_files = _with_those_elsewhere(config, side_files)
+    if not layout.vocabulary:
+        vocabulary = []
+    elif side_files[-1] == config.path:
+        vocabulary = vocabulary_in_config(config)
+    else:
+        vocabulary = read_vocabulary(side_files[-1])
+    return ModelFolder(name, path, layout, weights, side_files, config, vocabulary, languages, note)
 
 
-def _with_those_elsewhere(folder: Path, side_files: tuple[Path, ...]) -> tuple[Path, ...]:
-    cmvn = [path] if (path := find_cmvn(folder)).parent != folder else []
-    keys = () if side_files[-1].name in _TOKENS else ("token_list", "bpemodel")
-    tokens = (named_in_config(folder, f"tokenizer_conf.{key}", _TOKENS) for key in keys)
-    return (*cmvn, *side_files, *next(filter(None, tokens), []))
+def _with_those_elsewhere(config: ConfigFile, side_files: tuple[Path, ...]) -> tuple[Path, ...]:
+    """Adds the side files that the folder lacks and the config points to. Tokens stay last."""
+    cmvn = find_cmvn(config)
+    if cmvn.parent != config.path.parent:
+        side_files = (cmvn, *side_files)
+    if side_files[-1].name in _TOKENS:
+        return side_files
+    for key in ("tokenizer_conf.token_list", "tokenizer_conf.bpemodel"):
+        tokens = config.named_file(key, _TOKENS)
+        if tokens:
+            return (*side_files, tokens)
+    return side_files
 
 
 def _choose(files: tuple[_Choices, ...], names: Collection[str]) -> list[str]:

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from paraserve.errors import SetupError
-from paraserve.models.store.side_files import parse_config, read_json, reading
+from paraserve.models.store.side_files import ConfigFile, read_json, reading
 from paraserve.text.words import WORD_START
 
 SENTENCE_PIECES = "chn_jpn_yue_eng_ko_spectok.bpe.model"
@@ -27,10 +27,21 @@ def read_vocabulary(path: Path) -> list[str]:
     with reading(path) as text:
         tokens = _PARSERS[path.name](text)
     # transformers keeps the tokens that it adds to a vocab.json beside that.
-    if path.name == "vocab.json" and (added := path.with_name("added_tokens.json")).exists():
+    added = path.with_name("added_tokens.json")
+    if path.name == "vocab.json" and added.exists():
         ids = read_json(added)
         tokens += sorted((each for each in ids if ids[each] >= len(tokens)), key=ids.__getitem__)
     return tokens
+
+
+def vocabulary_in_config(config: ConfigFile) -> list[str]:
+    """Older FunASR models have no file of tokens."""
+    tokens = config.settings.get("token_list")
+    if not isinstance(tokens, list):
+        raise SetupError(
+            f"{config.path} lists no tokens, so the model needs tokens.txt or tokens.json."
+        )
+    return [str(token) for token in tokens]
 
 
 def guess_languages(vocabulary: Sequence[str]) -> list[str]:
@@ -77,12 +88,6 @@ def _from_list(text: str) -> list[str]:
     return [str(token) for token in json.loads(text)]
 
 
-def _from_config(text: str) -> list[str]:
-    if not isinstance(tokens := parse_config(text).get("token_list"), list):
-        raise ValueError("it lists no tokens, so the model needs tokens.txt or tokens.json")
-    return [str(token) for token in tokens]
-
-
 def _from_ids(text: str) -> list[str]:
     ids = dict(json.loads(text))
     return [WORD_START if token == "|" else token for token in sorted(ids, key=ids.__getitem__)]
@@ -108,7 +113,6 @@ def _in_order(tokens: Mapping[int, str], count: int) -> list[str]:
 _PARSERS: dict[str, Callable[[str], list[str]]] = {
     "tokens.txt": _from_lines,
     "tokens.json": _from_list,
-    "config.yaml": _from_config,
     "vocab.json": _from_ids,
     "tokenizer.json": _from_tokenizer,
 }
