@@ -3,17 +3,35 @@
 import io
 import itertools
 import os
+import subprocess
+import sys
+import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import soxr
 
 from paraserve.client import Config, Finalise, ParaserveError, RawFormat
+from paraserve.errors import UnavailableError
 from paraserve.local import LocalClient
 from paraserve.models.paraformer.offline import OfflineParaformer
-from support import CLIPS, RATE, TEXTS, clip, finals, held_model, packets, pcm, with_pauses
+from paraserve.recognition.service import Service
+from support import (
+    CLIPS,
+    RATE,
+    TEXTS,
+    clip,
+    eventually,
+    finals,
+    held_model,
+    packets,
+    pcm,
+    with_pauses,
+)
 
 FILE = CLIPS / "tuhao.flac"
 
@@ -23,6 +41,26 @@ def local(options):
     models = "demo", "demo-streaming", "demo-punct"
     with LocalClient(*models, device="cpu", cache_dir=options.cache_dir) as opened:
         yield opened
+
+
+def holds_nothing(local):
+    return not any(budget.used for budget in local._service.limiter.budgets)
+
+
+def begun_stream(local):
+    stream = local.stream(itertools.repeat(pcm(clip("hello"))), Config(raw=RawFormat()))
+    next(stream)
+    return stream
+
+
+def run_script(code):
+    """Runs `code` as a program that has this file's names, and gives the words that it prints."""
+    command = [sys.executable, "-c", f"from test_local import *\n{textwrap.dedent(code)}"]
+    done = subprocess.run(
+        command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=120, check=False
+    )
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
+    return done.stdout.split()
 
 
 def test_every_method_gives_what_a_server_gives(local, client):
@@ -74,7 +112,7 @@ def test_threads_share_it_and_calls_that_end_early_hold_nothing(local):
     endless = local.stream(itertools.repeat(pcm(clip("hello"))), Config(raw=RawFormat()))
     next(endless)
     endless.close()
-    assert not any(budget.used for budget in local._service.limiter.budgets)
+    eventually(lambda: holds_nothing(local))
 
 
 def test_closing_ends_its_streams_and_threads(options):
@@ -84,4 +122,69 @@ def test_closing_ends_its_streams_and_threads(options):
         next(stream)
     with pytest.raises(ParaserveError, match="closed"):
         next(stream)
-    assert set(threading.enumerate()) <= before
+    eventually(lambda: set(threading.enumerate()) <= before)
+
+
+def test_the_collector_may_free_an_unfinished_stream_on_the_clients_own_thread(local):
+    open_call = Service.open_call
+    unfinished = [begun_stream(local)]
+
+    def collect_first(*arguments):
+        unfinished.clear()  # Its last reference goes on this thread, as in a collection.
+        return open_call(*arguments)
+
+    with mock.patch.object(Service, "open_call", collect_first):
+        assert local.recognize(FILE).text == TEXTS["tuhao"]
+    assert not unfinished
+    eventually(lambda: holds_nothing(local))
+
+
+def test_a_program_can_end_with_an_unfinished_stream():
+    script = "stream = begun_stream(LocalClient('demo', device='cpu')); print('end')"
+    assert run_script(script) == ["end"]
+
+
+def test_the_engine_stops_before_the_interpreter_does_while_a_daemon_thread_calls():
+    script = """
+        import atexit
+        # Handlers run in reverse, so this one runs after the client's.
+        atexit.register(lambda: print(*{"model"} & {t.name for t in threading.enumerate()}, "end"))
+        local = LocalClient("demo", device="cpu")
+        busy = threading.Event()
+        def keep_calling():
+            while local.recognize(FILE):
+                busy.set()
+        threading.Thread(target=keep_calling, daemon=True).start()
+        busy.wait()
+    """
+    assert run_script(script) == ["end"]
+
+
+def test_calls_that_closing_interrupts_are_told_so(options):
+    local = LocalClient("demo", device="cpu", cache_dir=options.cache_dir)
+    with ThreadPoolExecutor() as pool, held_model(OfflineParaformer) as go:
+        call = pool.submit(local.recognize, FILE)
+        eventually(lambda: go.runs)
+        closings = [pool.submit(local.close) for _ in range(2)]
+        with pytest.raises(UnavailableError, match="closed"):
+            call.result(60)
+    assert [closing.result() for closing in closings] == [None, None]
+
+
+def test_a_source_of_packets_that_exits_fails_its_stream(local, client):
+    def source():
+        yield pcm(clip("hello"))
+        sys.exit()
+
+    for each in (local, client):
+        with pytest.raises(RuntimeError, match="SystemExit"):
+            finals(each, source())
+
+
+def test_the_cache_is_where_the_variable_says(monkeypatch, tmp_path):
+    monkeypatch.setenv("PARASERVE_CACHE_DIR", str(tmp_path))
+    with mock.patch("paraserve.local.open_service") as open_service:
+        LocalClient().close()
+        LocalClient(cache_dir="given").close()
+    folders = [call.args[1].cache_dir for call in open_service.call_args_list]
+    assert folders == [tmp_path, Path("given")]

@@ -241,7 +241,9 @@ async def in_thread(items: Iterator[_T]) -> AsyncIterator[_T]:
     def read(result: Future[list[_T]]) -> None:
         if result.set_running_or_notify_cancel():
             try:
-                result.set_result([next(items)])
+                with _as_ordinary_error():
+                    item = next(items)
+                result.set_result([item])
             except StopIteration:
                 result.set_result([])
             except Exception as error:
@@ -250,9 +252,21 @@ async def in_thread(items: Iterator[_T]) -> AsyncIterator[_T]:
     while True:
         result: Future[list[_T]] = Future()
         threading.Thread(target=read, args=(result,), daemon=True).start()
-        if not (found := await asyncio.wrap_future(result)):
+        found = await asyncio.wrap_future(result)
+        if not found:
             return
         yield found[0]
+
+
+@contextmanager
+def _as_ordinary_error() -> Iterator[None]:
+    """`SystemExit` and its like would end a reading thread unseen, and leave the call waiting."""
+    try:
+        yield
+    except (Exception, GeneratorExit):
+        raise
+    except BaseException as error:
+        raise RuntimeError(f"The source of the audio raised {error!r}.") from error
 
 
 def _connect(flavour: ModuleType, address: str, credentials: Credentials) -> Any:
@@ -286,7 +300,7 @@ def _opened(audio: Audio) -> Iterator[IO[bytes]]:
 
 
 def _first_part(file: IO[bytes], config: Config) -> pb.RecognizeRequest:
-    """Only the end of the file makes it short, though a read from a pipe may be short anywhere."""
+    """A short part means that the file has ended, so short reads from a pipe are repeated."""
     audio = bytearray()
     while len(audio) < _PART_BYTES and (more := file.read(_PART_BYTES - len(audio))):
         audio += more
@@ -326,7 +340,10 @@ def _translated(address: str) -> Iterator[list[Exception]]:
 
 @asynccontextmanager
 async def _with_true_status(call: Any) -> AsyncIterator[None]:
-    """When a write crosses a refusal, grpc.aio sets a status of its own, before or after it."""
+    """Raises the server's status in place of the INTERNAL that grpc.aio sets for a failed write.
+
+    A write fails if the server has just refused the call. The two statuses come in either order.
+    """
     from_server: asyncio.Future[grpc.aio.AioRpcError] = asyncio.Future()
 
     def note_status(_: object) -> None:
@@ -351,7 +368,7 @@ async def _with_true_status(call: Any) -> AsyncIterator[None]:
 
 
 def _at_once(answer: Coroutine[Any, Any, _T]) -> _T:
-    """For a coroutine that has nothing to wait for."""
+    """The result of a coroutine that has nothing to wait for, without an `await`."""
     try:
         answer.send(None)
     except StopIteration as end:
@@ -361,7 +378,8 @@ def _at_once(answer: Coroutine[Any, Any, _T]) -> _T:
 
 def _watched(requests: Iterator[_T], source_errors: list[Exception]) -> Iterator[_T]:
     try:
-        yield from requests
+        with _as_ordinary_error():
+            yield from requests
     except Exception as error:
         source_errors.append(error)
         raise

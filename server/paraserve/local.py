@@ -2,21 +2,21 @@
 
 import asyncio
 import os
-import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable
 from contextlib import ExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
 from paraserve.client import Audio, in_thread
-from paraserve.errors import IdleError, InvalidRequestError, UnavailableError
+from paraserve.errors import IdleError, InvalidRequestError
 from paraserve.messages.arrays import Array
 from paraserve.models.store.catalogue import DEFAULT_MODEL
 from paraserve.recognition.recognizer import Recognizer, Source
 from paraserve.serving.local import LocalBackend, open_service
+from paraserve.serving.loop_thread import LoopThread
 from paraserve.settings import DeviceChoice, EngineOptions, Hub, Precision, default_cache_dir
 from paraserve.types import (
     Config,
@@ -50,20 +50,19 @@ class LocalClient:
         cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         """Each argument is as the option of `paraserve serve` with its name."""
+        cache_dir = cache_dir or os.environ.get("PARASERVE_CACHE_DIR") or default_cache_dir()
         options = EngineOptions(
             device=DeviceChoice.parse(device),
             precision=Precision(precision),
             threads=threads,
             vad=vad,
             hub=Hub(hub),
-            cache_dir=Path(cache_dir or default_cache_dir()),
+            cache_dir=Path(cache_dir),
         )
-        self._resources = ExitStack()
         names = [os.fspath(each) for each in models] or [DEFAULT_MODEL]
-        self._service = self._resources.enter_context(open_service(names, options))
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
+        resources = ExitStack()
+        self._service = resources.enter_context(open_service(names, options))
+        self._loop = LoopThread(release=resources.close)
 
     def recognize(
         self,
@@ -115,15 +114,11 @@ class LocalClient:
         return self._follow(backend.stream(in_thread(iter(packets)), config, options))
 
     def models(self) -> list[ModelInfo]:
-        return self._run(LocalBackend(self._service).models())
+        return self._loop.run(LocalBackend(self._service).models())
 
     def close(self) -> None:
-        if not self._loop.is_closed():
-            self._run(_cancel_the_rest())
-            self._resources.close()
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+        """Calls that are in progress raise `UnavailableError`. A program's end closes it too."""
+        self._loop.close()
 
     def __enter__(self) -> Self:
         return self
@@ -132,44 +127,28 @@ class LocalClient:
         self.close()
 
     def _follow(self, results: AsyncGenerator[_T], timeout: float | None = None) -> Generator[_T]:
+        """Gives the results of a generator that runs on the loop."""
         deadline = None if timeout is None else self._loop.time() + timeout
         # After Ctrl-C, the generator cannot be closed until its cancelled step has ended.
-        turn = asyncio.Lock()
+        one_at_a_time = asyncio.Lock()
 
         async def step() -> _T | None:
             try:
-                async with turn, asyncio.timeout_at(deadline):
+                async with one_at_a_time, asyncio.timeout_at(deadline):
                     return await anext(results, None)
             except TimeoutError:
                 raise IdleError(f"The call took over {timeout:g} s.") from None
 
         async def end() -> None:
-            async with turn:
+            async with one_at_a_time:
                 await results.aclose()
 
         try:
-            while (result := self._run(step())) is not None:
+            while (result := self._loop.run(step())) is not None:
                 yield result
         finally:
-            if not self._loop.is_closed():
-                self._run(end())
-
-    def _run(self, work: Coroutine[Any, Any, _T]) -> _T:
-        if self._loop.is_closed():
-            work.close()
-            raise UnavailableError("This LocalClient has been closed.")
-        running = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return running.result()
-        finally:
-            running.cancel()
-
-
-async def _cancel_the_rest() -> None:
-    for task in (others := asyncio.all_tasks() - {asyncio.current_task()}):
-        task.cancel()
-    await asyncio.gather(*others, return_exceptions=True)
-    await asyncio.get_running_loop().shutdown_asyncgens()
+            # The garbage collector can run this on a thread that `end` needs, so do not wait.
+            self._loop.start(end)
 
 
 @asynccontextmanager
@@ -187,7 +166,8 @@ async def _opened(audio: Audio, recognizer: Recognizer) -> AsyncIterator[Source]
 
 
 def _as_raw(samples: Array, config: Config, sample_rate: int | None) -> tuple[bytes, Config]:
-    if not (rate := sample_rate or (config.raw.sample_rate if config.raw else None)):
+    rate = sample_rate or (config.raw.sample_rate if config.raw else None)
+    if not rate:
         raise InvalidRequestError("An array needs its sample_rate.")
     if samples.ndim not in {1, 2} or not (samples.dtype.kind == "f" or samples.dtype == np.int16):
         raise InvalidRequestError(
