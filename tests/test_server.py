@@ -2,9 +2,11 @@
 
 import asyncio
 import io
+import mmap
 import threading
 import urllib.error
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from unittest import mock
 
 import grpc
@@ -16,6 +18,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from paraserve.client import AsyncClient, Client, Config, ParaserveError
 from paraserve.errors import SetupError, UnavailableError, UnknownModelError
+from paraserve.metrics import Metrics
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.serving import local
 from support import CLIPS, RATE, TEXTS, Server, clip, encoded, serve, with_pauses
@@ -96,6 +99,20 @@ def test_metrics_count_what_happened(options):
     assert 'paraserve_queue_depth{model="demo",priority="file"} 0' in page
     assert all(line.startswith(("#", "paraserve_")) for line in page.splitlines())
     assert "secret" not in page
+
+
+def test_resident_memory_counts_a_page_once_however_often_it_is_mapped(tmp_path):
+    def resident():
+        return Metrics().registry.get_sample_value("paraserve_process_resident_memory_bytes")
+
+    size, path = 4 << 20, tmp_path / "weights"
+    path.write_bytes(bytes(size))
+    before = resident()
+    with path.open("rb") as file, ExitStack() as stack:
+        for _ in range(200):
+            pages = stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            assert not any(pages[:: mmap.PAGESIZE])
+        assert 0 < resident() < before + 100 * size
 
 
 def test_a_model_failure_is_a_status_and_the_next_request_works(options):
