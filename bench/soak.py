@@ -126,7 +126,7 @@ async def streams_admitted(server: harness.Server) -> int:
     async def packets() -> AsyncIterator[bytes]:
         await asyncio.sleep(1)
         fractions.append(
-            await asyncio.to_thread(server.metric, "paraserve_saturation_ratio", limit="live")
+            await asyncio.to_thread(server.metric, "paraserve_saturation_ratio", limit="streams")
         )
         yield b""
 

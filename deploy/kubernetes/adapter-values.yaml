@@ -4,7 +4,7 @@ rules:
     - seriesQuery: paraserve_saturation_ratio{namespace!="",pod!=""}
       resources: {template: <<.Resource>>}
       name: {as: paraserve_live_saturation}
-      metricsQuery: max by (<<.GroupBy>>) (avg_over_time(<<.Series>>{<<.LabelMatchers>>,limit=~"live|streams"}[1m]))
+      metricsQuery: max by (<<.GroupBy>>) (avg_over_time(<<.Series>>{<<.LabelMatchers>>,limit="streams"}[1m]))
     - seriesQuery: paraserve_saturation_ratio{namespace!="",pod!=""}
       resources: {template: <<.Resource>>}
       name: {as: paraserve_queue_saturation}

@@ -13,8 +13,8 @@ tests:
       - {series: 'paraserve_requests_total{instance="well",status="INTERNAL"}', values: "0+2x20"}
       - {series: 'paraserve_requests_total{instance="well",status="INVALID_ARGUMENT"}', values: "0+500x20"}
       - {series: 'paraserve_requests_total{instance="well",status="RESOURCE_EXHAUSTED"}', values: "0x8 50x12"}
-      - {series: 'paraserve_saturation_ratio{instance="sick",limit="live"}', values: "0.9x20"}
-      - {series: 'paraserve_saturation_ratio{instance="well",limit="live"}', values: "0.7x20"}
+      - {series: 'paraserve_saturation_ratio{instance="sick",limit="streams"}', values: "0.9x20"}
+      - {series: 'paraserve_saturation_ratio{instance="well",limit="streams"}', values: "0.7x20"}
       - {series: 'paraserve_stream_lag_seconds_bucket{instance="sick",result="interim",le="1"}', values: "0+90x20"}
       - {series: 'paraserve_stream_lag_seconds_bucket{instance="sick",result="interim",le="2.5"}', values: "0+100x20"}
       - {series: 'paraserve_stream_lag_seconds_bucket{instance="sick",result="interim",le="+Inf"}', values: "0+100x20"}
@@ -46,5 +46,5 @@ tests:
       - alertname: ParaserveNearLimit
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: sick, limit: live}
-            exp_annotations: {summary: sick is near its live limit.}
+          - exp_labels: {severity: warning, instance: sick, limit: streams}
+            exp_annotations: {summary: sick is near its streams limit.}
