@@ -12,7 +12,8 @@ from paraserve.types import MAX_LANGUAGES, AudioWarning, Config, ModelInfo, Segm
 
 _ANY_LANGUAGE = {"", "auto", "multi"}
 _LOGGED_CHARACTERS = 64
-_WARNINGS_IN_A_HEADER, _HEADER_CHARACTERS = 20, 150
+_WARNINGS_IN_A_HEADER = 20
+_HEADER_CHARACTERS = 150
 
 
 async def choose_model(
@@ -33,8 +34,7 @@ async def choose_model(
 
 def readable(config: Config, model: ModelInfo, recognizer: Recognizer, *, numbers: bool) -> Config:
     """For protocols in which text is punctuated whenever the server can do it."""
-    numbers &= model.written_numbers
-    wanted = replace(config, written_numbers=numbers, punctuation=True)
+    wanted = replace(config, written_numbers=numbers and model.written_numbers, punctuation=True)
     try:
         recognizer.route(wanted)
     except SetupError:
@@ -44,8 +44,9 @@ def readable(config: Config, model: ModelInfo, recognizer: Recognizer, *, number
 
 def note_unused(call: Call, settings: Iterable[str]) -> None:
     """Logs the names of settings that only mean something to another server."""
-    if names := sorted(settings):
-        call.notes["unused"] = sorted({*names, *call.notes.get("unused", ())})
+    names = {*settings, *call.notes.get("unused", ())}
+    if names:
+        call.notes["unused"] = sorted(names)
 
 
 def language_fields(segments: Iterable[Segment]) -> dict[str, object]:

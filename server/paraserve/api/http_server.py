@@ -13,9 +13,10 @@ from paraserve.api.funasr.protocol import funasr_api
 from paraserve.api.gate import Gate
 from paraserve.api.health import Health
 from paraserve.api.http import page
-from paraserve.api.http.calls import CALL_ID, check_certificate, errors_as_json
+from paraserve.api.http.calls import CALL_ID, authorization, check_certificate, errors_as_json
 from paraserve.api.http.connections import Connections
 from paraserve.api.http.origins import check_origin, cors_headers, is_websocket
+from paraserve.api.openai import client_secrets
 from paraserve.api.openai.models import list_models, retrieve_model
 from paraserve.api.openai.realtime import create_client_secret, realtime_api
 from paraserve.api.openai.transcriptions import OpenAiApi
@@ -55,6 +56,10 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
             return await funasr_api(gate, request)
         return await page.static_file("index.html", request)
 
+    async def realtime(request: web.Request) -> web.StreamResponse:
+        await client_secrets.find_key(gate.keys, authorization(request))
+        return await realtime_api(gate, request)
+
     async def elsewhere(request: web.Request) -> web.StreamResponse:
         if is_websocket(request) and not request.path.startswith("/v1/"):
             return await funasr_api(gate, request)  # FunASR's servers take any path.
@@ -72,7 +77,8 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
         if CALL_ID in request:
             response.headers[REQUEST_ID] = request[CALL_ID]
 
-    options, openai = gate.options, OpenAiApi(gate)
+    options = gate.options
+    openai = OpenAiApi(gate)
     app = web.Application(middlewares=[errors_as_json])
     post = partial(web.post, expect_handler=_wait_for_admission)
     app.on_response_prepare.append(add_headers)
@@ -82,7 +88,7 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
             *(web.get(f"/{name}", partial(page.static_file, name)) for name in page.FILES),
             post("/v1/subtitles.{format:srt|vtt}", partial(page.make_subtitles, gate)),
             post("/v1/audio/transcriptions", openai.transcribe),
-            web.get("/v1/realtime", partial(realtime_api, gate)),
+            web.get("/v1/realtime", realtime),
             post("/v1/realtime/client_secrets", partial(create_client_secret, gate)),
             web.get("/v1/models", partial(list_models, gate)),
             # A hub id has a slash.
@@ -97,7 +103,8 @@ async def open_http(gate: Gate, scrape: Scrape, *, shared: bool) -> AsyncIterato
     runner = web.AppRunner(app)
     await runner.setup()
     assert runner.server
-    connections, context = Connections(runner.server), http_context(options.security)
+    connections = Connections(runner.server)
+    context = http_context(options.security)
     try:
         listener = await asyncio.get_running_loop().create_server(
             connections,

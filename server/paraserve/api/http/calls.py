@@ -40,19 +40,26 @@ def http_call(
     gate: Gate, method: str, request: web.Request, kind: type[Call] = Call
 ) -> Iterator[tuple[Call, Recognizer]]:
     headers = request.headers.copy()
-    if "Upgrade" in headers:  # A browser cannot put a header of its own on a WebSocket.
-        offers = map(str.strip, headers.get("Sec-WebSocket-Protocol", "").split(","))
-        keys = (
-            each.removeprefix(_KEY_PROTOCOL) for each in offers if each.startswith(_KEY_PROTOCOL)
-        )
-        if key := request.query.get("api_key") or next(keys, ""):
-            headers["authorization"] = f"Bearer {key}"
+    headers["authorization"] = authorization(request)
     call = kind(method, headers, request.remote or "", gate.options)
     request[CALL_ID] = call.id
     with gate.open(call) as recognizer:
         check_certificate(request, gate.options.security)
         check_origin(request, gate.options)
         yield call, recognizer
+
+
+def authorization(request: web.Request) -> str:
+    """A browser cannot put a header on a WebSocket, so there a key may come in two other ways."""
+    if "Upgrade" in request.headers:
+        offers = map(str.strip, request.headers.get("Sec-WebSocket-Protocol", "").split(","))
+        keys = (
+            each.removeprefix(_KEY_PROTOCOL) for each in offers if each.startswith(_KEY_PROTOCOL)
+        )
+        key = request.query.get("api_key") or next(keys, "")
+        if key:
+            return f"Bearer {key}"
+    return request.headers.get("authorization", "")
 
 
 async def accept_body(request: web.Request) -> None:
@@ -65,16 +72,16 @@ async def accept_body(request: web.Request) -> None:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
 
-async def read_body(call: Call, request: web.Request, most_bytes: int) -> bytes:
+async def read_body(call: Call, request: web.Request, max_bytes: int) -> bytes:
     """For JSON."""
-    too_large = TooLargeError(f"The body is over {most_bytes >> 10:,} KiB.")
-    if (request.content_length or 0) > most_bytes:
+    too_large = TooLargeError(f"The body is over {max_bytes >> 10:,} KiB.")
+    if (request.content_length or 0) > max_bytes:
         raise too_large
     await accept_body(request)
     body = bytearray()
     while part := await call.lease.read(request.content.readany()):
         body += part
-        if len(body) > most_bytes:
+        if len(body) > max_bytes:
             raise too_large
         call.hold_message(JSON_GROWTH * len(body))
     return bytes(body)
