@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -22,8 +23,10 @@ import psutil
 import soundfile
 from prometheus_client.parser import text_string_to_metric_families
 
+from paraserve.api.gate import Gate
 from paraserve.audio.files import read_samples
 from paraserve.client import Client, Config, Credentials, LiveOptions, ParaserveError, RawFormat
+from paraserve.limits import lease, reaper, wait
 from paraserve.models.store.catalogue import CATALOGUE
 from paraserve.models.store.folder import BUNDLED
 from paraserve.process import run_loop
@@ -105,6 +108,26 @@ class Server:
     stop: object = None
     lost: object = None
     key: str = ""
+    gate: Gate | None = None
+    """Only for a server in this process, like `loop`."""
+    loop: asyncio.AbstractEventLoop | None = None
+
+    def on_its_loop(self, function, *arguments):
+        async def call():
+            return function(*arguments)
+
+        return asyncio.run_coroutine_threadsafe(call(), self.loop).result(60)
+
+    def leases(self):
+        return self.on_its_loop(list, self.gate.service.limiter.leases)
+
+    def wait_for_reads(self, count):
+        """Until that many calls have dealt with what they have read, and wait for more."""
+        eventually(lambda: sum(each.reading.is_waiting for each in self.leases()) == count)
+
+    def wait_for_a_sweep(self):
+        before = self.metric("paraserve_loop_lag_seconds_count")
+        eventually(lambda: self.metric("paraserve_loop_lag_seconds_count") > before + 1)
 
     def get(self, path):
         headers = {"Authorization": f"Bearer {self.key}"}
@@ -137,7 +160,7 @@ class Server:
 def serve(models, options, credentials=Credentials(), **server_options):
     """A real server on a loop of its own. Its limit on streams does not depend on this machine."""
     server_options.setdefault("limits", Limits(streams=options.max_streams))
-    started, stop = queue.Queue(), threading.Event()
+    started, stop, inside = queue.Queue(), threading.Event(), {}
 
     async def main():
         settings = ServerOptions(
@@ -145,6 +168,7 @@ def serve(models, options, credentials=Credentials(), **server_options):
         )
         try:
             async with running_server(models, options, settings) as addresses:
+                inside.update(gate=addresses.replace_keys.__self__, loop=asyncio.get_running_loop())
                 started.put(addresses)
                 await asyncio.to_thread(stop.wait)
         except Exception as error:
@@ -156,7 +180,7 @@ def serve(models, options, credentials=Credentials(), **server_options):
         if isinstance(addresses := started.get(), Exception):
             raise addresses
         with Client(addresses.grpc, credentials) as client:
-            yield Server(addresses.grpc, addresses.http, client, stop.set, addresses.lost)
+            yield Server(addresses.grpc, addresses.http, client, stop.set, addresses.lost, **inside)
     finally:
         stop.set()
         thread.join()
@@ -244,6 +268,18 @@ class OpenStream:
     def __exit__(self, *_):
         self.send(None)
         self.updates.close()
+
+
+@contextmanager
+def stopped_clock():
+    """For the limits, time passes only by `advance(seconds)` on what this yields."""
+    clock = SimpleNamespace(now=time.monotonic())
+    clock.monotonic = lambda: clock.now
+    clock.advance = lambda seconds: setattr(clock, "now", clock.now + seconds)
+    with ExitStack() as stack:
+        for module in (lease, reaper, wait):
+            stack.enter_context(mock.patch.object(module, "time", clock))
+        yield clock
 
 
 @contextmanager

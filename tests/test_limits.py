@@ -1,11 +1,14 @@
 """Limits, overload and back-pressure."""
 
+import asyncio
 import errno
 import itertools
+import json
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib import import_module
 from unittest import mock
@@ -13,17 +16,22 @@ from unittest import mock
 import grpc
 import numpy as np
 import pytest
+from websockets.asyncio.client import connect
+from websockets.exceptions import ConnectionClosed
 
+from paraserve import process
 from paraserve.client import Config, RawFormat
 from paraserve.engine import engine
-from paraserve.errors import IdleError, OverloadedError, TooLargeError
+from paraserve.errors import IdleError, OverloadedError, TooLargeError, UnavailableError
 from paraserve.limits.capacity import Capacity
 from paraserve.limits.counters import SharedCounters
+from paraserve.limits.reaper import Reaper
 from paraserve.messages.description import ModelDescription, ModelKind
 from paraserve.messages.frames import LowFrameRate
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.recognition.recording.upload import Upload
-from paraserve.settings import DeviceChoice, EngineOptions, Limits
+from paraserve.serving.server import running_server
+from paraserve.settings import DeviceChoice, EngineOptions, Limits, ServerOptions
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1.convert import write_config
 from paraserve.v1.speech_pb2_grpc import SpeechStub
@@ -41,6 +49,7 @@ from support import (
     pcm,
     serve,
     silence,
+    stopped_clock,
     with_pauses,
 )
 
@@ -50,7 +59,7 @@ BOTH = ["demo", "demo-streaming"]
 
 @pytest.fixture(scope="module")
 def small(options):
-    limits = Limits(requests=3, queued_seconds=25, audio_hours=0.05, upload_mb=8, idle_seconds=1.5)
+    limits = Limits(requests=3, queued_seconds=25, audio_hours=0.05, upload_mb=8)
     with serve(BOTH, replace(options, threads=1), limits=limits) as server:
         yield server
 
@@ -94,16 +103,20 @@ def test_a_full_disk_refuses_the_upload_and_nothing_else(small):
 
 
 def test_uploads_count_from_their_first_byte_and_stalled_ones_are_ended(small):
+    done = threading.Event()
+
     def stalled():
         yield pb.RecognizeRequest(config=write_config(RAW), audio=SPEECH)
-        time.sleep(5)
+        done.wait(60)
 
-    with grpc.insecure_channel(small.address) as channel:
+    with grpc.insecure_channel(small.address) as channel, stopped_clock() as clock:
         calls = [SpeechStub(channel).UploadAndRecognize.future(stalled()) for _ in range(3)]
         eventually(lambda: small.metric("paraserve_active", kind="requests") == 3)
         with pytest.raises(OverloadedError, match="3 requests"):
             small.client.recognize(FILE)
+        eventually(lambda: clock.advance(901) or all(call.done() for call in calls))
         assert {call.code() for call in calls} == {grpc.StatusCode.DEADLINE_EXCEEDED}
+        done.set()
     assert nothing_is_held(small)
 
 
@@ -131,32 +144,69 @@ def test_cancelled_and_expired_work_leaves_the_queue(small):
         recognize = SpeechStub(channel).Recognize.future
         running = recognize(request)
         eventually(lambda: go.runs)
-        cancelled, expiring = recognize(request), recognize(request, timeout=2)
-        eventually(lambda: small.metric("paraserve_queue_depth") == 2)
+        cancelled = recognize(request)
+        eventually(lambda: small.metric("paraserve_queue_depth", model="demo") == 1)
         cancelled.cancel()
-        assert expiring.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+        assert recognize(request, timeout=1).code() == grpc.StatusCode.DEADLINE_EXCEEDED
+        eventually(lambda: small.metric("paraserve_active", kind="requests") == 1)
         eventually(lambda: small.metric("paraserve_queue_depth") == 0)
         go.set()
         assert running.result().text == TEXTS["tuhao"]
     assert go.runs == [1]
-    assert nothing_is_held(small)
+    eventually(lambda: nothing_is_held(small))
+
+
+def ends_when_idle(server, clock):
+    heard = []
+    with OpenStream(server.client, SPEECH) as stream:
+        server.wait_for_reads(1)
+        clock.advance(901)
+        eventually(lambda: not server.leases())
+        with pytest.raises(IdleError, match="900 s"):
+            heard.extend(each.segment.text for each in stream.updates if each.is_final)
+    return heard == [TEXTS["tuhao"]]
 
 
 def test_an_idle_stream_gets_its_last_final_and_is_ended(small):
-    heard = []
-    with OpenStream(small.client, SPEECH) as stream, pytest.raises(IdleError, match=r"1\.5 s"):
-        heard.extend(each.segment.text for each in stream.updates if each.is_final)
-    assert heard == [TEXTS["tuhao"]]
+    with stopped_clock() as clock:
+        assert ends_when_idle(small, clock)
 
 
 def test_a_call_on_hold_is_not_idle(small):
-    def hold():
-        for _ in range(10):
-            time.sleep(0.3)
-            yield pcm(silence(30))
-        yield SPEECH
+    with stopped_clock() as clock, OpenStream(small.client, SPEECH) as stream:
+        for _ in range(3):
+            small.wait_for_reads(1)
+            clock.advance(600)
+            small.wait_for_a_sweep()
+            before = small.metric("paraserve_audio_seconds_total")
+            stream.send(pcm(silence(30)))
+            eventually(
+                lambda before=before: small.metric("paraserve_audio_seconds_total") > before + 20
+            )
+        assert stream.end() == [TEXTS["tuhao"]]
 
-    assert [each.segment.text for each in finals(small.client, hold())] == [TEXTS["tuhao"]]
+
+def test_idle_streams_still_end_while_there_are_no_free_descriptors(small):
+    shortage = OSError(errno.EMFILE, "Too many open files")
+    with (
+        stopped_clock() as clock,
+        mock.patch.object(process, "private_bytes", side_effect=shortage) as measure,
+    ):
+        eventually(lambda: measure.called)
+        assert ends_when_idle(small, clock)
+
+
+def test_the_server_stops_if_its_reaper_fails(options, caplog):
+    async def main():
+        async with running_server(["demo"], options, ServerOptions(port=0, http_port=0)):
+            await asyncio.sleep(60)
+
+    with (
+        mock.patch.object(Reaper, "sweep", side_effect=RuntimeError("broken")),
+        pytest.raises(UnavailableError, match="idle calls has stopped"),
+    ):
+        process.run_loop(main())
+    assert "RuntimeError: broken" in caplog.text
 
 
 def test_a_fast_sender_waits_for_the_model(options):
@@ -185,14 +235,58 @@ def test_a_client_that_never_reads_is_held_back_and_then_ended(small):
         yield from itertools.repeat(pb.StreamingRecognizeRequest(finalize={}))
 
     narrow = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
-    before = small.metric("paraserve_requests_total", status="DEADLINE_EXCEEDED")
-    with grpc.insecure_channel(small.address, narrow) as channel:
+    with grpc.insecure_channel(small.address, narrow) as channel, stopped_clock() as clock:
         call = SpeechStub(channel).StreamingRecognize(requests())
-        eventually(
-            lambda: small.metric("paraserve_requests_total", status="DEADLINE_EXCEEDED") > before
-        )
+        end_by_idleness(small, clock)
         assert nothing_is_held(small)
         call.cancel()
+
+
+def end_by_idleness(server, clock):
+    """Lets time pass until a call that waits to write has been ended."""
+
+    def ended():
+        return server.metric("paraserve_requests_total", status="DEADLINE_EXCEEDED")
+
+    before = ended()
+    eventually(lambda: any(each.writing.is_waiting for each in server.leases()))
+    eventually(lambda: ended() > before or clock.advance(901))
+
+
+def test_a_websocket_that_reads_again_long_after_its_end_learns_why(small):
+    async def main(clock):
+        async with connect(f"ws://{small.http}/v1/realtime", max_size=None) as socket:
+            socket.transport.pause_reading()
+            # Its error event repeats the id, which is more than the network can hold.
+            await socket.send(json.dumps({"type": "unknown", "event_id": "x" * 16_000_000}))
+            await asyncio.to_thread(end_by_idleness, small, clock)
+            clock.advance(60)
+            await asyncio.to_thread(small.wait_for_a_sweep)
+            await socket.send(json.dumps({"type": "input_audio_buffer.commit"}))
+            socket.transport.resume_reading()
+            with suppress(ConnectionClosed):
+                async for message in socket:
+                    last = json.loads(message)
+            return last.get("error", {}).get("code"), socket.close_code
+
+    with stopped_clock() as clock:
+        assert asyncio.run(main(clock)) == ("deadline_exceeded", 1008)
+    eventually(lambda: nothing_is_held(small))
+
+
+def test_a_websocket_that_never_reads_again_is_dropped(small):
+    async def main(clock):
+        async with connect(f"ws://{small.http}/v1/realtime", max_size=None) as socket:
+            socket.transport.pause_reading()
+            await socket.send(json.dumps({"type": "unknown", "event_id": "x" * 16_000_000}))
+            await asyncio.to_thread(end_by_idleness, small, clock)
+            await asyncio.to_thread(eventually, lambda: clock.advance(901) or not small.leases())
+            socket.transport.resume_reading()
+            await socket.wait_closed()
+            return socket.close_code
+
+    with stopped_clock() as clock:
+        assert asyncio.run(main(clock)) == 1006
 
 
 def test_by_default_streams_are_admitted_by_what_their_models_cost(options):

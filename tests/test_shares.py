@@ -1,24 +1,27 @@
 """No caller can take what another needs."""
 
+import base64
+import json
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from unittest import mock
 
 import grpc
 import numpy as np
 import pytest
+from websockets.sync.client import connect
 
 from paraserve import process
 from paraserve.client import Client, Config, Credentials, Hotword, RawFormat
 from paraserve.engine.engine import Engine
 from paraserve.engine.queues import Queues, Task
 from paraserve.errors import IdleError, OverloadedError
-from paraserve.limits import reaper
 from paraserve.messages.jobs import Priority
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.recognition.live import pace
+from paraserve.recognition.recording.upload import Upload
 from paraserve.settings import Limits, Security
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1.convert import write_config
@@ -36,7 +39,7 @@ from support import (
     packets,
     pcm,
     serve,
-    silence,
+    stopped_clock,
     with_pauses,
 )
 from test_scheduling import Runner
@@ -113,7 +116,10 @@ def test_cancelled_work_costs_its_caller_nothing():
 
 
 def test_a_stream_far_ahead_of_real_time_is_queued_as_a_recording(client):
-    with mock.patch.object(Engine, "submit", autospec=True, side_effect=Engine.submit) as submit:
+    with (
+        mock.patch.object(Engine, "submit", autospec=True, side_effect=Engine.submit) as submit,
+        mock.patch.object(pace, "time", mock.Mock(monotonic=lambda: 0)),
+    ):
         finals(client, packets(pcm(with_pauses(["tuhao"] * 20)), 3200), interim_results=False)
     priorities = [each.args[1].priority for each in submit.call_args_list]
     assert (priorities[0], priorities[-1]) == (Priority.LIVE, Priority.FILE)
@@ -136,7 +142,11 @@ def tight(options):
     keys = Security(api_keys=["large", "small"])
     with (
         serve(
-            ["demo", "demo-streaming"], options, Credentials("large"), limits=limits, security=keys
+            ["demo", "demo-streaming"],
+            replace(options, threads=4),
+            Credentials("large"),
+            limits=limits,
+            security=keys,
         ) as server,
         Client(server.address, Credentials("small")) as server.other,
     ):
@@ -147,7 +157,7 @@ def tight(options):
 
 def test_another_key_gets_in_when_one_holds_every_stream(tight):
     assert tight.metric("paraserve_stream_limit", model="demo") == 4
-    with mock.patch.object(reaper, "_GIVE_WAY_SECONDS", 60), ExitStack() as stack:
+    with stopped_clock(), ExitStack() as stack:
         for _ in range(4):
             stack.enter_context(OpenStream(tight.client, SPEECH))
         with pytest.raises(OverloadedError, match="4 streams"):
@@ -156,18 +166,51 @@ def test_another_key_gets_in_when_one_holds_every_stream(tight):
 
 
 def test_an_idle_stream_gives_way_with_its_final_even_if_it_sends_empty_packets(tight):
-    with mock.patch.object(reaper, "_GIVE_WAY_SECONDS", 0.3), ExitStack() as stack:
-        oldest, *others = (stack.enter_context(OpenStream(tight.client, SPEECH)) for _ in range(4))
-        for _ in range(10):
-            oldest.send(b"")
-            for stream in others:
-                stream.send(pcm(silence(0.001)))
-            time.sleep(0.1)
+    with stopped_clock() as clock, ExitStack() as stack:
+        streams = []
+        for _ in range(4):
+            streams.append(stack.enter_context(OpenStream(tight.client, SPEECH)))
+            tight.wait_for_reads(len(streams))
+            clock.advance(1)
+        oldest, *others = streams
+        clock.advance(5)
+        oldest.send(b"")
+        # Its wait starts again, but not its idle time.
+        eventually(lambda: any(each.reading.seconds(clock.now) == 0 for each in tight.leases()))
+        tight.wait_for_a_sweep()
         heard = []
-        with OpenStream(tight.client, SPEECH) as newcomer:
+        with held_model(OfflineParaformer) as go, OpenStream(tight.client, SPEECH) as newcomer:
+            eventually(lambda: go.runs)
+            tight.wait_for_a_sweep()  # The final is slow, and no one else must be ended meanwhile.
+            go.set()
             with pytest.raises(IdleError, match="gave way"):
                 heard.extend(each.segment.text for each in oldest.updates if each.is_final)
             assert heard == newcomer.end() == [TEXTS["tuhao"]]
+        assert [each.end() for each in others] == [[TEXTS["tuhao"]]] * 3
+
+
+def test_a_callers_long_uploads_do_not_hold_up_its_live_messages(tight):
+    go, lane = threading.Event(), max(1, min(4, process.usable_cores() // 2))
+    audio = base64.b64encode(bytes(13_000)).decode()
+    with (
+        ThreadPoolExecutor(lane) as pool,
+        mock.patch.object(Upload, "_store", side_effect=lambda _: go.wait(60)) as store,
+        mock.patch("paraserve.recognition.recording.upload._BYTES_IN_MEMORY", 0),
+        grpc.insecure_channel(tight.address) as channel,
+        connect(f"ws://{tight.http}/v1/realtime?api_key=large") as socket,
+    ):
+        upload, key = SpeechStub(channel).UploadAndRecognize, [("authorization", "Bearer large")]
+        request = pb.RecognizeRequest(config=write_config(RAW), audio=SPEECH)
+        for _ in range(lane):
+            pool.submit(upload, iter([request]), metadata=key)
+        try:
+            eventually(lambda: store.call_count == lane)
+            socket.send(json.dumps({"type": "input_audio_buffer.append", "audio": audio}))
+            socket.send(json.dumps({"type": "input_audio_buffer.commit"}))
+            while json.loads(socket.recv(30))["type"] != "input_audio_buffer.committed":
+                pass
+        finally:
+            go.set()
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,14 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from paraserve.api.keys import Keys
 from paraserve.errors import ParaserveError
 from paraserve.limits.lease import Lease, Usage
+from paraserve.limits.limiter import Limiter
 from paraserve.metrics import Metrics
 from paraserve.settings import ServerOptions
 from paraserve.types import Transcript
@@ -59,10 +61,22 @@ class Call:
     def check_key(self, keys: Keys) -> None:
         self.key = keys.check(self._authorization)
 
-    def begin(self, lease: Lease) -> None:
+    def begin(self, limiter: Limiter, lease: Lease) -> None:
         self.lease = lease
+        self._limiter = limiter
         self._usage = lease.usage
         self._message = lease.hold_message()
+
+    @contextmanager
+    def linger(self, seconds: float) -> Iterator[Lease]:
+        """Once the call has ended, a new lease under which to wait that long for its client.
+
+        The connection can then give way like any idle call, and so cannot be used to fill memory.
+        """
+        with self._limiter.open(self.lease.caller) as lease:
+            lease.hold(lease.budgets.calls).force(1)
+            lease.max_idle_seconds = seconds
+            yield lease
 
     def hold_message(self, size: int) -> None:
         """Counts the memory of the message in hand, in place of the one before."""

@@ -50,8 +50,9 @@ class Gate:
         try:
             call.check_key(self.keys)
             caller = callers.identify(call.key, call.address)
-            with self._ready_service().open_call(caller) as recognizer:
-                call.begin(recognizer.lease)
+            service = self._ready_service()
+            with service.open_call(caller) as recognizer:
+                call.begin(service.limiter, recognizer.lease)
                 self._calls.add(call)
                 yield recognizer
         except BaseException as error:

@@ -84,6 +84,7 @@ class Lease:
         self.usage = Usage()
         self.budgets = budgets
         self.limits = capacity.limits
+        self.max_idle_seconds = capacity.limits.idle_seconds
         self.reading = Wait()
         self.writing = Wait()
         self.ending: ParaserveError | None = None
@@ -226,12 +227,12 @@ class Lease:
         self.reading.interrupt(self.ending)
 
     def revoke(self, error: ParaserveError) -> None:
-        """As `end`, but only live work is finished. A recording could go on for hours."""
+        """As `end`, but the call's work fails too, since a recording could go on for hours."""
         self._revocation = error
         self.end(error)
 
     def check_not_revoked(self) -> None:
-        if self._revocation and self.priority is not Priority.LIVE:
+        if self._revocation:
             raise self._revocation
 
     def _move_to(self, state_row: int | None) -> None:

@@ -61,10 +61,10 @@ class Reaper:
 
     def _find_idle(self, now: float) -> list[Lease]:
         """The calls that may give way. Those past the limit on idle time are ended here."""
-        limit = self._limiter.capacity.limits.idle_seconds
         idle = []
         for lease in self._limiter.leases:
             seconds = lease.idle_seconds(now)
+            limit = lease.max_idle_seconds
             if lease.ending:
                 if seconds > min(limit, _GIVE_WAY_SECONDS):  # It does not read its last results.
                     lease.writing.interrupt(lease.ending)

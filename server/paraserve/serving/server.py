@@ -1,4 +1,4 @@
-"""Both ports in front of one recognizer."""
+"""Both ports in front of one service."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -25,6 +25,7 @@ from paraserve.messages.jobs import EnginePort
 from paraserve.metrics import Metrics
 from paraserve.process import usable_cores
 from paraserve.recognition.service import Service
+from paraserve.serving.background import in_background
 from paraserve.settings import EngineOptions, ServerOptions
 
 OpenEngine = Callable[[Callable[[], None]], AbstractAsyncContextManager[EnginePort]]
@@ -64,7 +65,9 @@ async def open_apis(
     engine_bytes: int = 0,
 ) -> AsyncIterator[Running]:
     """The ports open first, so that a clash shows at once and probes get answers during loading."""
-    lost, loop, shared = asyncio.Event(), asyncio.get_running_loop(), counters.workers > 1
+    lost = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    shared = counters.workers > 1
 
     def on_loss() -> None:
         gate.serving = False
@@ -77,6 +80,7 @@ async def open_apis(
         await asyncio.gather(gate.drain(patience), grpc_server.stop(patience + LAST_FINALS_SECONDS))
 
     async with AsyncExitStack() as stack:
+        # It is entered first, so that the engine and the reaper work until the drain is over.
         outlives_calls = await stack.enter_async_context(AsyncExitStack())
         http = await stack.enter_async_context(open_http(gate, scrape, shared=shared))
         grpc_server, grpc_address = open_grpc(gate, shared=shared)
@@ -84,8 +88,9 @@ async def open_apis(
         stack.push_async_callback(drain)
         engine = await outlives_calls.enter_async_context(open_engine(on_loss))
         service = Service(engine, gate.options.limits, counters, gate.metrics)
-        gate.service, gate.serving = outlives_calls.enter_context(closing(service)), True
+        gate.service = outlives_calls.enter_context(closing(service))
+        gate.serving = True
         reaper = Reaper(service.limiter, engine_bytes)
-        reaping = asyncio.create_task(reaper.run(gate.metrics.loop_lag.observe))
-        outlives_calls.callback(reaping.cancel)
+        reap = partial(reaper.run, gate.metrics.loop_lag.observe)
+        await outlives_calls.enter_async_context(in_background("The watch on idle calls", reap))
         yield Running(grpc_address, http, service.describe_limits(), gate.replace_keys, lost)

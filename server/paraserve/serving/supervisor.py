@@ -17,13 +17,14 @@ from paraserve.api.gate import LAST_FINALS_SECONDS
 from paraserve.api.health import Health
 from paraserve.api.ports import Running, address, claim_port
 from paraserve.limits.counters import COUNTS_PER_WORKER, SharedCounters
-from paraserve.serving.background import in_background, task_group
+from paraserve.serving.background import in_background
 from paraserve.serving.child import Child
 from paraserve.serving.child_process import CONTEXT
 from paraserve.serving.rendezvous import Rendezvous
 from paraserve.serving.roles import EngineRole, WorkerRole
 from paraserve.serving.totals import add_up
 from paraserve.settings import EngineOptions, ServerOptions
+from paraserve.tasks import task_group
 
 log = logging.getLogger(__name__)
 
