@@ -2,7 +2,7 @@
 
 import json
 import sys
-import time
+import threading
 
 import grpc
 import riva.client
@@ -10,7 +10,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from riva.client.proto import riva_asr_pb2
 
 
-def call(address, kind, file=None, config=None, key=None):
+def call(address, kind, file=None, config=None, key=None, packets_before_an_answer=None):
     metadata = [["function-id", "unused"], ["authorization", f"Bearer {key}"]] if key else None
     service = riva.client.ASRService(riva.client.Auth(uri=address, metadata_args=metadata))
     settings = ParseDict(config or {}, riva.client.RecognitionConfig())
@@ -21,8 +21,20 @@ def call(address, kind, file=None, config=None, key=None):
         with open(file, "rb") as audio:
             return [service.offline_recognize(audio.read(), settings)]
     streaming = riva.client.StreamingRecognitionConfig(config=settings, interim_results=True)
-    with riva.client.AudioChunkFileIterator(file, 1600, lambda *_: time.sleep(0.01)) as chunks:
-        return list(service.streaming_response_generator(chunks, streaming))
+    answered = threading.Event()
+
+    def packets(chunks):
+        for index, chunk in enumerate(chunks):
+            if index == packets_before_an_answer:
+                answered.wait(60)
+            yield chunk
+
+    responses = []
+    with riva.client.AudioChunkFileIterator(file, 1600) as chunks:
+        for response in service.streaming_response_generator(packets(chunks), streaming):
+            responses.append(response)
+            answered.set()
+    return responses
 
 
 def answer(request):

@@ -70,31 +70,34 @@ def test_every_panel_has_data_under_load(server, tmp_path):
         f"--storage.tsdb.path={tmp_path}",
         f"--web.listen-address={address}",
     )
+    panels = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
+    plotted = [
+        target["expr"].replace("$instance", ".*").replace("$__rate_interval", "5m")
+        for panel in panels
+        for target in panel["targets"]
+    ]
+
+    def without_data():
+        return [each for each in plotted if not any(map(math.isfinite, query(each)))]
+
     with running("prometheus", *flags):
         eventually(lambda: query("up") == [1])
-        for _ in range(2):
+        # A rate needs two scrapes with calls between them, and a busy machine may miss some.
+        for _ in range(10):
             with suppress(ParaserveError):
                 server.client.recognize(b"these bytes are not audio")
             load(server.address, 2)
-        panels = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
-        for target in (target for panel in panels for target in panel["targets"]):
-            values = query(
-                target["expr"].replace("$instance", ".*").replace("$__rate_interval", "5m")
-            )
-            assert any(map(math.isfinite, values)), target["expr"]
-        for rule in yaml.safe_load((DEPLOY / "kubernetes/adapter-values.yaml").read_text())[
-            "rules"
-        ]["custom"]:
-            parts = {
-                "Series": "paraserve_saturation_ratio",
-                "GroupBy": "instance",
-                "LabelMatchers": 'job="paraserve"',
-            }
-            assert query(
-                re.sub(
-                    r"<<\.(\w+)>>", lambda name, parts=parts: parts[name[1]], rule["metricsQuery"]
-                )
-            )
+            if not without_data():
+                break
+        assert without_data() == []
+        adapter = yaml.safe_load((DEPLOY / "kubernetes/adapter-values.yaml").read_text())
+        parts = {
+            "Series": "paraserve_saturation_ratio",
+            "GroupBy": "instance",
+            "LabelMatchers": 'job="paraserve"',
+        }
+        for rule in adapter["rules"]["custom"]:
+            assert query(re.sub(r"<<\.(\w+)>>", lambda name: parts[name[1]], rule["metricsQuery"]))
         for name in re.findall(r"paraserve_\w+", (DEPLOY / "prometheus/alerts.yml").read_text()):
             assert query(name), name
 
@@ -128,15 +131,21 @@ def test_a_rolling_restart_behind_haproxy_loses_no_request_and_no_final(tmp_path
             for n, each in enumerate(ports)
         )
         config = re.sub(r"server-template pod.*", "\n    ".join(lines), config, count=1)
+    # On a busy machine, a health check may take longer than the second between two of them.
+    config = config.replace("timeout connect", "timeout check 60s\n    timeout connect")
     (tmp_path / "haproxy.cfg").write_text(config.replace("maxconn 8000", "maxconn 400"))
     binds = {"GRPC_BIND": f"127.0.0.1:{front}", "HTTP_BIND": f"127.0.0.1:{http}"}
+
+    def replica(its_ports):
+        """By default, its limit on streams would follow the speed that it measures at its start."""
+        return stack.enter_context(serve_apart(its_ports, "--max-streams=256"))
 
     def serves_both_kinds(server):
         methods = "Recognize", "StreamingRecognize"
         return all(server.metric("paraserve_requests_total", method=each) > 3 for each in methods)
 
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
-        replicas = [stack.enter_context(serve_apart(each)) for each in ports]
+        replicas = [replica(each) for each in ports]
         stack.enter_context(running("haproxy", "-f", tmp_path / "haproxy.cfg", **binds))
         eventually(stack.enter_context(Client(binds["GRPC_BIND"])).models)
 
@@ -149,7 +158,7 @@ def test_a_rolling_restart_behind_haproxy_loses_no_request_and_no_final(tmp_path
                 )
                 process.terminate()
                 assert process.wait(40) == 0
-                fresh, _ = stack.enter_context(serve_apart(ports[index]))
+                fresh, _ = replica(ports[index])
                 eventually(lambda fresh=fresh: fresh.metric("paraserve_requests_total"))
 
         restarts, reports = pool.submit(restart_each), []

@@ -1,6 +1,6 @@
 """The load tester sees what it is meant to see."""
 
-import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from unittest import mock
 
@@ -12,32 +12,34 @@ from paraserve.tools.load import display, runner
 from paraserve.tools.load.plan import Plan, decode_alone, read_clips
 from paraserve.tools.load.report import Latency, Report
 from paraserve.tools.load.traffic import Tally
-from support import CLIPS, serve
+from support import CLIPS, eventually, held_model, serve
 
 CLIPS_SENT = read_clips([CLIPS / "beijing.flac"])
 
 
 def test_changed_transcripts_are_counted(server):
-    plan = Plan(server.address, concurrency=2, seconds=0.3)
+    # Requests at a fixed rate are sent however late the tester is, so some are always compared.
+    plan = Plan(server.address, concurrency=2, rate=10, seconds=0.3)
     report = runner.measure(plan, [replace(CLIPS_SENT[0], text_alone="something else")], 1)
     assert report.transcripts_changed == report.transcripts_compared > 0
 
 
 def test_a_backlog_counts_as_latency_and_refusals_as_errors(options):
-    real_run = OfflineParaformer.run
+    """The model waits for the last refusal, which is due 975 ms after the first request."""
 
-    def slow(model, batch):
-        time.sleep(0.1)
-        return real_run(model, batch)
+    def all_others_are_refused():
+        return server.metric("paraserve_requests_total", status="RESOURCE_EXHAUSTED") == 32
 
-    with (
-        mock.patch.object(OfflineParaformer, "run", slow),
-        serve(["demo"], replace(options, threads=1), limits=Limits(requests=8)) as server,
-    ):
+    with serve(["demo"], options, limits=Limits(requests=8)) as server:
         plan = Plan(server.address, rate=40, seconds=1)
-        report = runner.measure(plan, decode_alone(plan, CLIPS_SENT), 1)
+        clips = decode_alone(plan, CLIPS_SENT)
+        with ThreadPoolExecutor(1) as pool, held_model(OfflineParaformer):
+            measuring = pool.submit(runner.measure, plan, clips, 1)
+            eventually(all_others_are_refused)
+    report = measuring.result()
     assert report.latency["request"].p99_ms >= 500
-    assert report.errors["RESOURCE_EXHAUSTED"] + report.latency["request"].count == 40
+    assert report.latency["request"].count == 8
+    assert report.errors == {"RESOURCE_EXHAUSTED": 32}
 
 
 def report_for(plan, limit, cpu_share=0.1, processes=1):

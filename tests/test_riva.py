@@ -44,7 +44,7 @@ def test_files_as_its_scripts_send_them(server, tmp_path):
         server,
         {"kind": "list"},
         {"kind": "file", "file": CLIPS / "tuhao.flac", "config": {"language_code": "zh-CN"}},
-        {"kind": "stream", "file": wav, "config": scripts},
+        {"kind": "stream", "file": wav, "config": scripts, "packets_before_an_answer": 20},
         {"kind": "file", "file": CLIPS / "dollars.flac"},
     )
     offered = [(each["model_name"], each["parameters"]) for each in listed[0]["model_config"]]
