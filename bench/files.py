@@ -108,7 +108,7 @@ def run(arguments: Namespace, targets: harness.Targets) -> None:
     with harness.serve_with_client(*command) as (server, client):
         print(client.models()[0])
         targets.at_most("cached start, s", server.start_seconds, 3)
-        targets.at_most("resident at idle, MB", server.resident_megabytes(), 600)
+        targets.at_most("memory at idle, MB", server.own_megabytes(), 600)
         five_seconds = np.concatenate(samples)[: 5 * SAMPLE_RATE]
         latency = latency_ratio(client, peer(folder, Setting(1, cores, 1)), five_seconds)
         targets.at_most("latency of one 5 s request against sherpa-onnx", latency, 0.65)
@@ -122,8 +122,8 @@ def run(arguments: Namespace, targets: harness.Targets) -> None:
             ratios.append(ours / theirs)
             print(f"Paraserve {ours:.1f}x, sherpa-onnx {theirs:.1f}x")
         time.sleep(5)
-        targets.at_most("resident at idle after the load, MB", server.resident_megabytes(), 600)
-        print(f"Counting shared pages once: {server.own_megabytes():.0f} MB")
+        targets.at_most("memory at idle after the load, MB", server.own_megabytes(), 600)
+        print(f"RSS, which counts shared pages again: {server.resident_megabytes():.0f} MB")
     signed = sherpa_speed(folder, best, samples, requantise(folder))
     print(f"sherpa-onnx with weights requantised to signed int8: {signed:.1f}x")
     targets.at_most("transcripts changed by the load", changed, 0)

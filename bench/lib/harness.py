@@ -35,6 +35,7 @@ class Server:
         return sum(each.memory_info().rss for each in self.processes()) / 1e6
 
     def own_megabytes(self) -> float:
+        """PSS, which counts a shared page once. The weights are mapped twice."""
         return sum(each.memory_full_info().pss for each in self.processes()) / 1e6
 
     @contextmanager

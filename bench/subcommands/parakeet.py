@@ -59,7 +59,7 @@ def run(arguments: Namespace, targets: harness.Targets) -> None:
         targets.at_most("its peak memory, MB", peak_megabytes(server), 8000)
     with cache, harness.serve_with_client(*command) as (server, client):
         targets.at_most("cached start, s", server.start_seconds, 4)
-        targets.at_most("resident at idle, MB", server.resident_megabytes(), 900)
+        targets.at_most("memory at idle, MB", server.own_megabytes(), 900)
         for name, (suffix, target) in PEERS.items():
             peers = {n: open_peer(arguments.peer, suffix, cores // n) for n in {1, cores}}
             _, callers = min((timed(peer, clips[::8], n)[0], n) for n, peer in peers.items())
@@ -76,7 +76,7 @@ def run(arguments: Namespace, targets: harness.Targets) -> None:
             if target:
                 targets.at_least(f"throughput against {name}", statistics.median(ratios), target)
         time.sleep(5)
-        targets.at_most("resident at idle after the load, MB", server.resident_megabytes(), 900)
+        targets.at_most("memory at idle after the load, MB", server.own_megabytes(), 900)
 
 
 ARGUMENTS = [
