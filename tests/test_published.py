@@ -10,13 +10,27 @@ import soxr
 
 from paraserve.audio.files import read_samples
 from paraserve.client import Config, Hotword
+from paraserve.models.parakeet.model import ParakeetTdt
 from paraserve.models.store.catalogue import CATALOGUE, DEFAULT_PUNCTUATION
 from paraserve.models.store.folder import BUNDLED
 from paraserve.models.store.hubs import HubRefusalError
 from paraserve.models.store.lookup import find_model
+from paraserve.models.wav2vec2.model import Wav2Vec2
 from paraserve.text.words import join
 from paraserve.tools.eval import scoring
-from support import CLIPS, RATE, TEXTS, chords, encoded, finals, serve, silence, words_of
+from support import (
+    CLIPS,
+    RATE,
+    TEXTS,
+    chords,
+    encoded,
+    eventually,
+    finals,
+    held_model,
+    serve,
+    silence,
+    words_of,
+)
 
 pytestmark = [pytest.mark.published, pytest.mark.timeout(1800)]
 
@@ -77,18 +91,32 @@ def wav2vec2(options):
         yield server
 
 
-def test_wav2vec2_runs_in_int8_and_batching_changes_nothing(wav2vec2):
-    assert wav2vec2.client.models()[0].precision == "int8"
+def assert_batching_changes_nothing(server, model_class, config):
+    """Gives the texts of the whole sentences."""
     files = [encoded(sound[: len(sound) // share]) for share in (1, 2, 3) for sound in SOUNDS]
 
     def recognize(file):
-        return wav2vec2.client.recognize(file, Config(word_times=True))
+        return server.client.recognize(file, config)
 
+    def all_have_arrived():
+        queued = server.metric("paraserve_queue_depth", model=name)
+        return queued + sum(held.runs) == len(files)
+
+    name = server.client.models()[0].name
     alone = [*map(recognize, files)]
-    assert error_rate(join(each.text for each in alone[:3])) < 0.05
-    with wav2vec2.mean_batch_size("wav2vec2-en") as mean, ThreadPoolExecutor(9) as pool:
-        assert [*pool.map(recognize, files)] == alone
-    assert mean[0] > 2
+    with ThreadPoolExecutor(len(files)) as pool, held_model(model_class) as held:
+        together = pool.map(recognize, files)
+        eventually(all_have_arrived)
+        held.set()
+        assert [*together] == alone
+    assert np.mean(held.runs[:2]) > 2
+    return [each.text for each in alone[: len(SOUNDS)]]
+
+
+def test_wav2vec2_runs_in_int8_and_batching_changes_nothing(wav2vec2):
+    assert wav2vec2.client.models()[0].precision == "int8"
+    texts = assert_batching_changes_nothing(wav2vec2, Wav2Vec2, Config(word_times=True))
+    assert error_rate(join(texts)) < 0.05
 
 
 def test_wav2vec2_follows_a_telephone_call_with_hold_music(wav2vec2):
@@ -116,17 +144,10 @@ def parakeet(options):
 
 def test_parakeet_writes_sentences_in_int8_and_batching_changes_nothing(parakeet):
     assert parakeet.client.models()[0].precision == "int8"
-    files = [encoded(sound[: len(sound) // share]) for share in (1, 2, 3) for sound in SOUNDS]
-
-    def recognize(file):
-        return parakeet.client.recognize(file, Config(word_times=True, punctuation=True))
-
-    alone = [*map(recognize, files)]
-    assert error_rate(join(each.text for each in alone[:3]).replace("20", "twenty")) < 0.05
-    assert all(each.text[0].isupper() and each.text.endswith(".") for each in alone[:3])
-    with parakeet.mean_batch_size("parakeet") as mean, ThreadPoolExecutor(9) as pool:
-        assert [*pool.map(recognize, files)] == alone
-    assert mean[0] > 2
+    config = Config(word_times=True, punctuation=True)
+    texts = assert_batching_changes_nothing(parakeet, ParakeetTdt, config)
+    assert error_rate(join(texts).replace("20", "twenty")) < 0.05
+    assert all(text[0].isupper() and text.endswith(".") for text in texts)
 
 
 def test_parakeet_follows_a_telephone_call(parakeet):

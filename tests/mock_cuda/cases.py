@@ -133,7 +133,11 @@ def test_copies_let_other_threads_run(cuda):
     try:
         go.set()
         copying.append(True)
-        upload(array, cuda)
+        # On a busy machine, the other thread may get no core during one copy.
+        for _ in range(20):
+            upload(array, cuda)
+            if ran_meanwhile:
+                break
         copying.clear()
     finally:
         sys.setswitchinterval(interval)
