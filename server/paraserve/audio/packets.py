@@ -13,6 +13,7 @@ from paraserve import process
 from paraserve.audio.pcm import PcmDecoder
 from paraserve.audio.warnings import Warnings
 from paraserve.audio.wav import NotPcmError
+from paraserve.errors import InvalidRequestError
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.types import RawFormat
 
@@ -66,37 +67,50 @@ class PacketDecoder:
         else:
             yield self._pcm.finish()
 
+    async def salvage(self) -> AsyncIterator[Floats]:
+        """All that can still be decoded, for a stream that broke off before its end."""
+        if not self._compressed:
+            yield self._pcm.flush()
+            return
+        # The stream has its error already, and audio that is cut short may well give another.
+        with contextlib.suppress(InvalidRequestError):
+            async for block in self._compressed.decode(b""):
+                yield block
+
     def close(self) -> None:
         if self._compressed:
             self._compressed.close()
 
 
 class _Compressed:
-    """FFmpeg pulls its input, so it gets a thread, which takes turns with the stream."""
+    """FFmpeg pulls its input, so it gets a thread. That runs only while the stream waits for it."""
 
     def __init__(self, warnings: Warnings, *, separate: bool) -> None:
         self._loop = asyncio.get_running_loop()
-        self._turns: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._packets: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._results: asyncio.Queue[Floats | Exception | None] = asyncio.Queue()
-        self._room = queue.SimpleQueue[None]()
+        self._block_taken = queue.SimpleQueue[None]()
         self._packet: io.BytesIO | None = None
         self._blocks: list[Floats] = []
-        self._at_end = self._closed = False
+        self._at_end = self._closed = self._failed = False
         process.start_thread("audio", self._work, warnings, separate)
 
     async def decode(self, packet: bytes) -> AsyncIterator[Floats]:
         """An empty packet ends the audio."""
-        self._turns.put(packet)
+        if self._failed:
+            return  # The thread has ended, and would never answer.
+        self._packets.put(packet)
         while (result := await self._results.get()) is not None:
             if isinstance(result, Exception):
+                self._failed = True
                 raise result
             yield result
-            self._room.put(None)
+            self._block_taken.put(None)
 
     def close(self) -> None:
         self._closed = True
-        self._turns.put(b"")
-        self._room.put(None)
+        self._packets.put(b"")
+        self._block_taken.put(None)
 
     def _work(self, warnings: Warnings, separate: bool) -> None:
         from paraserve.audio.containers import decode_container  # Slow to load.
@@ -128,7 +142,7 @@ class _Compressed:
                     return data
                 self._hand_over()
                 self._post(None)
-            packet = self._turns.get()
+            packet = self._packets.get()
             self._packet, self._at_end = io.BytesIO(packet), not packet
         return b""
 
@@ -136,7 +150,7 @@ class _Compressed:
         if self._blocks and not self._closed:
             self._post(np.concatenate(self._blocks))
             self._blocks = []
-            self._room.get()
+            self._block_taken.get()
 
     def _post(self, result: Floats | Exception | None) -> None:
         with contextlib.suppress(RuntimeError):  # The loop may have closed.

@@ -9,10 +9,9 @@ import numpy as np
 from paraserve.audio.bursts import MARGIN_FRAMES, PAUSE_FRAMES, SHORTEST_FRAMES
 from paraserve.audio.level import FRAME_SAMPLES, LevelDetector, quietest_frame
 from paraserve.messages.arrays import Floats
-from paraserve.recognition.live.endpointer import Skipped
 from paraserve.recognition.pieces import Piece
 
-_LONGEST_FRAMES = 500
+_MAX_FRAMES = 500
 
 
 class Strays:
@@ -40,6 +39,10 @@ class Strays:
         held, self._held = self._held, None
         return _up_to_last_sound(held) if held else []
 
+    @property
+    def holds_sound(self) -> bool:
+        return bool(self._held and self._held.sound.any())
+
     def starts_before(self, position: int) -> bool:
         """Whether it holds audio from before then."""
         return bool(self._held and self._held.positions[0] < position)
@@ -54,13 +57,19 @@ class LiveStrays:
         # Silence goes first, so that sound which is there from the first sample stands out.
         self._level.skip(np.zeros(FRAME_SAMPLES, np.float32))
 
-    def push(self, skipped: Skipped) -> list[Piece]:
-        samples = _whole_frames(skipped.samples)
+    def push(self, start: int, skipped: Floats, *, last: bool) -> list[Piece]:
+        """Takes audio that is in no sentence. It is the `last` if a sentence or a cut follows."""
+        samples = _whole_frames(skipped)
         stands_out, loud = self._level.push(samples)
-        positions = skipped.start + np.arange(len(loud)) * FRAME_SAMPLES
+        positions = start + np.arange(len(loud)) * FRAME_SAMPLES
         no_speech = np.zeros(len(loud), np.float32)
         found = self._strays.push(Piece(samples, no_speech, stands_out & loud, positions))
-        return found + self._strays.flush() if skipped.last else found
+        return found + self._strays.flush() if last else found
+
+    @property
+    def holds_sound(self) -> bool:
+        """Whether a stray may be about to end."""
+        return self._strays.holds_sound
 
     def follow(self, sentence: Floats) -> None:
         """Takes a sentence's samples, so that its echo does not count as a stray."""
@@ -86,14 +95,14 @@ def _up_to_last_sound(piece: Piece) -> list[Piece]:
 
 def _next_cut(piece: Piece) -> int:
     """In the first pause, or else where a full piece is quietest. 0 if the sound may go on."""
-    seen = min(len(piece), _LONGEST_FRAMES)
+    seen = min(len(piece), _MAX_FRAMES)
     active = np.flatnonzero(piece.sound[:seen])
     if not len(active):
         return 0
     before_pauses = active[np.diff(active, append=seen) > PAUSE_FRAMES]
     if len(before_pauses):
         return int(before_pauses[0]) + 1 + MARGIN_FRAMES
-    if seen < _LONGEST_FRAMES:
+    if seen < _MAX_FRAMES:
         return 0
     half = seen // 2
     return half + quietest_frame(piece[half:seen].samples)

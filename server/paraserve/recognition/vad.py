@@ -12,104 +12,147 @@ from paraserve.messages.jobs import Sound, SpeechProbabilities
 from paraserve.process import gather
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.routing import Route
+from paraserve.recognition.tuning import TUNING, to_samples, to_silero_steps
 
-# Speech starts once this many frames reach the first probability, and lasts down to the second.
-_START_FRAMES, _STARTS_AT, _ENDS_BELOW = 2, 0.4, 0.1
-# Silero takes any sound that is there from its first frame for speech, until it has settled.
-_SETTLING_FRAMES, _STARTS_AT_FIRST = 16, 0.8
-# Quiet audio is raised towards this peak, as measured over a second that ended half a second ago.
-# A gain that fell as a word began would hide the word's onset, which Silero relies on.
-_TARGET_PEAK, _PEAK_FRAMES, _DELAY_FRAMES = 0.05, 31, 16
-_HIGHEST_PEAK, _MAX_GAIN = 0.5, 100
-# Silero is later to notice a word's end than its start, so it reports a pause this much too short.
-_HIDDEN_PAUSE_SAMPLES = 4 * FRAME_SAMPLES
+_START_STEPS = to_silero_steps(TUNING.speech_start_ms)
+_SETTLING_STEPS = to_silero_steps(TUNING.settling_ms)
+_GAIN_WINDOW_STEPS = to_silero_steps(TUNING.gain_window_ms)
+_GAIN_DELAY_STEPS = to_silero_steps(TUNING.gain_delay_ms)
+_IDLE_STEP_SAMPLES = to_samples(TUNING.idle_step_ms)
+_NO_FRAMES = np.empty(0, np.float32)
 
-BLOCK_SAMPLES, CONTEXT_SAMPLES = 1280 * FRAME_SAMPLES, 96 * FRAME_SAMPLES
-"""A recording's blocks are judged side by side, each after a little of the audio before it."""
+BLOCK_SAMPLES = to_samples(TUNING.block_ms)
+CONTEXT_SAMPLES = to_samples(TUNING.block_context_ms)
 
 
 class SileroStream:
     """Judges each frame from the past alone, so that how the audio is divided cannot matter."""
 
     def __init__(self, model: ModelClient) -> None:
+        self.last_probability = 0.0
+        """Silero's own, even if that is too low to count as speech."""
         self._model = model
         self._samples = np.zeros(VAD_CONTEXT_SAMPLES, np.float32)
-        self._peaks = np.zeros(_PEAK_FRAMES + _DELAY_FRAMES - 1, np.float32)
+        self._peaks = np.zeros(_GAIN_WINDOW_STEPS + _GAIN_DELAY_STEPS - 1, np.float32)
         self._state: Floats | None = None
-        self._vad_frames = self._sure_frames = 0
+        self._steps = 0
+        self._sure_steps = 0
 
     async def push(self, samples: Floats, *, skip: bool = False) -> Floats:
-        """For the 20 ms frames that this completes. With `skip`, none is speech."""
+        """For the 20 ms frames that this completes. With `skip`, none is speech.
+
+        If the model fails, nothing has changed, so the same samples may be pushed again.
+        """
         samples = np.concatenate([self._samples, samples])
         count = (len(samples) - VAD_CONTEXT_SAMPLES) // VAD_FRAME_SAMPLES
-        self._samples = samples[count * VAD_FRAME_SAMPLES :]
         if not count:
-            return np.empty(0, np.float32)
-        samples = samples[: VAD_CONTEXT_SAMPLES + count * VAD_FRAME_SAMPLES]
-        gains, probabilities = self._gains(samples), np.zeros(count, np.float32)
+            self._samples = samples
+            return _NO_FRAMES
+        whole = samples[: VAD_CONTEXT_SAMPLES + count * VAD_FRAME_SAMPLES]
+        new_peaks = np.abs(whole[VAD_CONTEXT_SAMPLES:]).reshape(count, -1).max(axis=1)
+        peaks = np.concatenate([self._peaks, new_peaks])
+        probabilities = np.zeros(count, np.float32)
         if not skip:
-            sound = Sound(samples, gains, self._state)
+            sound = Sound(whole, _gains(peaks), self._state)
             result: SpeechProbabilities = await self._model.submit(sound)
             probabilities, self._state = result.by_frame, result.state
+        self._samples = samples[count * VAD_FRAME_SAMPLES :]
+        self._peaks = peaks[count:]
+        self.last_probability = float(probabilities[-1])
         speech = probabilities * self._decide(probabilities)
-
-        # A 20 ms frame goes by the VAD frame in which it ends.
-        first, self._vad_frames = self._vad_frames, self._vad_frames + count
-        done, due = (n * VAD_FRAME_SAMPLES // FRAME_SAMPLES for n in (first, self._vad_frames))
-        ends = np.arange(done + 1, due + 1) * FRAME_SAMPLES
-        return speech[(ends - 1) // VAD_FRAME_SAMPLES - first]
-
-    def _gains(self, samples: Floats) -> Floats:
-        peaks = np.abs(samples[VAD_CONTEXT_SAMPLES:]).reshape(-1, VAD_FRAME_SAMPLES).max(axis=1)
-        history = np.concatenate([self._peaks, peaks])
-        self._peaks = history[len(peaks) :]
-        recent = np.maximum(sliding(np.maximum, history, _PEAK_FRAMES), 1e-9)
-        wanted = _TARGET_PEAK / recent[:-_DELAY_FRAMES]
-        gains: Floats = np.minimum(wanted, _HIGHEST_PEAK / recent[_DELAY_FRAMES:]).clip(
-            1, _MAX_GAIN
-        )
-        return gains
+        first_step = self._steps
+        self._steps += count
+        return _by_vad_frame(speech, first_step)
 
     def _decide(self, probabilities: Floats) -> Flags:
-        sure = probabilities >= _STARTS_AT
-        settling = slice(max(0, _SETTLING_FRAMES - self._vad_frames))
-        sure[settling] = probabilities[settling] >= _STARTS_AT_FIRST
-        # The sure frames since the probability was last low.
-        counts = self._sure_frames + sure.cumsum()
-        counts -= np.maximum.accumulate(np.where(probabilities < _ENDS_BELOW, counts, 0))
-        self._sure_frames = int(counts[-1])
-        speech: Flags = counts >= _START_FRAMES
+        sure = probabilities >= TUNING.speech_start_probability
+        settling = slice(max(0, _SETTLING_STEPS - self._steps))
+        sure[settling] = probabilities[settling] >= TUNING.settling_start_probability
+        # Counts the sure steps since the probability was last low.
+        counts = self._sure_steps + sure.cumsum()
+        is_low = probabilities < TUNING.speech_end_probability
+        counts -= np.maximum.accumulate(np.where(is_low, counts, 0))
+        self._sure_steps = int(counts[-1])
+        speech: Flags = counts >= _START_STEPS
         return speech
 
 
+def _gains(peaks: Floats) -> Floats:
+    """One for each new step. `peaks` starts with the history that the first of them needs."""
+    recent = np.maximum(sliding(np.maximum, peaks, _GAIN_WINDOW_STEPS), 1e-9)
+    wanted = TUNING.gain_target_peak / recent[:-_GAIN_DELAY_STEPS]
+    allowed = TUNING.gain_max_peak / recent[_GAIN_DELAY_STEPS:]
+    gains: Floats = np.minimum(wanted, allowed).clip(1, TUNING.max_gain)
+    return gains
+
+
+def _by_vad_frame(by_step: Floats, first_step: int) -> Floats:
+    """A 20 ms frame goes by the step of Silero's in which it ends."""
+    frames_before = first_step * VAD_FRAME_SAMPLES // FRAME_SAMPLES
+    frames_after = (first_step + len(by_step)) * VAD_FRAME_SAMPLES // FRAME_SAMPLES
+    ends = np.arange(frames_before + 1, frames_after + 1) * FRAME_SAMPLES
+    return by_step[(ends - 1) // VAD_FRAME_SAMPLES - first_step]
+
+
 class LiveVad:
-    """For one track of a live stream."""
+    """For one track of a live stream. Between sentences, the level detector spares Silero work.
 
-    def __init__(self, route: Route) -> None:
-        self._silero = route.vad and SileroStream(route.vad)
-        self._is_off = route.finals.description.vad == "off"
-        self._level = LevelDetector()
+    Steady sound is not given to Silero at all. With `finds_onsets` it is, since Silero must be
+    ready for the first word, but in few large jobs.
+    """
+
+    def __init__(self, route: Route, *, finds_onsets: bool) -> None:
+        self._silero = SileroStream(route.vad) if route.vad else None
+        self.position = 0
+        """The samples that it has been given."""
         self.step_samples = VAD_FRAME_SAMPLES if self._silero else FRAME_SAMPLES
-        """Frames are judged when the audio reaches a multiple of this."""
-        self.hidden_pause_samples = _HIDDEN_PAUSE_SAMPLES if self._silero else 0
+        """Frames can be judged when the audio reaches a multiple of this."""
+        self.hidden_pause_samples = to_samples(TUNING.hidden_pause_ms) if self._silero else 0
+        self._is_off = route.finals.description.vad == "off"
+        self._finds_onsets = finds_onsets
+        self._level = LevelDetector()
+        self._waiting: list[Floats] = []
+        """Samples that Silero has yet to judge."""
+        self._waiting_is_steady = True
 
-    async def push(self, samples: Floats, *, in_sentence: bool, attentive: bool) -> Floats:
-        """Takes whole frames. Unless `attentive`, steady sound is not worth asking Silero about."""
-        if self._silero and in_sentence:
+    async def push(self, samples: Floats, *, in_sentence: bool, at_once: bool) -> Floats:
+        """Takes whole frames. Unless `at_once`, steady sound may be judged with a later push."""
+        self.position += len(samples)
+        if not self._silero:
+            stands_out, loud = self._level.push(samples)
+            return (stands_out & loud | self._is_off).astype(np.float32)
+
+        self._waiting.append(samples)
+        if in_sentence:
             self._level.skip(samples)
-            return await self._silero.push(samples)
-        stands_out, loud = self._level.push(samples)
-        if self._silero:
-            return await self._silero.push(samples, skip=not (attentive or stands_out.any()))
-        return (stands_out & loud | self._is_off).astype(np.float32)
+            self._waiting_is_steady = False
+        else:
+            stands_out, _ = self._level.push(samples)
+            self._waiting_is_steady = self._waiting_is_steady and not stands_out.any()
+        if not at_once and self._can_wait(self._silero):
+            return _NO_FRAMES
+        skip = self._waiting_is_steady and not self._finds_onsets
+        probabilities = await self._silero.push(np.concatenate(self._waiting), skip=skip)
+        self._waiting = []
+        self._waiting_is_steady = True
+        return probabilities
+
+    def _can_wait(self, silero: SileroStream) -> bool:
+        """Waiting changes no result. It is for when neither detector suspects speech."""
+        return (
+            self._finds_onsets
+            and self._waiting_is_steady
+            and silero.last_probability < TUNING.speech_end_probability
+            and sum(map(len, self._waiting)) < _IDLE_STEP_SAMPLES
+        )
 
 
 async def find_speech(route: Route, samples: Floats, sound: Flags, context: int) -> Floats:
     """For part of a recording, less its first `context` samples. `sound` is its flags by level."""
-    if not (model := route.vad):
-        return (sound | (route.finals.description.vad == "off"))[context // FRAME_SAMPLES :].astype(
-            np.float32
-        )
+    model = route.vad
+    if not model:
+        is_off = route.finals.description.vad == "off"
+        return (sound | is_off)[context // FRAME_SAMPLES :].astype(np.float32)
 
     async def block(start: int) -> Floats:
         first = max(0, start - CONTEXT_SAMPLES)

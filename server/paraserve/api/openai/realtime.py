@@ -28,7 +28,7 @@ from paraserve.errors import (
     UnknownModelError,
     quoted,
 )
-from paraserve.recognition.live.outbox import BREAKS
+from paraserve.recognition.live.stream import BREAKS
 from paraserve.recognition.recognizer import Recognizer
 from paraserve.types import Config, Finalise, Hotword, Packet, Reconfigure
 

@@ -1,265 +1,255 @@
-"""Cuts a live stream into sentences at pauses. Every cut depends on the samples alone."""
+"""Decides where a live stream's sentences start and end, from the VAD's probabilities alone.
 
+It is a state machine with no samples, tasks or clock; docs/architecture.md has its table.
+Positions are samples from the start of the audio.
+"""
+
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from enum import Enum, auto
+from typing import Literal
 
-import numpy as np
-
-from paraserve.audio.level import FRAME_SAMPLES, quietest_frame
-from paraserve.messages.arrays import SAMPLE_RATE, Floats
-from paraserve.recognition.vad import LiveVad
+from paraserve.audio.level import FRAME_SAMPLES
+from paraserve.recognition.tuning import TUNING, to_samples, to_vad_frames
 from paraserve.types import LiveOptions
 
-# Audio kept from before the first frame of speech, for soft onsets.
-_LEAD_IN = SAMPLE_RATE // 2
-# The end of a pause is left for the next sentence, whose onset it may hold.
-_GUARD = SAMPLE_RATE // 5
-# A sentence without a pause is cut within this span, which ends early enough for a streaming model
-# to have decoded it.
-_SEARCH_SPAN, _SEARCH_MARGIN = 5 * SAMPLE_RATE, SAMPLE_RATE
-# Between sentences nothing is urgent: a streaming model's first window takes longer to fill.
-_IDLE_SAMPLES = SAMPLE_RATE * 3 // 10
-# An offline model gets only this much of the closing pause, so it can start before that is over.
-_TAIL, _RETRY_SAMPLES = 12 * FRAME_SAMPLES, 5 * FRAME_SAMPLES
-# An agent stops talking at an onset, so one takes surer speech than a sentence does.
-# That is one frame of the first probability, or this many of the second.
-_SURE, _LIKELY, _LIKELY_FRAMES = 0.9, 0.7, 6
-_VAD_LAG = 5 * FRAME_SAMPLES
+_LEAD_IN = to_samples(TUNING.lead_in_ms)
+_IDLE_STEP = to_samples(TUNING.idle_step_ms)
+_SUSTAINED_FRAMES = to_vad_frames(TUNING.onset_sustained_ms)
+
+EndedBy = Literal["pause", "length", "request", "end"]
+FindQuietest = Callable[[int, int], int]
+"""Gives the quietest position between two others."""
+
+
+class State(Enum):
+    IDLE = auto()
+    SPEAKING = auto()
+    PAUSING = auto()
+    """In a sentence, in a silence that is still too short to end it."""
 
 
 @dataclass(frozen=True)
-class Endpoint:
-    """A sentence that has ended. Positions are samples from the start of the audio."""
-
-    start: int
-    samples: Floats
-    speech: Floats
-    decided_at: int
-    with_lookahead: Floats
-    """The samples, and after a cut for length, those that had already arrived beyond them."""
-    ended_by: str
-    spoken: "Spoken"
-    speech_end: int | None
-    """None unless this ends speech whose onset was reported."""
-
-    @property
-    def end(self) -> int:
-        return self.start + len(self.samples)
-
-    @property
-    def forced(self) -> bool:
-        """Whether the next sentence continues its speech."""
-        return self.ended_by == "length"
-
-
-@dataclass(frozen=True)
-class Spoken:
-    """What an offline model is given for a sentence."""
-
-    start: int
-    samples: Floats
-    before: Floats
-    """The stream's latest speech, if a pause lies between that and this."""
-
-    @property
-    def span(self) -> tuple[int, int]:
-        return self.start, len(self.samples)
-
-
-class Onset(NamedTuple):
-    start: int
-    decided_at: int
-
-
-class Skipped(NamedTuple):
+class Skipped:
     """Audio that is in no sentence."""
 
     start: int
-    samples: Floats
+    end: int
     decided_at: int
     last: bool
     """Whether a sentence or a cut follows it."""
 
 
+@dataclass(frozen=True)
+class Opened:
+    start: int
+    follows_cut: bool = False
+    """Whether the sentence continues one that was cut for length."""
+
+
+@dataclass(frozen=True)
+class Onset:
+    """Speech that is sure enough to interrupt a voice agent for."""
+
+    position: int
+    decided_at: int
+
+
+@dataclass(frozen=True)
+class LikelyEnd:
+    """If the pause goes on, the sentence ends with this as its `model_end`."""
+
+    model_end: int
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """The speech went on after a `LikelyEnd`."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    ended_by: EndedBy
+    start: int
+    end: int
+    decided_at: int
+    model_end: int
+    """An offline model hears the sentence up to here, which leaves out most of a closing pause."""
+    lookahead_end: int
+    """A streaming model hears it up to here, which is past `end` after a cut for length."""
+    speech_end: int | None
+    """None unless this ends speech that had an `Onset`."""
+
+
+Output = Skipped | Opened | Onset | LikelyEnd | Resumed | Ended
+
+
 class Endpointer:
-    def __init__(self, options: LiveOptions, vad: LiveVad, context: int, *, guesses: bool) -> None:
-        """`context` samples of speech are remembered."""
-        self._vad_step, self._hidden_pause = vad.step_samples, vad.hidden_pause_samples
-        self._most_context, self._guesses = context, guesses
-        self._tape = _Tape()
-        self._given = self._judged = self._speech_end = self._speech_start = self._likely_frames = 0
-        self._speech: list[float] = []
-        """One for each of the last frames judged."""
-        self.start = 0
-        """Where the next sentence starts at the earliest."""
-        self._skipped_end = 0
-        """Audio up to here has been given out, in a sentence or as skipped."""
-        self.in_sentence = False
-        self._announced = False
-        self._before: Floats = np.empty(0, np.float32)
+    def __init__(
+        self,
+        options: LiveOptions,
+        find_quietest: FindQuietest,
+        *,
+        vad_step: int = FRAME_SAMPLES,
+        hidden_pause: int = 0,
+        early_finals: bool = False,
+    ) -> None:
+        """The VAD answers every `vad_step` samples, and reports pauses `hidden_pause` too short.
+
+        `LikelyEnd` is given only for `early_finals`.
+        """
+        self.state = State.IDLE
+        self._find_quietest = find_quietest
+        self._vad_step = vad_step
+        self._hidden_pause = hidden_pause
+        self._early_finals = early_finals
+        self._judged = 0
+        """The end of the last frame."""
+        self._start = 0
+        """Of the open sentence, or the earliest for the next."""
+        self._given_out = 0
+        """Audio up to here has been in a `Skipped` or an `Ended`."""
+        self._speech_start = 0
+        self._speech_end = 0
+        self._sustained_frames = 0
+        self._reported_onset = False
+        self._reported_likely_end = False
         self.configure(options)
 
     def configure(self, options: LiveOptions) -> None:
-        pause = options.end_silence_ms * SAMPLE_RATE // 1000
+        """Applies from the next frame. Any `LikelyEnd` so far no longer holds."""
+        pause = to_samples(options.end_silence_ms)
         self._pause = pause - min(self._hidden_pause, pause // 6)
-        self._longest = options.max_sentence_ms * SAMPLE_RATE // 1000
-        self._kept_pause = max(self._pause - _GUARD, self._pause // 2)
-        self._tail = min(self._kept_pause, _TAIL)
-        self._finds_onsets = options.speech_events
-        # Whoever asks for short pauses wants speed, and they leave no clear border between words.
-        self._context = self._most_context * (options.end_silence_ms >= LiveOptions.end_silence_ms)
+        self._kept_pause = max(self._pause - to_samples(TUNING.pause_guard_ms), self._pause // 2)
+        self._tail = min(self._kept_pause, to_samples(TUNING.kept_tail_ms))
+        self._max_length = to_samples(options.max_sentence_ms)
+        self._reports_onsets = options.speech_events
+        self._reported_likely_end = False
 
-    @property
-    def position(self) -> int:
-        return self._tape.end
+    def push(self, probabilities: Iterable[float]) -> list[Output]:
+        """Takes the next VAD frames. A frame with no speech has the probability 0."""
+        outputs: list[Output] = []
+        for probability in probabilities:
+            self._judged += FRAME_SAMPLES
+            is_sustained = probability >= TUNING.onset_sustained_probability
+            self._sustained_frames = self._sustained_frames + 1 if is_sustained else 0
+            # The VAD lags, so a frame may lie before a cut that `finalise` has already made.
+            if probability and self._judged > self._start:
+                outputs += self._on_speech(probability)
+            elif self.state is State.IDLE:
+                outputs += self._on_silence_while_idle()
+            else:
+                outputs += self._on_silence_in_sentence()
+            if self.state is not State.IDLE and self._judged - self._start >= self._max_length:
+                outputs += self._cut_for_length()
+        return outputs
 
-    @property
-    def due(self) -> int:
-        """Until this position, `judge` can wait without holding up a sentence's start or end."""
-        if self._finds_onsets and not self._announced:
-            return self._known_at(self._judged + 1)
-        if not self.in_sentence:
-            return self._given + _IDLE_SAMPLES
-        end = self._speech_end + self._pause
-        if self._guesses:
-            end = min(end, max(self._speech_end + self._tail, self._judged + _RETRY_SAMPLES))
-        return self._known_at(min(end, self.start + self._longest))
+    def finalise(self, position: int, ended_by: EndedBy) -> tuple[Skipped | None, Ended]:
+        """Ends the sentence at the end of the audio so far, even if none is open."""
+        skipped = None
+        if self.state is State.IDLE:
+            skipped = self._skip(position, decided_at=position, last=True)
+        return skipped, self._end(ended_by, position, position, decided_at=position)
 
-    @property
-    def likely_sentence(self) -> Spoken | None:
-        """What the open sentence will be if the pause that has begun goes on."""
-        if self._guesses and self.in_sentence and self._judged >= self._speech_end + self._tail:
-            return self._spoken(self._speech_end + self._tail)
-        return None
+    def next_decision(self, asked_at: int) -> int:
+        """How far the audio may get before the VAD must be asked, which it last was at `asked_at`.
+
+        Waiting until then holds up no output that is urgent.
+        """
+        if self._reports_onsets and not self._reported_onset:
+            return _round_up(asked_at + 1, self._vad_step)
+        if self.state is State.IDLE:
+            return asked_at + _IDLE_STEP
+        due = min(self._speech_end + self._pause, self._start + self._max_length)
+        if self._early_finals:
+            retry = self._judged + to_samples(TUNING.early_final_retry_ms)
+            due = min(due, max(self._speech_end + self._tail, retry))
+        return self._known_at(due)
 
     @property
     def earliest_cut(self) -> int:
-        return min(self._pause_end, self.start + self._longest)
-
-    def settled(self, first: int) -> Floats:
-        """The open sentence from position `first` on, short of what a cut may yet take off it."""
-        return self._tape.read(first, max(first, min(self.position, self.earliest_cut)))
-
-    def append(self, samples: Floats) -> None:
-        self._tape.append(samples)
-
-    def take_new_frames(self) -> Floats:
-        """The samples that the VAD has not had yet."""
-        first, self._given = self._given, self.position - self.position % FRAME_SAMPLES
-        return self._tape.read(first, self._given)
-
-    def judge(self, frames: Floats) -> list[Skipped | Onset | Endpoint]:
-        """Takes the VAD's next frames, and gives what starts and ends in them."""
-        found: list[Skipped | Onset | Endpoint] = []
-        for speech in frames.tolist():
-            self._judged += FRAME_SAMPLES
-            self._speech.append(speech)
-            if speech and self._judged > self.start:
-                if not self.in_sentence:
-                    self._speech_start = max(self.start, self._judged - _VAD_LAG)
-                    found.append(self._skip(self.start, self._judged, last=True))
-                self._speech_end, self.in_sentence = self._judged, True
-            self._likely_frames = self._likely_frames + 1 if speech >= _LIKELY else 0
-            is_sure = self.in_sentence and (
-                speech >= _SURE or self._likely_frames >= _LIKELY_FRAMES
-            )
-            if is_sure and self._finds_onsets and not self._announced:
-                self._announced = True
-                found.append(Onset(self._speech_start, self._decided_at(self._judged)))
-            if not self.in_sentence:
-                self.start = max(self.start, self._judged - _LEAD_IN)
-                if self.start - self._skipped_end >= _IDLE_SAMPLES:
-                    found.append(self._skip(self._skipped_end + _IDLE_SAMPLES, self._judged))
-            elif self._judged - self._speech_end >= self._pause:
-                found.append(self._take(self._pause_end, self._judged, "pause"))
-            elif self._judged - self.start >= self._longest:
-                found.append(self._take(self._quietest_point(), self._judged, "length"))
-        del self._speech[: max(0, self._frame_index(self.start))]
-        self._tape.forget_before(min(self._skipped_end, self._judged))
-        return found
-
-    def skip_rest(self) -> Skipped:
-        """Ahead of a cut that ends no sentence."""
-        return self._skip(self.position, self.position, last=True)
-
-    def cut(self, ended_by: str) -> Endpoint:
-        """Ends the sentence here, once all is judged. It may hold no speech."""
-        return self._take(self.position, self.position, ended_by)
+        """The open sentence's audio up to here is safe to give to a streaming model."""
+        return min(self._pause_cut, self._start + self._max_length)
 
     @property
-    def _pause_end(self) -> int:
-        return max(self.start, self._speech_end + self._kept_pause)
+    def needed_from(self) -> int:
+        """No later output refers to audio before this."""
+        return min(self._given_out, self._judged)
+
+    def _on_speech(self, probability: float) -> list[Output]:
+        outputs: list[Output] = []
+        if self.state is State.IDLE:
+            self._speech_start = max(self._start, self._judged - to_samples(TUNING.onset_lag_ms))
+            outputs.append(self._skip(self._start, decided_at=self._now, last=True))
+            outputs.append(Opened(self._start))
+        elif self._reported_likely_end:
+            self._reported_likely_end = False
+            outputs.append(Resumed())
+        self.state = State.SPEAKING
+        self._speech_end = self._judged
+        if self._reports_onsets and not self._reported_onset and self._is_sure(probability):
+            self._reported_onset = True
+            outputs.append(Onset(self._speech_start, self._now))
+        return outputs
+
+    def _on_silence_while_idle(self) -> list[Output]:
+        self._start = max(self._start, self._judged - _LEAD_IN)
+        if self._start - self._given_out < _IDLE_STEP:
+            return []
+        return [self._skip(self._given_out + _IDLE_STEP, decided_at=self._now, last=False)]
+
+    def _on_silence_in_sentence(self) -> list[Output]:
+        self.state = State.PAUSING
+        model_end = max(self._start, self._speech_end + self._tail)
+        if self._judged - self._speech_end >= self._pause:
+            return [self._end("pause", self._pause_cut, model_end, decided_at=self._now)]
+        if self._early_finals and not self._reported_likely_end and self._judged >= model_end:
+            self._reported_likely_end = True
+            return [LikelyEnd(model_end)]
+        return []
+
+    def _cut_for_length(self) -> list[Output]:
+        last = self._judged - min(to_samples(TUNING.cut_margin_ms), self._max_length // 4)
+        first = last - min(to_samples(TUNING.cut_search_ms), self._max_length // 2)
+        cut = self._find_quietest(first, last)
+        return [self._end("length", cut, cut, decided_at=self._now), Opened(cut, follows_cut=True)]
+
+    def _skip(self, end: int, *, decided_at: int, last: bool) -> Skipped:
+        skipped = Skipped(self._given_out, end, decided_at, last)
+        self._given_out = end
+        return skipped
+
+    def _end(self, ended_by: EndedBy, end: int, model_end: int, *, decided_at: int) -> Ended:
+        lookahead_end = end
+        speech_end = None
+        if ended_by == "length":  # The speech goes on, and so do its state and its onset.
+            lookahead_end = max(end, min(self._judged, self._pause_cut))
+        else:
+            speech_end = self._speech_end if self._reported_onset else None
+            self.state = State.IDLE
+            self._reported_onset = False
+        ended = Ended(ended_by, self._start, end, decided_at, model_end, lookahead_end, speech_end)
+        self._start = self._given_out = end
+        self._reported_likely_end = False
+        return ended
+
+    def _is_sure(self, probability: float) -> bool:
+        is_sustained = self._sustained_frames >= _SUSTAINED_FRAMES
+        return is_sustained or probability >= TUNING.onset_instant_probability
+
+    @property
+    def _pause_cut(self) -> int:
+        """Where the sentence ends if no more speech comes."""
+        return max(self._start, self._speech_end + self._kept_pause)
+
+    @property
+    def _now(self) -> int:
+        """The position at which the last frame could first be judged, however late it really is."""
+        return self._known_at(self._judged)
 
     def _known_at(self, position: int) -> int:
-        """The position at which the frame that reaches `position` is judged."""
-        frame_end = -(-position // FRAME_SAMPLES) * FRAME_SAMPLES
-        return -(-frame_end // self._vad_step) * self._vad_step
-
-    def _frame_index(self, position: int) -> int:
-        return len(self._speech) + (position - self._judged) // FRAME_SAMPLES
-
-    def _decided_at(self, position: int) -> int:
-        return min(self._known_at(position), self.position)
-
-    def _spoken(self, end: int) -> Spoken:
-        return Spoken(self.start, self._tape.read(self.start, max(self.start, end)), self._before)
-
-    def _skip(self, end: int, seen: int, *, last: bool = False) -> Skipped:
-        start, self._skipped_end = self._skipped_end, end
-        return Skipped(start, self._tape.read(start, end), self._decided_at(seen), last)
-
-    def _take(self, end: int, seen: int, ended_by: str) -> Endpoint:
-        paused, forced = ended_by == "pause", ended_by == "length"
-        with_lookahead = self._tape.read(self.start, max(end, min(seen, self._pause_end)))
-        samples = with_lookahead[: end - self.start]
-        speech = np.zeros(-(-len(samples) // FRAME_SAMPLES), np.float32)
-        judged = self._speech[self._frame_index(self.start) :][: len(speech)]
-        speech[: len(judged)] = judged
-        spoken = self._spoken(self._speech_end + self._tail if paused else end)
-        speech_end = self._speech_end if self._announced and not forced else None
-        endpoint = Endpoint(
-            self.start,
-            samples,
-            speech,
-            self._decided_at(seen),
-            with_lookahead,
-            ended_by,
-            spoken,
-            speech_end,
-        )
-        if paused and self._context:
-            self._before = np.concatenate([self._before, samples])[-self._context :]
-        elif self.in_sentence:
-            self._before = self._before[:0]
-        self.start, self.in_sentence, self._announced = end, forced, self._announced and forced
-        self._skipped_end = end
-        return endpoint
-
-    def _quietest_point(self) -> int:
-        last = self._judged - min(_SEARCH_MARGIN, self._longest // 4)
-        first = last - min(_SEARCH_SPAN, self._longest // 2)
-        return first + quietest_frame(self._tape.read(first, last)) * FRAME_SAMPLES
+        return _round_up(_round_up(position, FRAME_SAMPLES), self._vad_step)
 
 
-class _Tape:
-    """The recent samples. What was read from it is never overwritten."""
-
-    def __init__(self) -> None:
-        self.end = 0
-        self._start = 0
-        self._buffer: Floats = np.empty(0, np.float32)
-
-    def append(self, samples: Floats) -> None:
-        used = self.end - self._start
-        if used + len(samples) > len(self._buffer):
-            grown = np.empty(2 * used + len(samples) + SAMPLE_RATE, np.float32)
-            grown[:used] = self._buffer[:used]
-            self._buffer = grown
-        self._buffer[used : used + len(samples)] = samples
-        self.end += len(samples)
-
-    def read(self, start: int, end: int) -> Floats:
-        return self._buffer[start - self._start : end - self._start]
-
-    def forget_before(self, position: int) -> None:
-        self._buffer, self._start = self._buffer[position - self._start :], position
+def _round_up(position: int, step: int) -> int:
+    return -(-position // step) * step

@@ -4,46 +4,47 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from paraserve.audio.warnings import Warnings
-from paraserve.errors import (
-    IdleError,
-    InvalidRequestError,
-    OverloadedError,
-    TooLargeError,
-    UnavailableError,
-)
 from paraserve.metrics import Metrics
 from paraserve.recognition.live.pace import Pace
 from paraserve.types import AudioWarning, Segment, Update
 
-BREAKS = InvalidRequestError, TooLargeError, OverloadedError, IdleError, UnavailableError
-"""A stream that ends in one of these errors first gets the finals for what was read."""
-
 # Beyond this, the stream stops reading: a fast sender or a slow reader has to wait.
 _MAX_FINALS_WAITING = 4
+
+FinalOrWarnings = Update | list[AudioWarning]
+"""Audio that calls for no final gives only warnings, which wait for the next one."""
+Decode = Callable[[], Awaitable[FinalOrWarnings]]
 
 
 class _Final(NamedTuple):
     channel: int
-    result: asyncio.Future[Update | list[AudioWarning]]
+    task: asyncio.Task[FinalOrWarnings | Exception]
     processed_seconds: float
     due_at: float
 
 
 class Outbox:
-    def __init__(self, metrics: Metrics, pace: Pace) -> None:
+    def __init__(self, metrics: Metrics, pace: Pace, tasks: asyncio.TaskGroup) -> None:
         self.warnings = Warnings()
         """From the audio's decoder. Each goes out with the first final that is decided after it."""
         self._deferred = Warnings()
-        self._metrics, self._pace = metrics, pace
+        """From audio that had no final. They go out with the next one."""
+        self._metrics = metrics
+        self._pace = pace
+        self._tasks = tasks
         self._in_order: deque[Update | _Final] = deque()
         self._interims: dict[int, tuple[Update, float]] = {}
+        """By channel: the newest that has not gone out, and when it was due."""
+        self._showing: dict[int, Segment] = {}
+        """By channel: the interim that the client has."""
+        self._processed_seconds = 0.0
         self._news = asyncio.Event()
-        self._room = asyncio.Semaphore(_MAX_FINALS_WAITING)
+        self._capacity = asyncio.Semaphore(_MAX_FINALS_WAITING)
         self._ended = False
         self._error: BaseException | None = None
 
@@ -55,67 +56,80 @@ class Outbox:
         self._in_order.append(event)
         self._news.set()
 
-    async def add_final(
-        self, channel: int, final: Awaitable[Update | list[AudioWarning]], processed_seconds: float
-    ) -> None:
-        """If no final is called for, `final` gives only warnings, which wait for the next one."""
-        future = asyncio.ensure_future(final)
-        self._in_order.append(_Final(channel, future, processed_seconds, self._pace.due_at))
+    async def add_final(self, channel: int, decode: Decode, processed_seconds: float) -> None:
+        """Starts to decode it, and then waits while too many finals have not gone out."""
+        task = self._tasks.create_task(self._outcome_of(decode))
+        self._in_order.append(_Final(channel, task, processed_seconds, self._pace.due_at))
         self._interims.pop(channel, None)
-        self._news.set()
-        await self._room.acquire()
+        await self._capacity.acquire()
 
     def fail(self, error: BaseException) -> None:
-        """The first error is raised at the end, after every final."""
-        self._error = self._error or error
+        """It is raised after every final. A later error replaces it, as that may have cost one."""
+        self._error = error
 
     def end(self) -> None:
+        """Call once the stream's tasks have all ended."""
         self._ended = True
         self._news.set()
 
-    def abandon(self) -> None:
-        for each in self._in_order:
-            if isinstance(each, _Final):
-                each.result.cancel()
-
-    async def updates(self) -> AsyncIterator[Update]:
-        showing: dict[int, Segment] = {}
-        processed_seconds = 0.0
+    async def updates(self) -> AsyncGenerator[Update]:
         while True:
-            if isinstance(first := self._in_order[0] if self._in_order else None, Update):
+            first = self._in_order[0] if self._in_order else None
+            if isinstance(first, Update):
                 self._in_order.popleft()
                 yield first
-            elif first:
-                channel, future, processed_seconds, due_at = first
-                final, shown = await future, showing.pop(channel, None)
+            elif first and first.task.done() and not first.task.cancelled():
                 self._in_order.popleft()
-                self._room.release()
-                if isinstance(final, Update):
-                    self._metrics.final_lag.observe(time.monotonic() - due_at)
-                    warnings = self._take_warnings(final.warnings, processed_seconds)
-                    yield replace(final, warnings=warnings)
-                    continue
-                for each in final:
-                    self._deferred.merge(each)
-                if shown:
-                    # A sentence with no words has no final. An empty interim clears its text.
-                    yield Update(replace(shown, text=""), False, processed_seconds)
+                self._capacity.release()
+                update = self._deliver(first)
+                if update:
+                    yield update
             elif self._ended:
-                if rest := self._take_warnings((), math.inf):
-                    # The stream's clock must not go back to where the warning starts.
-                    end = max(rest[-1].start_seconds, processed_seconds)
-                    yield Update(Segment("", end, end), True, end, rest, "end")
-                if self._error:
-                    raise self._error
-                return
-            elif self._interims:
-                interim, due_at = self._interims.pop(next(iter(self._interims)))
-                self._metrics.interim_lag.observe(time.monotonic() - due_at)
-                showing[interim.segment.channel] = interim.segment
-                yield interim
+                break
+            elif self._interims and not first:
+                yield self._take_interim()
             else:
                 self._news.clear()
                 await self._news.wait()
+        warnings = self._take_warnings((), math.inf)
+        if warnings:
+            # The stream's clock must not go back to where the warning starts.
+            end = max(warnings[-1].start_seconds, self._processed_seconds)
+            yield Update(Segment("", end, end), True, end, warnings, "end")
+        if self._error:
+            raise self._error
+
+    async def _outcome_of(self, decode: Decode) -> FinalOrWarnings | Exception:
+        """If it raised the error, its TaskGroup would cancel the finals before this one too."""
+        try:
+            return await decode()
+        except Exception as error:
+            return error
+        finally:
+            self._news.set()
+
+    def _deliver(self, final: _Final) -> Update | None:
+        outcome = final.task.result()
+        if isinstance(outcome, Exception):
+            raise outcome
+        self._processed_seconds = final.processed_seconds
+        shown = self._showing.pop(final.channel, None)
+        if isinstance(outcome, Update):
+            self._metrics.final_lag.observe(time.monotonic() - final.due_at)
+            warnings = self._take_warnings(outcome.warnings, final.processed_seconds)
+            return replace(outcome, warnings=warnings)
+        for warning in outcome:
+            self._deferred.merge(warning)
+        if shown:  # With no final to replace its text, an empty interim clears it.
+            return Update(replace(shown, text=""), False, final.processed_seconds)
+        return None
+
+    def _take_interim(self) -> Update:
+        channel = next(iter(self._interims))
+        interim, due_at = self._interims.pop(channel)
+        self._metrics.interim_lag.observe(time.monotonic() - due_at)
+        self._showing[channel] = interim.segment
+        return interim
 
     def _take_warnings(
         self, own: Sequence[AudioWarning], processed_seconds: float
