@@ -1,11 +1,12 @@
 """The FunASR API, with funasr-client."""
 
 import json
-import time
+import math
 from contextlib import suppress
 from pathlib import Path
 from socket import create_connection
 
+import numpy as np
 import pytest
 import soxr
 from funasr_client import file_asr, file_asr_stream, funasr_client
@@ -13,6 +14,7 @@ from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 
 from paraserve.api.funasr.messages import Deltas, timed_text
+from paraserve.limits import reaper
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.settings import Limits, Security
 from paraserve.types import Segment, Word
@@ -46,11 +48,20 @@ def wav(tmp_path):
 
 
 def spoken_slowly(server, **settings):
+    """Each part waits until the one before has its interim text, so that none is skipped."""
     messages = []
+
+    def interim_text():
+        return "".join(each["text"] for each in messages if each["mode"] == "2pass-online")
+
+    second = len(clip("hello")) + RATE
+    *parts, rest = np.split(SPEECH, [24_000, second - RATE, second + 24_000, len(SPEECH) - RATE])
     with funasr_client(f"ws://{server.http}", callback=messages.append, **settings) as client:
-        for packet in packets(pcm(SPEECH), 3200):
-            client.send(packet)
-            time.sleep(0.01)
+        for part, words in zip(parts, ["hello", "recognition", "call", "dollars"], strict=True):
+            for packet in packets(pcm(part), 3200):
+                client.send(packet)
+            eventually(lambda words=words: words in interim_text())
+        client.send(pcm(rest))
     return messages
 
 
@@ -82,13 +93,11 @@ def test_a_finished_call_counts_as_a_success(server, wav):
 
 def test_online_deltas_add_up_to_the_text(server, wav):
     expected = f"{TEXTS['hello']} {TEXTS['dollars']}"
-    for messages in (
-        spoken_slowly(server, mode="online"),
-        list(file_asr_stream(wav, f"ws://{server.http}", "online")),
-    ):
+    live = spoken_slowly(server, mode="online")
+    assert len(live) > 4
+    for messages in (live, list(file_asr_stream(wav, f"ws://{server.http}", "online"))):
         assert "".join(each["text"] for each in messages) == expected
         assert [each["is_final"] for each in messages] == [False] * (len(messages) - 1) + [True]
-        assert len(messages) > 4
 
 
 def test_two_passes_replace_their_deltas(server):
@@ -231,7 +240,8 @@ def test_pings_are_answered_while_a_file_waits_and_hanging_up_frees_it(server):
         eventually(lambda: server.metric("paraserve_active") == 0)
 
 
-def test_keys_limits_and_draining_apply(options):
+def test_keys_limits_and_draining_apply(options, monkeypatch):
+    monkeypatch.setattr(reaper, "_GIVE_WAY_SECONDS", math.inf)
     settings = {
         "security": Security(api_keys=["k"]),
         "limits": Limits(streams=1),

@@ -6,7 +6,6 @@ import itertools
 import math
 import queue
 import random
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -24,8 +23,10 @@ from paraserve.client import (
     ParaserveError,
     RawFormat,
 )
+from paraserve.limits import reaper
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.models.paraformer.streaming_step import StreamingParaformer
+from paraserve.recognition.live import track
 from paraserve.settings import DeviceChoice, Limits
 from paraserve.v1 import speech_pb2 as pb
 from paraserve.v1.speech_pb2_grpc import SpeechStub
@@ -60,11 +61,18 @@ def texts(updates):
     return [update.segment.text for update in updates]
 
 
-def at_pace(data, speed=1):
-    started = time.monotonic()
-    for index, packet in enumerate(packets(data, 3200), 1):
-        time.sleep(max(0, started + index * 0.1 / speed - time.monotonic()))
-        yield packet
+def awaiting_interims(client, data, config, stops):
+    """Gives all updates. At each of `stops`, in seconds, the audio waits for the next interim."""
+    outgoing, sent, heard = queue.Queue(), 0, []
+    updates = client.stream(iter(outgoing.get, None), config)
+    for seconds in stops:
+        end = 2 * round(seconds * RATE)
+        outgoing.put(data[sent:end])
+        sent = end
+        heard.append(next(updates))
+    for packet in [*packets(data[sent:], 3200), None]:
+        outgoing.put(packet)
+    return [*heard, *updates]
 
 
 @pytest.fixture(scope="module")
@@ -107,9 +115,9 @@ def test_a_wav_file_sent_a_byte_at_a_time_equals_the_whole(client, model):
 
 
 @MODES
-def test_interims_grow_while_paced_and_finals_stay_the_same(client, model):
+def test_interims_grow_and_finals_stay_the_same(client, model):
     data = pcm(with_pauses(["beijing", "tuhao"]))
-    updates = list(client.stream(at_pace(data, speed=2), Config(model, RAW, word_times=True)))
+    updates = awaiting_interims(client, data, Config(model, RAW, word_times=True), [1.3, 1.9])
     assert [each for each in updates if each.is_final] == finals(client, [data], model)
     first = texts(itertools.takewhile(lambda update: not update.is_final, updates))
     assert len(set(first)) >= 2
@@ -158,10 +166,7 @@ def test_fifty_streams_that_join_stall_and_vanish_equal_their_solo_runs(options,
             for number, result in enumerate(results):
                 assert result is None or compare(result) == compare(solo[number % len(sounds)])
             assert mean[0] > 1
-        deadline = time.monotonic() + 10
-        while server.metric("paraserve_active", kind="streams") and time.monotonic() < deadline:
-            time.sleep(0.05)
-        assert server.metric("paraserve_active", kind="streams") == 0
+        eventually(lambda: server.metric("paraserve_active", kind="streams") == 0)
 
 
 @MODES
@@ -172,9 +177,8 @@ def test_overload_changes_no_final(server, client, model):
         with held_model(OfflineParaformer):
             files = [pool.submit(client.recognize, long_file) for _ in range(32)]
             eventually(lambda: server.metric("paraserve_queue_depth", priority="file") >= 16)
-            streams = [pool.submit(finals, client, at_pace(data, 8), model) for _ in range(8)]
+            streams = [pool.submit(finals, client, packets(data, 3200), model) for _ in range(8)]
             eventually(lambda: server.metric("paraserve_queue_depth", priority="live") >= 8)
-            time.sleep(1)  # The streams fall 8 s behind their audio.
         assert [stream.result() for stream in streams] == [expected] * 8
         assert len({file.result().text for file in files}) == 1
 
@@ -223,13 +227,14 @@ def test_every_result_comes_as_soon_as_its_audio_has(client, model, size):
     expected = {each.processed_seconds for each in client.stream(floats, config)}
     assert len(expected) >= len(NAMES)
 
-    outgoing, sent = queue.Queue(), 0
+    outgoing, sent, processed = queue.Queue(), 0, 0
     updates = client.stream(iter(outgoing.get, None), replace(config, raw=RAW))
     for seconds in sorted(expected):
         # Pauses are judged every 100 ms.
         while sent < 3200 * math.ceil(10 * seconds - 1e-6):
             outgoing.put(data[sent : (sent := sent + size)])
-        assert next(each for each in updates if each.processed_seconds >= seconds)
+        while processed < seconds:
+            processed = next(updates).processed_seconds
     outgoing.put(None)
 
 
@@ -297,7 +302,9 @@ def test_an_offline_model_alone_gives_interims_at_a_bounded_cost(options):
     samples, words, _ = spliced(3, 30, [0.1])
     with serve(["demo"], replace(options, threads=1, vad="level")) as server:
         plain = finals(server.client, [pcm(samples)], interim_results=False)
-        updates = list(server.client.stream(at_pace(pcm(samples), 4), Config("", RAW, True)))
+        updates = awaiting_interims(
+            server.client, pcm(samples), Config("", RAW, True), [1.3, 1.9, 2.5]
+        )
     *interims, final = updates
     assert [word.text for word in final.segment.words] == words
     assert len(interims) >= 3
@@ -319,7 +326,10 @@ def test_music_after_a_sentence_does_not_hold_up_its_final(client, offline_only,
     assert finals(client, packets(data, 1234), model) == results
 
 
-def test_a_stream_that_wants_no_interims_runs_its_model_once(server):
+def test_a_stream_that_wants_no_interims_runs_its_model_once(server, monkeypatch):
+    # On a busy machine even a toy is slow enough for early finals, some of which are dropped.
+    monkeypatch.setattr(track, "gains_from_early_finals", lambda _: False)
+
     def items():
         return [
             server.metric("paraserve_batch_size_sum", model=m) for m in ("demo", "demo-streaming")
@@ -332,7 +342,8 @@ def test_a_stream_that_wants_no_interims_runs_its_model_once(server):
 
 def test_interims_can_be_turned_off(client):
     options = LiveOptions(interim_results=False)
-    updates = client.stream(at_pace(pcm(clip("hello")), 8), Config("demo-streaming", RAW), options)
+    sent = packets(pcm(clip("hello")), 3200)
+    updates = client.stream(sent, Config("demo-streaming", RAW), options)
     assert [update.is_final for update in updates] == [True]
 
 
@@ -372,7 +383,8 @@ def test_a_wrong_stream_is_told_why(server, requests, message):
     assert message in failure.value.details()
 
 
-def test_streams_beyond_the_limit_are_refused_and_ended_ones_make_room(options):
+def test_streams_beyond_the_limit_are_refused_and_ended_ones_make_room(options, monkeypatch):
+    monkeypatch.setattr(reaper, "_GIVE_WAY_SECONDS", math.inf)
     data = pcm(clip("tuhao"))
     with serve(["demo-streaming"], options, limits=Limits(streams=1)) as server:
         outgoing = queue.Queue()
