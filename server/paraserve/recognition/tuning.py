@@ -68,6 +68,7 @@ class VadTuning:
     max_gap_ms: int = 1000
     """A longer gap in the speech is left out of a piece."""
     max_short_clip_gap_ms: int = 3000
+    """Longer, so that a short clip's speech reaches the model as it was said."""
     gap_tail_ms: int = 300
     """Kept after the speech, where a gap is left out."""
     gap_lead_ms: int = 400

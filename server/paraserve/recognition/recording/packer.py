@@ -16,12 +16,13 @@ from paraserve.messages.description import ModelDescription
 from paraserve.messages.jobs import LONGEST_SAMPLES
 from paraserve.recognition.pieces import Piece
 from paraserve.recognition.strays import Strays
+from paraserve.recognition.tuning import TUNING, to_vad_frames
 
-# The longest gap in the speech that stays. A short clip's speech reaches the model as it was said.
-_GAP_FRAMES, _SHORT_CLIP_GAP_FRAMES = 50, 150
-# Kept after and before the speech around a longer gap, since VAD is late to notice an onset.
-_TAIL_FRAMES, _LEAD_FRAMES = 15, 20
-_LAG_FRAMES = 10
+_GAP_FRAMES = to_vad_frames(TUNING.max_gap_ms)
+_SHORT_CLIP_GAP_FRAMES = to_vad_frames(TUNING.max_short_clip_gap_ms)
+_TAIL_FRAMES = to_vad_frames(TUNING.gap_tail_ms)
+_LEAD_FRAMES = to_vad_frames(TUNING.gap_lead_ms)
+_LAG_FRAMES = to_vad_frames(TUNING.pause_lag_ms)
 _BORDER = np.ones(1, np.bool_)
 
 
