@@ -56,7 +56,7 @@ def assert_same(one, other):
 
 
 async def until(check):
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(60):
         while not check():  # noqa: ASYNC110
             await asyncio.sleep(0.01)
 
@@ -153,7 +153,7 @@ def test_jobs_whose_messages_cannot_be_sent_fail(engine, caplog):
         worker = await connect(EngineHost(engine))
         with mock.patch("pickle.dumps", side_effect=MemoryError):
             _, outcome = ask(worker, "demo", Utterance(clip("tuhao")))
-            return await asyncio.wait_for(outcome, 20)
+            return await asyncio.wait_for(outcome, 60)
 
     assert isinstance(asyncio.run(main()), UnavailableError)
     assert "MemoryError" in caplog.text

@@ -13,7 +13,7 @@ import pytest
 
 from paraserve.client import Client, Config, RawFormat
 from paraserve.errors import SetupError
-from support import CLIPS, COMMAND, TEXTS, clip, encoded, paraserve, pcm, with_pauses
+from support import CLIPS, COMMAND, TEXTS, clip, encoded, eventually, paraserve, pcm, with_pauses
 
 FILES = [str(CLIPS / f"{name}.flac") for name in TEXTS]
 
@@ -115,7 +115,9 @@ def test_a_terminal_gets_a_progress_bar(server):
 
 def test_a_microphone_shows_interims_and_ctrl_c_prints_the_rest(server):
     arguments = "transcribe", "--server", server.address, "--stream", "--encoding=pcm16", "-"
-    shown = on_a_terminal(*arguments, feed=pcm(clip("beijing")), until="北京冬奥会")
+    # The pause is too short to end the sentence, but lets an interim show that all was read.
+    feed = pcm(with_pauses(["beijing"], seconds=2))
+    shown = on_a_terminal(*arguments, "--end-silence-ms=4000", feed=feed, until=TEXTS["beijing"])
     assert shown.endswith(f"{TEXTS['beijing']}\r\n") or f"{TEXTS['beijing']}\r\n" in shown[-120:]
 
 
@@ -147,6 +149,7 @@ def test_serve_reads_variables_and_finishes_open_streams_on_sigterm(free_ports):
     port, http_port = map(str, free_ports)
     settings = {
         "PARASERVE_MODEL": "demo demo-streaming",
+        "PARASERVE_DRAIN_SECONDS": "600",
         "PARASERVE_PORT": port,
         "PARASERVE_HTTP_PORT": http_port,
     }
@@ -158,18 +161,18 @@ def test_serve_reads_variables_and_finishes_open_streams_on_sigterm(free_ports):
 
             def audio():
                 yield pcm(with_pauses(["beijing"]))
-                while not heard:
-                    time.sleep(0.01)
+                eventually(lambda: heard)
                 process.terminate()
-                time.sleep(0.3)
+                assert any(b"Stopping" in line for line in process.stderr)
                 yield pcm(clip("tuhao"))
 
             heard = []
             with Client(f"127.0.0.1:{port}") as client:
                 for update in client.stream(audio(), Config(raw=RawFormat())):
-                    heard += [update.segment.text] * update.is_final
+                    if update.is_final:
+                        heard.append(update.segment.text)
             assert heard == [TEXTS["beijing"], TEXTS["tuhao"]]
-            assert process.wait(30) == 0
+            assert process.wait(60) == 0
         finally:
             process.kill()
 

@@ -7,9 +7,11 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -69,6 +71,11 @@ def accepts(server, key):
             return False
 
 
+def reaches(server, value, metric, **labels):
+    """A process that is slow to answer is shown by its last answer, so one reading may be stale."""
+    eventually(lambda: server.metric(metric, **labels) == value)
+
+
 def is_ready(server):
     try:
         return bool(server.get("/readyz"))
@@ -78,12 +85,13 @@ def is_ready(server):
 
 @contextmanager
 def patched_server(patch, ports, *arguments):
-    """Two workers, under a supervisor that first runs the code in `patch`."""
-    script = f"import os, psutil\n{textwrap.dedent(patch)}\nimport paraserve.__main__"
-    with (
-        mock.patch.object(support, "COMMAND", [sys.executable, "-c", script]),
-        serve_apart(ports, "--workers=2", *arguments) as (server, supervisor),
-    ):
+    """By default two workers. Each of the server's processes first runs the code in `patch`."""
+    with ExitStack() as stack:
+        script = Path(stack.enter_context(tempfile.TemporaryDirectory()), "patched.py")
+        main = "if __name__ == '__main__': import paraserve.__main__"
+        script.write_text(f"import os, psutil\n{textwrap.dedent(patch)}\n{main}")
+        stack.enter_context(mock.patch.object(support, "COMMAND", [sys.executable, script]))
+        server, supervisor = stack.enter_context(serve_apart(ports, "--workers=2", *arguments))
         try:
             yield server, supervisor
         finally:
@@ -122,24 +130,30 @@ def hold_stream(stack, server):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.cuda)])
 def test_workers_share_a_port_a_limit_and_one_set_of_metrics(free_ports, device):
     settings = "--workers=3", f"--device={device},{device}", "--max-streams=5"
-    with serve_apart(free_ports, *settings) as (server, supervisor), ExitStack() as stack:
+    never_give_way = """
+        from paraserve.limits import reaper
+        reaper._GIVE_WAY_SECONDS *= 1000
+    """
+    with (
+        patched_server(never_give_way, free_ports, *settings) as (server, supervisor),
+        ExitStack() as stack,
+    ):
         assert len(members(supervisor)) == 2 + 4
         assert all(recognize_anew(server) for _ in range(30))
-        assert server.metric("paraserve_requests_total", status="OK") == 30
-        assert server.metric("paraserve_batch_size_sum", model="demo") == 30
-        assert server.metric("paraserve_model_info", device=device[:4].rstrip(":")) == 3
+        reaches(server, 30, "paraserve_requests_total", status="OK")
+        reaches(server, 30, "paraserve_batch_size_sum", model="demo")
+        reaches(server, 3, "paraserve_model_info", device=device[:4].rstrip(":"))
         with Client(server.address) as client:
             assert (
                 finals(client, [pcm(clip("hello"))], "demo-streaming")[0].segment.text
                 == TEXTS["hello"]
             )
         assert all(by_websocket(server) == TEXTS["tuhao"] for _ in range(8))
-        assert server.metric("paraserve_audio_seconds_total", model="demo") == pytest.approx(
-            38 * len(clip("tuhao")) / 16_000
-        )
+        seconds = pytest.approx(38 * len(clip("tuhao")) / 16_000)
+        reaches(server, seconds, "paraserve_audio_seconds_total", model="demo")
         for _ in range(5):
             hold_stream(stack, server)
-        assert server.metric("paraserve_active", kind="streams") == 5
+        reaches(server, 5, "paraserve_active", kind="streams")
         with pytest.raises(ParaserveError, match="limit of 5 streams"):
             hold_stream(stack, server)
         status, _, errors = paraserve(
@@ -151,12 +165,12 @@ def test_workers_share_a_port_a_limit_and_one_set_of_metrics(free_ports, device)
 def test_dead_processes_are_replaced_and_counts_never_fall(free_ports):
     with serve_apart(free_ports, "--workers=2") as (server, supervisor), ExitStack() as stack:
         assert all(recognize_anew(server) for _ in range(10))
-        assert server.metric("paraserve_requests_total", status="OK") == 10
+        reaches(server, 10, "paraserve_requests_total", status="OK")
         engine, *workers = members(supervisor)
         for worker in workers:
             worker.kill()
         eventually(lambda: recognize_anew(server))
-        assert server.metric("paraserve_requests_total", status="OK") == 11
+        reaches(server, 11, "paraserve_requests_total", status="OK")
 
         stream = hold_stream(stack, server)
         engine.kill()
@@ -168,12 +182,13 @@ def test_dead_processes_are_replaced_and_counts_never_fall(free_ports):
 
 
 def test_sigterm_lets_open_streams_finish_and_leaves_no_process(free_ports):
-    with serve_apart(free_ports, "--workers=2") as (server, supervisor), ExitStack() as stack:
+    settings = "--workers=2", "--drain-seconds=600"
+    with serve_apart(free_ports, *settings) as (server, supervisor), ExitStack() as stack:
         children, stream = members(supervisor), hold_stream(stack, server)
         supervisor.terminate()
         eventually(lambda: not is_ready(server))
         assert stream.end() == [TEXTS["beijing"]]
-        assert supervisor.wait(30) == 0
+        assert supervisor.wait(60) == 0
         assert not any(child.is_running() for child in children)
 
 

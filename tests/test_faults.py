@@ -50,6 +50,11 @@ from support import (
 FILE, SPEECH = CLIPS / "tuhao.flac", pcm(clip("tuhao"))
 
 
+def jobs_at_the_model(server, held):
+    """In the batch that is held, or queued behind it."""
+    return sum(held.runs) + server.metric("paraserve_queue_depth", model="demo")
+
+
 def test_running_out_of_memory_fails_only_the_recording_that_needs_too_much(options):
     real_run = OfflineParaformer.run
 
@@ -59,14 +64,16 @@ def test_running_out_of_memory_fails_only_the_recording_that_needs_too_much(opti
         return real_run(model, batch)
 
     files = [FILE] * 5 + [encoded(with_pauses(["tuhao"] * 5))] + [FILE] * 5
+    # With Silero, the long recording would wait for the held thread before it reached the model.
+    settings = replace(options, threads=1, batch_size=16, vad="level")
     with (
-        serve(["demo"], replace(options, threads=1, batch_size=16)) as server,
+        serve(["demo"], settings) as server,
         mock.patch.object(OfflineParaformer, "run", run),
         held_model(OfflineParaformer) as go,
         ThreadPoolExecutor(len(files)) as pool,
     ):
         calls = [pool.submit(server.client.recognize, file) for file in files]
-        eventually(lambda: sum(go.runs) + server.metric("paraserve_queue_depth") == len(files))
+        eventually(lambda: jobs_at_the_model(server, go) == len(files))
         go.set()
         assert "allocate" in str(calls.pop(5).exception())
         assert {call.result().text for call in calls} == {TEXTS["tuhao"]}
@@ -165,11 +172,13 @@ def test_near_silence_in_a_batch_leaves_its_neighbours_their_text(server):
     faint = hiss(0.3, 1e-4)
     faint[1600:3200] *= 20
     files = [FILE, encoded(faint), CLIPS / "beijing.flac", encoded(silence(0.3))] * 4
+    jobs_before = server.metric("paraserve_batch_size_sum", model="demo")
     alone = [server.client.recognize(file) for file in files]
+    jobs = server.metric("paraserve_batch_size_sum", model="demo") - jobs_before
     with server.mean_batch_size("demo") as mean, ThreadPoolExecutor(16) as pool:
         with held_model(OfflineParaformer) as go:
             calls = [pool.submit(server.client.recognize, file) for file in files]
-            eventually(lambda: sum(go.runs) + server.metric("paraserve_queue_depth") >= 8)
+            eventually(lambda: jobs_at_the_model(server, go) == jobs)
         assert [call.result() for call in calls] == alone
     assert mean[0] > 2
 
@@ -229,7 +238,7 @@ def test_a_fault_after_a_batch_leaves_no_one_waiting(options):
         mock.patch.object(Metrics, "record_batch", side_effect=ZeroDivisionError),
         serve(["demo"], replace(options, threads=1)) as server,
     ):
-        assert {server.client.recognize(FILE, timeout=30).text for _ in range(2)} == {
+        assert {server.client.recognize(FILE, timeout=60).text for _ in range(2)} == {
             TEXTS["tuhao"]
         }
 

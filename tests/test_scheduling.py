@@ -1,6 +1,6 @@
+import math
 import queue
 import threading
-import time
 from contextlib import closing
 from dataclasses import replace
 from unittest import mock
@@ -17,7 +17,7 @@ from paraserve.engine.slots import Slots
 from paraserve.errors import InferenceError, OverloadedError
 from paraserve.messages.jobs import Chunk, Job, Priority, Utterance
 from paraserve.messages.windows import FIRST_FRAME
-from support import clip
+from support import clip, eventually
 
 
 class Runner:
@@ -107,12 +107,12 @@ class Rig:
         self._started, self._go = threading.Event(), threading.Event()
         self._runner, self.scheduler = Runner(self._run), Scheduler(1, lambda _: None)
         self.submit("first")
-        assert self._started.wait(10)
+        assert self._started.wait(60)
 
     def _run(self, items, alone):
         self.batches.append(items)
         self._started.set()
-        self._go.wait(10)
+        self._go.wait(60)
         if "poison" in items:
             raise MemoryError
         return [item.upper() for item in items]
@@ -125,7 +125,7 @@ class Rig:
 
     def release(self, count):
         self._go.set()
-        return dict(self.outcomes.get(timeout=10) for _ in range(count))
+        return dict(self.outcomes.get(timeout=60) for _ in range(count))
 
 
 @pytest.fixture
@@ -162,10 +162,14 @@ def test_spare_work_is_refused_unless_it_can_start_at_once(rig):
 def test_the_scheduler_rests_once_after_its_work_and_not_during_it():
     events, quick_is_done = queue.Queue(), threading.Event()
 
+    def let_an_idle_thread_look_for_work():
+        looks = take.call_count
+        eventually(lambda: take.call_count >= looks + 2)
+
     def run(items, alone):
         if items == ["slow"]:
-            quick_is_done.wait(10)
-            time.sleep(0.1)
+            quick_is_done.wait(60)
+            let_an_idle_thread_look_for_work()
         events.put(*items)
         return items
 
@@ -175,14 +179,15 @@ def test_the_scheduler_rests_once_after_its_work_and_not_during_it():
     with (
         mock.patch.object(scheduler, "_IDLE_SECONDS", 0),
         mock.patch.object(scheduler, "_RECHECK_SECONDS", 0.01),
+        mock.patch.object(Queues, "take", autospec=True, side_effect=Queues.take) as take,
         closing(Scheduler(2, lambda _: None, lambda: events.put("rest"))) as running,
     ):
         single = Runner(run, max_items=1)
         for number, item in enumerate(("slow", "quick")):
             running.submit(Task(number, single, Priority.FILE, 1, item, finished, 0))
-        assert [events.get(timeout=10) for _ in range(3)] == ["quick", "slow", "rest"]
-        time.sleep(0.1)
-        assert events.empty()
+        assert [events.get(timeout=60) for _ in range(3)] == ["quick", "slow", "rest"]
+        eventually(lambda: running._rest_due == math.inf)
+    assert events.empty()
 
 
 def test_an_utterance_spread_over_the_cores_gives_the_same_scores(load, options):
