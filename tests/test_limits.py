@@ -197,12 +197,16 @@ def test_idle_streams_still_end_while_there_are_no_free_descriptors(small):
 
 
 def test_the_server_stops_if_its_reaper_fails(options, caplog):
+    class BrokenReaper(Reaper):  # Other tests' servers keep the real one.
+        def sweep(self, now):
+            raise RuntimeError("broken")
+
     async def main():
         async with running_server(["demo"], options, ServerOptions(port=0, http_port=0)):
             await asyncio.sleep(60)
 
     with (
-        mock.patch.object(Reaper, "sweep", side_effect=RuntimeError("broken")),
+        mock.patch("paraserve.serving.server.Reaper", BrokenReaper),
         pytest.raises(UnavailableError, match="idle calls has stopped"),
     ):
         process.run_loop(main())
@@ -294,6 +298,7 @@ def test_by_default_streams_are_admitted_by_what_their_models_cost(options):
     with (
         mock.patch.object(engine, "measure_cost", lambda runner, _: costs[runner.name]),
         serve(BOTH, options, limits=Limits()) as server,
+        stopped_clock(),  # No stream must become idle, and give way.
         ExitStack() as stack,
     ):
         admitted = [stack.enter_context(OpenStream(server.client, SPEECH)) for _ in range(3)]
