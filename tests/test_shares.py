@@ -16,6 +16,7 @@ from websockets.sync.client import connect
 from paraserve import process
 from paraserve.client import Client, Config, Credentials, Hotword, RawFormat
 from paraserve.engine.engine import Engine
+from paraserve.engine.fair_queue import FairQueue
 from paraserve.engine.queues import Queues, Task
 from paraserve.errors import IdleError, OverloadedError
 from paraserve.messages.jobs import Priority
@@ -103,6 +104,14 @@ def test_callers_get_equal_parts_however_many_requests_they_send():
     for _ in range(20):
         device.add("only", 10, caller=2)
     assert [device.run().caller for _ in range(30)].count(2) >= 15
+
+
+def test_past_callers_are_forgotten_while_the_queue_stays_busy():
+    queue = FairQueue()
+    for caller in range(1000):
+        queue.join(caller, "request", 10).leave(cancelled=False)
+        queue.advance(10)
+    assert len(queue._clocks) < 10
 
 
 def test_cancelled_work_costs_its_caller_nothing():

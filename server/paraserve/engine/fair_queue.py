@@ -10,20 +10,22 @@ from dataclasses import dataclass, field
 
 
 @dataclass
-class Share:
-    """One caller's part of the imagined device."""
+class CallerClock:
+    """How far one caller has come on the imagined device."""
 
-    clock: float = 0
+    now: float = 0
     """The work that each of its requests would have had."""
     ends: dict[Hashable, float] = field(default_factory=dict)
-    """For each request, the reading of that clock at which all its work would be done."""
+    """For each request, the value of `now` at which all its work would be done."""
     waiting: int = 0
-    most_waiting: int = 0
+    max_waiting: int = 0
 
 
 @dataclass(frozen=True)
-class Place:
-    share: Share
+class Ticket:
+    """For one job that waits."""
+
+    clock: CallerClock
     request: Hashable
     end: float
     work: float
@@ -31,34 +33,41 @@ class Place:
     @property
     def distance(self) -> float:
         """The least goes first."""
-        return (self.end - self.share.clock) * (len(self.share.ends) or 1)
+        return (self.end - self.clock.now) * max(1, len(self.clock.ends))
 
     def leave(self, *, cancelled: bool) -> None:
-        share = self.share
-        share.waiting -= 1
-        if cancelled and (end := share.ends.pop(self.request, 0) - self.work) > share.clock:
-            share.ends[self.request] = end
+        clock = self.clock
+        clock.waiting -= 1
+        if cancelled:  # Its request is not charged for work that was never done.
+            end = clock.ends.pop(self.request, 0) - self.work
+            if end > clock.now:
+                clock.ends[self.request] = end
 
 
-class Shares:
+class FairQueue:
     def __init__(self) -> None:
-        self._shares: dict[int, Share] = {}
+        self._clocks: dict[int, CallerClock] = {}
 
-    def place(self, caller: int, request: Hashable, work: float) -> Place:
-        share = self._shares.setdefault(caller, Share())
-        end = share.ends[request] = share.ends.get(request, share.clock) + work
-        share.waiting += 1
-        share.most_waiting = max(share.most_waiting, share.waiting)
-        return Place(share, request, end, work)
+    def join(self, caller: int, request: Hashable, work: float) -> Ticket:
+        clock = self._clocks.setdefault(caller, CallerClock())
+        end = clock.ends.get(request, clock.now) + work
+        clock.ends[request] = end
+        clock.waiting += 1
+        clock.max_waiting = max(clock.max_waiting, clock.waiting)
+        return Ticket(clock, request, end, work)
 
     def advance(self, work: float) -> None:
         """For work that the real device has taken on."""
-        active = [share for share in self._shares.values() if share.ends]
-        for share in active:
-            # Requests that were served early linger here, and a flood of them would stop the clock.
-            share.clock += work / len(active) / min(len(share.ends), share.most_waiting)
-            share.ends = {request: end for request, end in share.ends.items() if end > share.clock}
+        active = sum(1 for clock in self._clocks.values() if clock.ends)
+        for caller, clock in list(self._clocks.items()):
+            if clock.ends:
+                # Requests that were served early are still in `ends`. If they all counted, a flood
+                # of them would stop the clock.
+                clock.now += work / active / min(len(clock.ends), clock.max_waiting)
+                clock.ends = {each: end for each, end in clock.ends.items() if end > clock.now}
+            elif not clock.waiting:
+                del self._clocks[caller]  # There is no end to the callers that may come and go.
 
     def clear(self) -> None:
         """Once nothing waits, nobody is owed anything."""
-        self._shares.clear()
+        self._clocks.clear()

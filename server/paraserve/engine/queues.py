@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from paraserve.engine.fair_queue import Place, Shares
+from paraserve.engine.fair_queue import FairQueue, Ticket
 from paraserve.engine.runner import ModelRunner
 from paraserve.messages.jobs import Priority, Reply
 
@@ -40,8 +40,8 @@ class Queues:
         self._threads = threads
         self._queues: dict[_Key, dict[int, Task]] = {}
         self._keys: dict[int, _Key] = {}
-        self._shares = Shares()
-        self._places: dict[int, Place] = {}
+        self._fair_queue = FairQueue()
+        self._tickets: dict[int, Ticket] = {}
         self._live_until = -math.inf
         self._files_due = -math.inf
         self._batches: Counter[tuple[Priority, ModelRunner]] = Counter()
@@ -63,7 +63,7 @@ class Queues:
         if task.priority is Priority.FILE:
             # A request's quick steps, such as punctuation, do not wait for its next pieces.
             request, work = (task.request, task.runner), task.runner.work(task.frames)
-            self._places[task.id] = self._shares.place(task.caller, request, work)
+            self._tickets[task.id] = self._fair_queue.join(task.caller, request, work)
         else:
             self.expect_live_work(task.arrived)
 
@@ -78,7 +78,7 @@ class Queues:
         live = now < self._live_until
         if not (keys := self._ready(now)):
             return []
-        starving = self._places and not self._long_batches() and now >= self._files_due
+        starving = self._tickets and not self._long_batches() and now >= self._files_due
         first = Priority.FILE if starving else min(key[0] for key in keys)
         key = min((key for key in keys if key[0] is first), key=self._urgency)
         priority, runner, _ = key
@@ -93,7 +93,7 @@ class Queues:
         fitting = bisect(sizes, max_frames, key=lambda n: n * runner.padded_frames(longest[n - 1]))
         del batch[max(1, fitting) :]
         if priority is Priority.FILE:
-            self._shares.advance(sum(runner.work(task.frames) for task in batch))
+            self._fair_queue.advance(sum(runner.work(task.frames) for task in batch))
         for task in batch:
             self._remove(task.id)
         return batch
@@ -144,10 +144,10 @@ class Queues:
         task = self._queues[key].pop(task_id)
         if not self._queues[key]:
             del self._queues[key]
-        if place := self._places.pop(task_id, None):
-            place.leave(cancelled=cancelled)
-            if not self._places:
-                self._shares.clear()
+        if ticket := self._tickets.pop(task_id, None):
+            ticket.leave(cancelled=cancelled)
+            if not self._tickets:
+                self._fair_queue.clear()
         return task
 
     def _urgency(self, key: _Key) -> float:
@@ -159,4 +159,4 @@ class Queues:
 
     def _order(self, task: Task) -> float:
         """Within a queue."""
-        return place.distance if (place := self._places.get(task.id)) else not task.urgent
+        return ticket.distance if (ticket := self._tickets.get(task.id)) else not task.urgent
