@@ -146,7 +146,7 @@ def test_connections_and_streams_that_say_nothing_are_dropped(server):
 
 def test_at_the_limit_of_connections_the_longest_unused_one_makes_room(options):
     with (
-        mock.patch.object(http_connections, "most_connections", return_value=5),
+        mock.patch.object(http_connections, "max_connections", return_value=5),
         mock.patch.object(http_connections, "SILENT_SECONDS", 600),
         serve(["demo"], options) as server,
     ):

@@ -18,6 +18,7 @@ from paraserve.client import AsyncClient, Config
 from paraserve.errors import InferenceError
 from paraserve.models.paraformer.offline import OfflineParaformer
 from paraserve.recognition.recording import reader, recording
+from paraserve.tasks import gather
 from support import (
     CLIPS,
     COMMAND,
@@ -111,6 +112,19 @@ def test_the_first_segments_arrive_before_a_later_failure(server):
         with pytest.raises(InferenceError, match="broken"):
             list(reports)
     eventually(lambda: server.metric("paraserve_saturation_ratio") == 0)
+
+
+def test_a_step_that_fails_cancels_the_steps_beside_it():
+    async def fail():
+        raise InferenceError("broken")
+
+    async def main():
+        other = asyncio.get_running_loop().create_future()
+        with pytest.raises(InferenceError):
+            await gather([fail(), other])
+        return other.cancelled()
+
+    assert asyncio.run(main())
 
 
 def test_openais_deltas_add_up_to_its_text_and_a_late_error_is_raised(server):

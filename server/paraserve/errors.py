@@ -14,7 +14,8 @@ class ParaserveError(Exception):
     def reason(self) -> str:
         """The message without a caller's own text, for the log."""
         before, quote, rest = str(self).partition("“")
-        return before + "…" * bool(quote) + rest.rpartition("”")[2]
+        _, _, after = rest.rpartition("”")
+        return f"{before}…{after}" if quote else before
 
 
 class SetupError(ParaserveError):
@@ -77,6 +78,6 @@ def quoted(text: str) -> str:
     return f"“{repr(text[:_QUOTED_CHARACTERS])[1:-1]}”"
 
 
-def check_size(what: str, size: int, most: int) -> None:
-    if size > most:
-        raise InvalidRequestError(f"A request may have up to {most:,} {what}, not {size:,}.")
+def check_size(what: str, size: int, maximum: int) -> None:
+    if size > maximum:
+        raise InvalidRequestError(f"A request may have up to {maximum:,} {what}, not {size:,}.")

@@ -81,11 +81,6 @@ def _drop_failure(finished: asyncio.Future[Any]) -> None:
         finished.exception()  # asyncio logs only an error that no one has asked for.
 
 
-async def gather(steps: list[Awaitable[T]]) -> list[T]:
-    """Like `asyncio.gather`, but a single step, which is the usual case, gets no task."""
-    return [await steps[0]] if len(steps) == 1 else await asyncio.gather(*steps)
-
-
 async def first_of(*events: asyncio.Event) -> None:
     waits = [asyncio.create_task(event.wait()) for event in events]
     try:

@@ -6,7 +6,7 @@ from paraserve.api.gate import Gate
 from paraserve.api.grpc import riva, speech
 from paraserve.api.grpc.calls import add_service, gated
 from paraserve.api.grpc.probes import Probes
-from paraserve.api.ports import SILENT_SECONDS, address, cannot_listen, most_connections
+from paraserve.api.ports import SILENT_SECONDS, address, cannot_listen, max_connections
 from paraserve.api.tls import grpc_credentials
 from paraserve.v1 import convert
 
@@ -35,7 +35,7 @@ def open_grpc(gate: Gate, *, shared: bool) -> tuple[grpc.aio.Server, str]:
     settings = (
         # Left to itself, gRPC lets a second server start on the port and take half the calls.
         ("grpc.so_reuseport", int(shared)),
-        ("grpc.max_allowed_incoming_connections", most_connections()),
+        ("grpc.max_allowed_incoming_connections", max_connections()),
     )
     server = grpc.aio.server(options=(*_OPTIONS, *settings))
     for service, handlers in ((speech.SERVICE, speech.HANDLERS), (riva.SERVICE, riva.HANDLERS)):

@@ -49,7 +49,8 @@ def read_keys(path: Path) -> list[str]:
     for number, line in enumerate(lines, 1):
         if not line.startswith("#") and not all("!" <= each <= "~" for each in line):
             raise SetupError(f"Line {number} of {path} is not a key: use ASCII with no spaces.")
-    if not (keys := [line for line in lines if line and not line.startswith("#")]):
+    keys = [line for line in lines if line and not line.startswith("#")]
+    if not keys:
         raise SetupError(f"{path} holds no API key.")
     return keys
 

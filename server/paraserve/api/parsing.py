@@ -9,8 +9,12 @@ JSON_GROWTH = 12
 """How much more memory it takes as objects than as text."""
 _AUDIO_TAG = 2 << 3 | 2
 """In all our gRPC requests, the audio is field 2."""
-_MAX_FIELDS, _LONGEST_NUMBER_BYTES = 64, 10
-_VARINT, _BYTES, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+_MAX_FIELDS = 64
+_LONGEST_NUMBER_BYTES = 10
+# Protobuf's wire types, which are the last three bits of a tag.
+_VARINT = 0
+_BYTES = 2
+_FIXED_SIZES = {1: 8, 5: 4}
 
 
 def settings_bytes(message: bytes) -> int:
@@ -20,19 +24,23 @@ def settings_bytes(message: bytes) -> int:
         if position >= len(message):
             break
         tag, position = _varint(message, position)
-        if tag & 7 in {_VARINT, _BYTES}:
+        wire_type = tag & 7
+        if wire_type == _VARINT:
+            _, position = _varint(message, position)
+            size = 0
+        elif wire_type == _BYTES:
             size, position = _varint(message, position)
-            size *= tag & 7 == _BYTES
         else:
-            size = _FIXED_SIZES.get(tag & 7, len(message))
-        audio += min(size, len(message) - position) * (tag == _AUDIO_TAG)
+            size = _FIXED_SIZES.get(wire_type, len(message))
+        if tag == _AUDIO_TAG:
+            audio += min(size, len(message) - position)
         position += size
     return len(message) - audio
 
 
-def load_json(text: str | bytes, most_values: int) -> Any:
+def load_json(text: str | bytes, max_values: int) -> Any:
     marks: Any = ",[{" if isinstance(text, str) else b",[{"
-    check_size("values in a JSON message", sum(map(text.count, marks)), most_values)
+    check_size("values in a JSON message", sum(map(text.count, marks)), max_values)
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

@@ -47,7 +47,7 @@ def cannot_listen(host: str, port: int, option: str) -> SetupError:
     )
 
 
-def most_connections() -> int:
+def max_connections() -> int:
     """For each port. The last third of the descriptors is for uploads and the server's own use."""
     return raise_descriptor_limit() // 3
 

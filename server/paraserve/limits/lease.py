@@ -131,6 +131,7 @@ class Lease:
         return self.hold(streams, self._capacity.stream_weight(finals, interims))
 
     def held(self, budget: Budget) -> int:
+        # It goes through a copy, since a decoding thread may call `check`.
         return sum(hold.amount for hold in list(self._holds) if hold.budget is budget)
 
     def close(self) -> None:

@@ -66,7 +66,8 @@ class Reaper:
             seconds = lease.idle_seconds(now)
             limit = lease.max_idle_seconds
             if lease.ending:
-                if seconds > min(limit, _GIVE_WAY_SECONDS):  # It does not read its last results.
+                # It must not keep what it holds by leaving its last results unread.
+                if lease.writing.seconds(now) > min(limit, _GIVE_WAY_SECONDS):
                     lease.writing.interrupt(lease.ending)
             elif seconds > limit:
                 message = (

@@ -26,7 +26,7 @@ class Priority(IntEnum):
     """Work that a live stream's finals depend on."""
     FILE = 1
     SPARE = 2
-    """Guesses at finals, and an offline model's interims. Refused unless they can start at once."""
+    """Optional work, such as an early final. It is refused unless it can start at once."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,8 @@ class Tokens:
 
     def split(self, count: int) -> tuple[Self, Self]:
         """The first `count` tokens, and the rest."""
-        cls, times = type(self), count * TIMES_PER_TOKEN
+        cls = type(self)
+        times = count * TIMES_PER_TOKEN
         return (
             cls(self.ids[:count], self.scores[:count], self.token_times[:times]),
             cls(self.ids[count:], self.scores[count:], self.token_times[times:]),

@@ -37,10 +37,11 @@ class Decoder:
 
     async def decode(self, take: Take, held_to: Sequence[str] = ()) -> Tokens:
         """Gives the tokens of the take's own samples, with times from their start."""
-        model, samples = self.route.finals, take.samples
-        room = _WITH_CONTEXT_SAMPLES - len(samples)
-        if take.before is not None and room > 0:
-            samples = np.concatenate([take.before[-room:], samples])
+        model = self.route.finals
+        samples = take.samples
+        max_context = _WITH_CONTEXT_SAMPLES - len(samples)
+        if take.before is not None and max_context > 0:
+            samples = np.concatenate([take.before[-max_context:], samples])
         tail_seconds = self.tail_seconds(take)
         config = replace(self.route.config, word_times=model.description.word_times)
         padded = with_tail(samples, tail_seconds)

@@ -27,7 +27,7 @@ from paraserve.text.lexicon import Lexicon
 from paraserve.text.words import Speller, Spelling
 from paraserve.types import Config
 
-# Recordings must not use up the state pool that admitted streams rely on.
+# Recordings must not use up the rows of model state that admitted streams rely on.
 _SLOTS_FOR_RECORDINGS = 16
 
 
@@ -35,7 +35,8 @@ class ServedModel:
     """What all calls to one model share."""
 
     def __init__(self, engine: EnginePort, description: ModelDescription) -> None:
-        self.engine, self.description = engine, description
+        self.engine = engine
+        self.description = description
         self.borrowed_slots = asyncio.Semaphore(_SLOTS_FOR_RECORDINGS)
         self.speller = Speller(description.vocabulary)
         if are_european(self.candidates):

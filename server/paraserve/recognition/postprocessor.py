@@ -13,7 +13,8 @@ from paraserve.text.words import Spelling
 from paraserve.types import AudioWarning
 
 # The punctuation model was made to see a few new words at a time, after an unfinished sentence.
-_NEW_WORDS, _LONGEST_SENTENCE = 20, 200
+_NEW_WORDS = 20
+_LONGEST_SENTENCE = 200
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,9 @@ async def choose_punctuation(words: list[str], model: ModelClient) -> list[int]:
         last = next((at for at in inner if classes[at] in (STOP, QUESTION)), 0)
         if not last and len(classes) >= _LONGEST_SENTENCE:
             last = next((at for at in inner if classes[at] == COMMA), 0)
-            classes[last] = STOP if last else classes[last]
+            if last:
+                classes[last] = STOP
         if last:
-            settled, classes = settled + classes[: last + 1], []
+            settled += classes[: last + 1]
+            classes = []
     return settled + (classes or await classify(len(words)))

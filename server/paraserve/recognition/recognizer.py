@@ -2,19 +2,8 @@
 
 import asyncio
 import io
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterable,
-    Callable,
-    Iterator,
-    Sequence,
-)
-from contextlib import (
-    ExitStack,
-    aclosing,
-    closing,
-    contextmanager,
-)
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator, Sequence
+from contextlib import ExitStack, aclosing, closing, contextmanager
 from typing import IO
 
 from paraserve.audio.warnings import Warnings
@@ -66,10 +55,10 @@ class Recognizer:
                 file.seek(0)
             else:
                 admitted.enter_context(self._admit_request())
-                # Closing the file also stops a decoder whose caller has gone.
-                file = (
-                    admitted.enter_context(io.BytesIO(audio)) if isinstance(audio, bytes) else audio
-                )
+                if isinstance(audio, bytes):
+                    # Closing it also stops a decoder whose caller has gone.
+                    audio = admitted.enter_context(io.BytesIO(audio))
+                file = audio
             self.lease.priority = Priority.FILE
             warnings = Warnings()
             memory = admitted.enter_context(self.lease.hold(self.lease.budgets.memory))

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 from paraserve.messages.arrays import SAMPLE_RATE, Floats
 from paraserve.messages.jobs import Tokens
-from paraserve.process import gather
 from paraserve.recognition.decoder import Decoder, Take
 from paraserve.recognition.drift import SHORT_WORDS, Survey, has_drifted, languages_to_keep, survey
+from paraserve.tasks import gather
 from paraserve.text.lexicon import Lexicon
 from paraserve.text.words import sentence
 

@@ -12,7 +12,6 @@ from paraserve.errors import check_size
 from paraserve.limits.lease import Hold, Lease
 from paraserve.messages.jobs import Tokens
 from paraserve.messages.phrases import Phrases
-from paraserve.process import gather
 from paraserve.recognition.decoder import Decoder, Take
 from paraserve.recognition.drift import is_garbled, survey
 from paraserve.recognition.labels import Labeller
@@ -24,13 +23,15 @@ from paraserve.recognition.routing import Route
 from paraserve.recognition.second_pass import SecondPass
 from paraserve.recognition.segments import Timeline
 from paraserve.recognition.skips import fill_skips
+from paraserve.tasks import gather
 from paraserve.text.words import spoken_tokens
 from paraserve.types import MAX_HOTWORDS, AudioWarning, Hotword, Segment
 
 # Models find words in music and noise too, but are less sure of those.
 _MIN_STRAY_LOG_PROBABILITY = -0.2
 # A list is held as it was sent and as it is searched, at up to four bytes a character.
-_BYTES_PER_HOTWORD, _BYTES_PER_CHARACTER = 400, 12
+_BYTES_PER_HOTWORD = 400
+_BYTES_PER_CHARACTER = 12
 
 
 class Heard(NamedTuple):
@@ -109,7 +110,8 @@ class Transcriber:
         self, piece: Piece, take: Take, tokens: Tokens, place: Place
     ) -> tuple[Tokens, str]:
         """The tokens that stand, and the language that the track was speaking, if that is known."""
-        model, decoder = self.route.finals, Decoder(self.route, self.phrases)
+        model = self.route.finals
+        decoder = Decoder(self.route, self.phrases)
         if not model.description.transducer:
             if self.phrases:
                 tokens = await self.lease.run(self._boost, tokens, self.phrases)
@@ -131,7 +133,8 @@ class Transcriber:
         whole: bool,
         at_a_cut: bool = False,
     ) -> Heard:
-        model, route = self.route.finals, self.route
+        route = self.route
+        model = route.finals
         words = model.spell(tokens)
         warnings = warn_of_losses(piece, tokens, words, at_a_cut=at_a_cut) if route.vad else []
         if not words:
@@ -158,7 +161,8 @@ class Transcriber:
         return Heard(segments, warnings)
 
     def _boost(self, tokens: Tokens, phrases: Phrases) -> Tokens:
-        model, frames = self.route.finals, tokens.frames or tokens
+        model = self.route.finals
+        frames = tokens.frames or tokens
         choices = model.booster.choose(frames.ids, frames.scores, phrases)[:, None]
         order = np.argsort(np.arange(frames.ids.shape[1]) != choices, axis=1, kind="stable")
         ids = np.take_along_axis(frames.ids, order, 1)

@@ -9,10 +9,10 @@ from paraserve.audio.level import FRAME_SAMPLES, Flags, LevelDetector, sliding
 from paraserve.messages.arrays import Floats
 from paraserve.messages.frames import VAD_CONTEXT_SAMPLES, VAD_FRAME_SAMPLES
 from paraserve.messages.jobs import Sound, SpeechProbabilities
-from paraserve.process import gather
 from paraserve.recognition.model_client import ModelClient
 from paraserve.recognition.routing import Route
 from paraserve.recognition.tuning import TUNING, to_samples, to_silero_steps
+from paraserve.tasks import gather
 
 _START_STEPS = to_silero_steps(TUNING.speech_start_ms)
 _SETTLING_STEPS = to_silero_steps(TUNING.settling_ms)

@@ -28,8 +28,8 @@ Handlers = Mapping[str, tuple[str, Handler]]
 # Room for the most hotwords, in four-byte characters.
 _SETTINGS_BYTES = 4_300_000
 _CONFIG_SECONDS = 10
-# A slow sender keeps its turn only this long.
-_TURN_SECONDS = 0.01
+# A slow sender holds up its caller's other reads only this long.
+_THROTTLE_SECONDS = 0.01
 # Clients refuse 8 kB of metadata, in which a character may take twelve bytes.
 _DETAILS_CHARACTERS = 600
 
@@ -45,7 +45,7 @@ class Rpc(Call):
 
     async def receive(self, kind: type[M]) -> M | None:
         """None once the client has sent everything."""
-        # gRPC never frees the message of a read or write that was cancelled.
+        # It runs to its end, since gRPC never frees the message of a cancelled read or write.
         data: Any = await self.lease.read(to_its_end(self._context.read()))
         if not isinstance(data, bytes):
             return None
@@ -57,20 +57,20 @@ class Rpc(Call):
         except DecodeError:
             raise InvalidRequestError(f"The message is no {kind.DESCRIPTOR.name}.") from None
 
-    async def receive_in_turn(
+    async def receive_throttled(
         self, kind: type[M], check: Callable[[], None] = lambda: None
     ) -> M | None:
         """For recordings. A burst is read a few at a time, so `check` can refuse the rest."""
-        turns = self.lease.read_throttle
-        await turns.acquire()
-        give_back = cache(turns.release)
-        timer = asyncio.get_running_loop().call_later(_TURN_SECONDS, give_back)
+        throttle = self.lease.read_throttle
+        await throttle.acquire()
+        release_once = cache(throttle.release)
+        timer = asyncio.get_running_loop().call_later(_THROTTLE_SECONDS, release_once)
         try:
             check()
             return await self.receive(kind)
         finally:
             timer.cancel()
-            give_back()
+            release_once()
 
     async def receive_config(self, kind: type[M]) -> M:
         """A stream's first message, which has no audio to wait for."""

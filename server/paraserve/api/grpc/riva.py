@@ -42,7 +42,7 @@ _REGIONS = {tag.partition("-")[0]: tag for tag in _TAGS.split()}
 
 
 async def recognize(rpc: Rpc, recognizer: Recognizer) -> None:
-    request = await rpc.receive_in_turn(pb.RecognizeRequest, recognizer.check_room)
+    request = await rpc.receive_throttled(pb.RecognizeRequest, recognizer.check_room)
     request = request or pb.RecognizeRequest()
     config = await _read_config(request.config, recognizer, rpc)
     transcript = await recognizer.recognize(request.audio, config)
@@ -78,7 +78,8 @@ async def streaming_recognize(rpc: Rpc, recognizer: Recognizer) -> None:
 
 async def list_models(rpc: Rpc, recognizer: Recognizer) -> None:
     request = await rpc.receive(pb.ListRequest) or pb.ListRequest()
-    models, response = await recognizer.models(), pb.ListResponse()
+    models = await recognizer.models()
+    response = pb.ListResponse()
     if request.model_name:
         models = [(await compat.choose_model(recognizer, rpc, request.model_name, ""))[1]]
     for model in models:
@@ -118,7 +119,8 @@ async def _read_config(settings: pb.Settings, recognizer: Recognizer, call: Rpc)
     if settings.enable_automatic_punctuation:
         # Pipecat and LiveKit ask for it unless they are told not to.
         config = compat.readable(config, model, recognizer, numbers=numbers)
-        compat.note_unused(call, ["enable_automatic_punctuation"] * (not config.punctuation))
+        if not config.punctuation:
+            compat.note_unused(call, ["enable_automatic_punctuation"])
     return replace(
         config,
         raw=raw,
@@ -130,7 +132,8 @@ async def _read_config(settings: pb.Settings, recognizer: Recognizer, call: Rpc)
 
 
 def _read_hotwords(settings: pb.Settings) -> list[Hotword]:
-    check_size("speech contexts", len(contexts := settings.speech_contexts), MAX_HOTWORDS)
+    contexts = settings.speech_contexts
+    check_size("speech contexts", len(contexts), MAX_HOTWORDS)
     check_size("hotwords", sum(len(each.phrases) for each in contexts), MAX_HOTWORDS)
     # Riva's scale depends on its model. For a transducer, 2 is a strong boost.
     boosts = (USUAL_BOOST if 0 < each.boost < USUAL_BOOST else each.boost for each in contexts)

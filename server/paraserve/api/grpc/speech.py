@@ -13,7 +13,7 @@ from paraserve.v1 import speech_pb2 as pb
 
 
 async def recognize(rpc: Rpc, recognizer: Recognizer) -> None:
-    request = await rpc.receive_in_turn(pb.RecognizeRequest, recognizer.check_room)
+    request = await rpc.receive_throttled(pb.RecognizeRequest, recognizer.check_room)
     request = request or pb.RecognizeRequest()
     transcript = await recognizer.recognize(request.audio, await _read_config(rpc, request.config))
     await rpc.answer(await rpc.render(transcript, convert.write_transcript))
@@ -65,16 +65,17 @@ async def _read_config(rpc: Rpc, message: pb.RecognitionConfig) -> Config:
 
 
 async def _receive(rpc: Rpc, recognizer: Recognizer, upload: Upload) -> Config:
-    request = await rpc.receive_in_turn(pb.RecognizeRequest)
+    request = await rpc.receive_throttled(pb.RecognizeRequest)
     config = await _read_config(rpc, (request or pb.RecognizeRequest()).config)
     recognizer.route(config)  # Refuse a bad config before the upload, not after.
     while request:
-        audio, request = request.audio, None  # A stalled upload must not keep its last part.
+        # An upload that stalls must not keep its last part in memory.
+        audio = request.audio
+        del request
         await upload.write(audio)
         del audio
-        if (request := await rpc.receive_in_turn(pb.RecognizeRequest)) and request.HasField(
-            "config"
-        ):
+        request = await rpc.receive_throttled(pb.RecognizeRequest)
+        if request and request.HasField("config"):
             raise InvalidRequestError("Only the first message may have a config.")
     return config
 
@@ -85,7 +86,8 @@ async def _packets(rpc: Rpc) -> AsyncIterator[Packet]:
         if kind == "config":
             raise InvalidRequestError("A stream takes one config; send a Reconfigure to change it.")
         if kind == "reconfigure":
-            size, read = rpc.settings_bytes, convert.read_reconfigure
-            yield await rpc.lease.run_by_size(size, read, request.reconfigure)
+            yield await rpc.lease.run_by_size(
+                rpc.settings_bytes, convert.read_reconfigure, request.reconfigure
+            )
         else:
             yield Finalise() if kind == "finalize" else request.audio

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from paraserve.api.ports import SILENT_SECONDS, most_connections
+from paraserve.api.ports import SILENT_SECONDS, max_connections
 
 # Longer than balancers keep an unused connection, so that it is they who close it.
 _KEEP_ALIVE_SECONDS = 75
@@ -22,16 +22,19 @@ class Connections(web.Server):
             auto_decompress=False,  # A few kilobytes could become gigabytes.
         )
         self._app: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]] = app.request_handler
-        self._most, self._count = most_connections(), 0
+        self._max_count = max_connections()
+        self._count = 0
         self._waiting: dict[web.RequestHandler, asyncio.TimerHandle | None] = {}
         """Those with no request under way, oldest first, and a timer if they have never had one."""
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        loop, self._count = asyncio.get_running_loop(), self._count + 1
+        loop = asyncio.get_running_loop()
+        self._count += 1
         self._waiting[handler] = loop.call_later(SILENT_SECONDS, handler.force_close)
-        if self._count > self._most:
-            self._stop_waiting(oldest := next(iter(self._waiting)))
+        if self._count > self._max_count:
+            oldest = next(iter(self._waiting))
+            self._stop_waiting(oldest)
             loop.call_soon(oldest.force_close)
 
     def connection_lost(
@@ -50,5 +53,6 @@ class Connections(web.Server):
                 self._waiting[request.protocol] = None
 
     def _stop_waiting(self, handler: web.RequestHandler) -> None:
-        if timer := self._waiting.pop(handler, None):
+        timer = self._waiting.pop(handler, None)
+        if timer:
             timer.cancel()

@@ -20,7 +20,10 @@ from paraserve.api.http.calls import accept_body
 from paraserve.errors import InvalidRequestError, check_size, quoted
 from paraserve.recognition.recording.upload import Upload
 
-_PART_BYTES, _MAX_FIELD_BYTES, _MAX_FIELDS, _MAX_LINES = 1 << 20, 2 << 20, 1000, 6000
+_PART_BYTES = 1 << 20
+_MAX_FIELD_BYTES = 2 << 20
+_MAX_FIELDS = 1000
+_MAX_LINES = 6000
 _PARAMETER = re.compile(r';\s*(?P<key>[^\s;=]+)\s*=\s*(?P<value>"(?:[^"\\]|\\.)*"|[^;]*)')
 
 # aiohttp would quote each header that it cannot parse in the log, with its file's name.
@@ -39,16 +42,19 @@ async def read_form(request: web.Request, call: Call, upload: Upload) -> dict[st
     try:
         parts = MultipartReader(request.headers, cast(StreamReader, _FewLines(request.content)))
         while part := await call.lease.read(parts.next()):
-            check_size("fields in a form", count := count + 1, _MAX_FIELDS)
+            count += 1
+            check_size("fields in a form", count, _MAX_FIELDS)
             if not isinstance(part, BodyPartReader):
                 raise InvalidRequestError("The form cannot be read: it has nested parts.")
-            name, value = _name_of(part), bytearray()
+            name = _name_of(part)
+            value = bytearray()
             while not part.at_eof():
                 data = await call.lease.read(part.read_chunk(_PART_BYTES))
                 if name == "file":
                     await upload.write(data)
                 else:
-                    check_size("bytes of text fields", size := size + len(data), _MAX_FIELD_BYTES)
+                    size += len(data)
+                    check_size("bytes of text fields", size, _MAX_FIELD_BYTES)
                     call.hold_message(4 * size)  # As text, a byte may take four.
                     value += data
             if name == "file":
@@ -83,7 +89,8 @@ class _FewLines:
     """aiohttp would read any amount of text before the first part, and never pause."""
 
     def __init__(self, content: StreamReader) -> None:
-        self._content, self._lines = content, 0
+        self._content = content
+        self._lines = 0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._content, name)

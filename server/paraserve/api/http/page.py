@@ -24,7 +24,8 @@ _POLICY = (
 # Half a minute of the fastest speech, several times over.
 _MAX_WORDS = 1000
 # A day of speech.
-_LARGEST_BODY_BYTES, _MAX_VALUES = 32 << 20, 2_000_000
+_MAX_BODY_BYTES = 32 << 20
+_MAX_VALUES = 2_000_000
 
 
 async def static_file(name: str, _: web.Request) -> web.Response:
@@ -36,7 +37,7 @@ async def static_file(name: str, _: web.Request) -> web.Response:
 async def make_subtitles(gate: Gate, request: web.Request) -> web.StreamResponse:
     """From segments that the page was sent, so that they say exactly what it shows."""
     with http_call(gate, "subtitles", request) as (call, _):
-        body = await read_body(call, request, _LARGEST_BODY_BYTES)
+        body = await read_body(call, request, _MAX_BODY_BYTES)
         size = JSON_GROWTH * len(body)
         text = await call.lease.run_by_size(size, _render, body, request.match_info["format"])
         response = web.StreamResponse(headers={"Content-Type": "text/plain"})

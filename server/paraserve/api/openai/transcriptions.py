@@ -41,7 +41,7 @@ _LANGUAGES = dict(
     sv:swedish uk:ukrainian yue:cantonese zh:chinese
     """.split()  # noqa: SIM905
 )
-# Commas part hotwords, but for the decimal one in "Müller:1,5".
+# Commas separate hotwords, except for a decimal comma as in "Müller:1,5".
 _BETWEEN_HOTWORDS = re.compile(r"(?!(?<=[:：]\d),\d\d? *(?:[,\r\n]|$))[,\r\n]+")
 _dumps = partial(json.dumps, ensure_ascii=False)
 
@@ -57,7 +57,8 @@ class OpenAiApi:
         ):
             lists = await read_form(request, call, upload)
             form = defaultdict(str, {name: values[-1] for name, values in lists.items()})
-            if (kind := form["response_format"] or "json") not in _FORMATS:
+            kind = form["response_format"] or "json"
+            if kind not in _FORMATS:
                 raise InvalidRequestError(f"response_format must be one of {', '.join(_FORMATS)}.")
             compat.note_unused(
                 call, filter(form.get, ("prompt", "temperature", "chunking_strategy"))
@@ -151,7 +152,8 @@ async def _send_events(
     """`segments`, `progress` and `warnings` are our own additions."""
     # The second header keeps nginx from holding events back.
     headers = {"Content-Type": "text/event-stream; charset=utf-8", "X-Accel-Buffering": "no"}
-    response, before = web.StreamResponse(headers=headers), ""
+    response = web.StreamResponse(headers=headers)
+    last_character = ""  # It decides whether the next delta starts with a space.
 
     async def send(kind: str, **fields: object) -> None:
         if not response.prepared:  # Until then, an error can still have its HTTP status.
@@ -162,15 +164,17 @@ async def _send_events(
 
     try:
         async for progress in reports:
-            call.note(transcript := progress.transcript)
+            transcript = progress.transcript
+            call.note(transcript)
             if transcript:
                 warnings = compat.warning_fields(transcript.warnings)
                 languages = compat.language_fields(transcript.segments)
                 await send("transcript.text.done", text=transcript.text, **languages, **warnings)
                 continue
-            text = join([before, *(each.text for each in progress.segments)])
+            text = join([last_character, *(each.text for each in progress.segments)])
             segments = [each.as_fields() for each in progress.segments]
-            delta, before = text[len(before) :], text[-1:]
+            delta = text[len(last_character) :]
+            last_character = text[-1:]
             await send(
                 "transcript.text.delta", delta=delta, segments=segments, progress=progress.fraction
             )
