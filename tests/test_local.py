@@ -188,3 +188,13 @@ def test_the_cache_is_where_the_variable_says(monkeypatch, tmp_path):
         LocalClient(cache_dir="given").close()
     folders = [call.args[1].cache_dir for call in open_service.call_args_list]
     assert folders == [tmp_path, Path("given")]
+
+
+def test_closing_ends_unfinished_generators_without_errors(options, caplog):
+    with LocalClient("demo", device="cpu", cache_dir=options.cache_dir) as local:
+        unfinished = [local.recognize_with_progress(FILE) for _ in range(8)]
+        unfinished.append(begun_stream(local))
+        for generator in unfinished:
+            next(generator)
+    assert [each.message for each in caplog.records if each.name == "asyncio"] == []
+    assert holds_nothing(local)

@@ -6,12 +6,12 @@ from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable
 from contextlib import ExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
 from paraserve.client import Audio, in_thread
-from paraserve.errors import IdleError, InvalidRequestError
+from paraserve.errors import InvalidRequestError
 from paraserve.messages.arrays import Array
 from paraserve.models.store.catalogue import DEFAULT_MODEL
 from paraserve.recognition.recognizer import Recognizer, Source
@@ -32,7 +32,6 @@ from paraserve.types import (
 
 __all__ = ["LocalClient"]
 
-_T = TypeVar("_T")
 _PART_BYTES = 1 << 20
 
 
@@ -101,7 +100,7 @@ class LocalClient:
                     async for progress in results:
                         yield progress
 
-        return self._follow(reports(audio), timeout)
+        return self._loop.iterate(reports(audio), timeout)
 
     def stream(
         self,
@@ -111,7 +110,7 @@ class LocalClient:
     ) -> Generator[Update]:
         """`packets` is read on another thread."""
         backend = LocalBackend(self._service)
-        return self._follow(backend.stream(in_thread(iter(packets)), config, options))
+        return self._loop.iterate(backend.stream(in_thread(iter(packets)), config, options))
 
     def models(self) -> list[ModelInfo]:
         return self._loop.run(LocalBackend(self._service).models())
@@ -125,30 +124,6 @@ class LocalClient:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _follow(self, results: AsyncGenerator[_T], timeout: float | None = None) -> Generator[_T]:
-        """Gives the results of a generator that runs on the loop."""
-        deadline = None if timeout is None else self._loop.time() + timeout
-        # After Ctrl-C, the generator cannot be closed until its cancelled step has ended.
-        one_at_a_time = asyncio.Lock()
-
-        async def step() -> _T | None:
-            try:
-                async with one_at_a_time, asyncio.timeout_at(deadline):
-                    return await anext(results, None)
-            except TimeoutError:
-                raise IdleError(f"The call took over {timeout:g} s.") from None
-
-        async def end() -> None:
-            async with one_at_a_time:
-                await results.aclose()
-
-        try:
-            while (result := self._loop.run(step())) is not None:
-                yield result
-        finally:
-            # The garbage collector can run this on a thread that `end` needs, so do not wait.
-            self._loop.start(end)
 
 
 @asynccontextmanager

@@ -3,13 +3,13 @@
 import asyncio
 import atexit
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from paraserve import process
-from paraserve.errors import UnavailableError
+from paraserve.errors import IdleError, UnavailableError
 
 _T = TypeVar("_T")
 _CLOSED = "This LocalClient has been closed."
@@ -23,13 +23,12 @@ class LoopThread:
         self._closed = False
         # Without it, work could reach a loop that has just stopped, and its caller wait for ever.
         self._closing_lock = threading.RLock()
+        self._generators: set[AsyncGenerator[Any]] = set()
+        """Those that have begun and are not closed yet."""
         self._unawaited: set[asyncio.Task[None]] = set()
         self._thread = process.start_thread("client", self._serve)
         # A thread that is inside ONNX Runtime when the interpreter ends aborts the process.
         atexit.register(self.close)
-
-    def time(self) -> float:
-        return self._loop.time()
 
     def run(self, work: Coroutine[Any, Any, _T]) -> _T:
         """Waits for the result. Raises `UnavailableError` if the loop is closed first."""
@@ -42,10 +41,33 @@ class LoopThread:
                 raise SystemExit from None
             raise
 
-    def start(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Neither waits nor locks, so a finaliser may call it on any thread. Dropped if closed."""
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._start, work)
+    def iterate(self, results: AsyncGenerator[_T], timeout: float | None = None) -> Generator[_T]:
+        """Gives the results of a generator that runs on the loop. `timeout` is for all of them."""
+        deadline = None if timeout is None else self._loop.time() + timeout
+        # After Ctrl-C, the generator cannot be closed until its cancelled step has ended.
+        one_at_a_time = asyncio.Lock()
+
+        async def step() -> _T | None:
+            self._generators.add(results)
+            try:
+                async with one_at_a_time, asyncio.timeout_at(deadline):
+                    return await anext(results, None)
+            except TimeoutError:
+                raise IdleError(f"The call took over {timeout:g} s.") from None
+
+        async def end() -> None:
+            async with one_at_a_time:
+                await results.aclose()
+            self._generators.discard(results)
+
+        try:
+            while (result := self.run(step())) is not None:
+                yield result
+        finally:
+            # The garbage collector can run this on any thread, even one that `end` needs.
+            # So it neither waits nor takes a lock.
+            with suppress(RuntimeError):  # The loop has closed, and so has the generator.
+                self._loop.call_soon_threadsafe(self._start, end)
 
     def close(self) -> None:
         """Cancels the work in progress, and waits until all is released."""
@@ -81,21 +103,22 @@ class LoopThread:
         finally:
             with self._closing_lock:
                 self._closed = True  # If the loop failed, callers must not wait for it either.
-            self._loop.run_until_complete(_cancel_other_tasks())
+            self._loop.run_until_complete(self._end_all_work())
             self._release()
             self._loop.close()
             atexit.unregister(self.close)
 
-
-async def _cancel_other_tasks() -> None:
-    others = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in others:
-        task.cancel()
-    await asyncio.gather(*others, return_exceptions=True)
-    await asyncio.get_running_loop().shutdown_asyncgens()
+    async def _end_all_work(self) -> None:
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+        # These close the generators inside them. asyncio alone would close all at once, and fail.
+        await asyncio.gather(*(each.aclose() for each in self._generators), return_exceptions=True)
+        await self._loop.shutdown_asyncgens()
 
 
 def _program_is_ending(error: Exception) -> bool:
     """Thread pools refuse work a moment before the main thread counts as ended."""
-    pools_have_closed = isinstance(error, RuntimeError) and "interpreter shutdown" in str(error)
-    return pools_have_closed or not threading.main_thread().is_alive()
+    pool_refused = isinstance(error, RuntimeError) and "cannot schedule new futures" in str(error)
+    return pool_refused or not threading.main_thread().is_alive()
