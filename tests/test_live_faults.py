@@ -15,6 +15,7 @@ from paraserve.errors import IdleError, OverloadedError, UnavailableError
 from paraserve.messages.jobs import Chunk, Priority, Sound
 from paraserve.messages.windows import CENTRE_FRAMES, FIRST_FRAME
 from paraserve.recognition.live import pace, track
+from paraserve.recognition.live.interims import StreamingInterimDecoder
 from paraserve.recognition.model_client import ModelClient
 from paraserve.serving.local import open_service
 from paraserve.types import Config, Finalise, LiveOptions, RawFormat
@@ -96,6 +97,23 @@ def test_a_refused_job_ends_the_stream_as_if_its_audio_had_ended(service, model,
     assert isinstance(error, OverloadedError)
     heard = samples[: round(final.processed_seconds * RATE)]
     assert run_stream(service, [pcm(heard)], config) == ([final], None)
+
+
+def test_a_channel_that_loses_a_sentence_gives_no_later_final_and_its_neighbour_does(service):
+    stereo = np.stack([with_pauses(["tuhao"]), np.append(silence(1), clip("tuhao"))], axis=1)
+    config = Config("demo-streaming", RawFormat(channels=2), separate_channels=True)
+    real_finish, calls = StreamingInterimDecoder.finish, itertools.count()
+
+    async def finish(*arguments):
+        if next(calls) == 0:
+            raise OverloadedError("No room.")
+        return await real_finish(*arguments)
+
+    with mock.patch.object(StreamingInterimDecoder, "finish", finish):
+        options = LiveOptions(max_sentence_ms=3000)
+        finals, error = run_stream(service, [pcm(stereo)], config, options)
+    assert isinstance(error, OverloadedError)
+    assert [(each.segment.channel, each.ended_by) for each in finals] == [(2, "end")]
 
 
 def chunk(stream, number):

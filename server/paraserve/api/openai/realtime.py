@@ -80,6 +80,7 @@ class _Conversation:
         self._buffer = InputBuffer()
         self._seconds = 0.0
         """The audio that has been given to live streams: the session's clock."""
+        self._lost_events = False
 
     async def run(self) -> None:
         await self._send(
@@ -95,9 +96,9 @@ class _Conversation:
         except ClientGoneError:
             return  # The protocol has no other way to end.
         except BREAKS:
-            # The client can no longer commit what it has said.
-            for event in self._turns.complete_open_turn(self._seconds):
-                await self._send(event)
+            if not self._lost_events:  # The client can no longer commit what it has said.
+                for event in self._turns.complete_open_turn(self._seconds):
+                    await self._send(event)
             raise
 
     async def _stream(self, first: Packet) -> None:
@@ -163,7 +164,11 @@ class _Conversation:
                 raise InvalidRequestError(f"A transcription session takes no {quoted(str(kind))}.")
 
     async def _send(self, event: Event) -> None:
-        await self._socket.send(_with_id(event))
+        try:
+            await self._socket.send(_with_id(event))
+        except ParaserveError:  # The client has stopped reading.
+            self._lost_events = True
+            raise
 
 
 async def _config(session: Session, recognizer: Recognizer, call: Call) -> Config:

@@ -57,9 +57,8 @@ class Turns:
             yield from self._final(update, segment, now)
 
     def complete_open_turn(self, now: float) -> Iterator[Event]:
-        """For a session that the server ends."""
-        item = self._item
-        if item.started or item.segments or item.warnings:
+        """For a session that ends in an error, which must not pass for an empty transcript."""
+        if self._item.segments or self._item.warnings:
             yield from self._stop(now)
             yield from self._complete(now)
 
