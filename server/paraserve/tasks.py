@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
+from traceback import clear_frames
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -11,11 +12,17 @@ T = TypeVar("T")
 @asynccontextmanager
 async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
     """A `TaskGroup` that raises its first error as it is, so that the error keeps its status."""
+    # The error must end up in no reference cycle, which would keep its call's audio until the next
+    # collection. So the group's frames are cleared, and neither a handler nor a variable has it.
+    errors: list[BaseException] = []
     try:
         async with asyncio.TaskGroup() as group:
             yield group
     except BaseExceptionGroup as failures:
-        raise failures.exceptions[0] from None
+        errors.append(failures.exceptions[0])
+        clear_frames(failures.__traceback__)
+    if errors:
+        raise errors.pop()
 
 
 async def gather(steps: list[Awaitable[T]]) -> list[T]:
