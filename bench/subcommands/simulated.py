@@ -242,13 +242,13 @@ async def simulate(
                 targets.at_most(f"{name}, p99 final ms", p99_ms(found.finals), 150)
                 targets.at_most(f"{name}, errors", found.errors, 0)
             if "most" in only:
-                streams = 2000
-                while True:
+                most = None
+                for streams in itertools.count(2000, 250):
                     found = await measure(streams)
                     if found.errors or p99_ms(found.interims) > BOUND_MS:
                         break
-                    streams += 250
-                print(f"simulated: the most streams within {BOUND_MS} ms: {streams - 250}")
+                    most = streams
+                print(f"simulated: the most streams within {BOUND_MS} ms: {most or 'under 2000'}")
         finally:
             await child.stop(0)
 
