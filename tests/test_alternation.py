@@ -1,5 +1,6 @@
 """The report that started the project: on CUDA, every other utterance came back empty."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from paraserve.settings import DeviceChoice
 from support import CLIPS, TEXTS, encoded, serve, silence
 
 REPORTED = {"beijing": "北京冬奥会刚刚申办成功", "tuhao": "除却土豪式的生意属性之外"}
+ROUNDS = 200
 FILES = {name: (CLIPS / f"{name}.flac").read_bytes() for name in TEXTS}
 
 
@@ -20,28 +22,33 @@ def server(request, options):
         yield running
 
 
-def alternate(client):
-    for _ in range(200):
+def alternate(client, rounds):
+    for _ in range(rounds):
         for name, text in REPORTED.items():
             assert client.recognize(FILES[name]).text == text
 
 
 def test_alone(server):
-    alternate(server.client)
+    alternate(server.client, ROUNDS)
 
 
 def test_among_concurrent_requests(server):
+    """Half of the callers divide the rounds among them, and the others send other audio."""
+    callers = 5  # Of each kind.
     others = [(FILES[name], text) for name, text in TEXTS.items()]
     others += [(encoded(silence(seconds)), "") for seconds in (0, 0.01, 3)]
 
     def disturb(first):
-        count = first
-        while not alternation.done():
-            audio, text = others[(count := count + 1) % len(others)]
+        for audio, text in itertools.cycle(others[first:] + others[:first]):
             assert server.client.recognize(audio).text == text
+            if all(each.done() for each in alternations):
+                return
 
-    with server.mean_batch_size("demo") as mean, ThreadPoolExecutor(9) as pool:
-        alternation = pool.submit(alternate, server.client)
-        list(pool.map(disturb, range(8)))
-        alternation.result()
+    with server.mean_batch_size("demo") as mean, ThreadPoolExecutor(2 * callers) as pool:
+        alternations = [
+            pool.submit(alternate, server.client, ROUNDS // callers) for _ in range(callers)
+        ]
+        list(pool.map(disturb, range(0, 2 * callers, 2)))
+        for each in alternations:
+            each.result()
     assert mean[0] > 1

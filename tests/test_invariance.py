@@ -1,6 +1,7 @@
 """An item's result depends on nothing but the item."""
 
 from dataclasses import replace
+from functools import cache
 from unittest import mock
 
 import numpy as np
@@ -59,13 +60,21 @@ def test_batched_results_equal_solo_results_bit_for_bit(load, name, precision, f
         assert_batch_equals_solo(runner(loaded.model), batch)
 
 
+@pytest.fixture
+def spread_over(load, name, precision):
+    """Opening the sessions takes longer than a run, so a test's examples share them."""
+    return cache(lambda threads: spread(load(name, precision), threads))
+
+
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 @pytest.mark.parametrize("name", ["demo", "2024-timing", "sense-voice", "wav2vec2", *PARAKEETS])
 @settings(max_examples=12, suppress_health_check=list(HealthCheck))
 @given(sound=sounds(), threads=st.integers(2, 7))
-def test_spreading_a_run_over_cores_changes_no_bit(load, name, precision, sound, threads):
+def test_spreading_a_run_over_cores_changes_no_bit(
+    load, spread_over, name, precision, sound, threads
+):
     loaded = load(name, precision)
-    wide = spread(loaded, threads)
+    wide = spread_over(threads)
     assert_same(runner(wide)([sound])[0], runner(loaded.model)([sound])[0])
 
 
