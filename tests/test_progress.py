@@ -140,19 +140,32 @@ def test_openais_deltas_add_up_to_its_text_and_a_late_error_is_raised(server):
             list(create(**asked, stream=True))
 
 
-def test_the_progress_bar_moves_within_one_file(tmp_path):
-    (file := tmp_path / "a.wav").write_bytes(encoded(np.tile(SPEECH, 12)))
+def test_the_progress_bar_moves_within_one_file(server, tmp_path):
+    (file := tmp_path / "a.wav").write_bytes(encoded(np.tile(SPEECH, 2)))
+    bar_has_moved = threading.Event()
+    real_hear = recording.Recording._hear
+
+    async def hear(self, piece, trail):
+        if piece.positions[0] > len(SPEECH):
+            await asyncio.to_thread(bar_has_moved.wait, 60)
+        return await real_hear(self, piece, trail)
+
     terminal, theirs = pty.openpty()
-    command, shown = [*COMMAND, "transcribe", "--model=demo", file], b""
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    command = [*COMMAND, "transcribe", f"--server={server.address}", file]
+    environment = os.environ | {"TERM": "xterm"}
+    shown = b""
+    with (
+        mock.patch.object(recording.Recording, "_hear", hear),
+        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env=environment),
     ):
         os.close(theirs)
         with suppress(OSError):
             while more := os.read(terminal, 1 << 16):
                 shown += more
+                if {*map(int, re.findall(rb"(\d+)%", shown))} - {0, 100}:
+                    bar_has_moved.set()
     os.close(terminal)
-    assert {*map(int, re.findall(rb"(\d+)%", shown))} - {0, 100}
+    assert bar_has_moved.is_set()
 
 
 def test_one_run_writes_several_formats_and_a_second_adds_only_what_is_missing(server, tmp_path):
