@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, suppress
 
 import pytest
 
-from paraserve.errors import OverloadedError
+from paraserve.errors import IdleError, OverloadedError
 from paraserve.limits.counters import COUNTS_PER_WORKER, SharedCounters
 from paraserve.limits.limiter import Limiter
 from paraserve.messages.description import ModelDescription
@@ -138,3 +138,46 @@ def test_a_callers_long_work_holds_up_neither_its_short_work_nor_another_caller(
             assert asyncio.run(main(limiter)) == [0] * 3
         finally:
             go.set()
+
+
+def test_a_caller_that_fills_the_memory_leaves_room_for_the_messages_of_others(lease_of):
+    (limiter,) = workers(memory_mb=100)
+    lease_of(limiter, 1).hold(limiter.budgets.memory, 100 * MB)
+    lease_of(limiter, 2).hold_message().resize(MB)
+    with pytest.raises(OverloadedError):
+        lease_of(limiter, 1).hold_message().resize(MB)
+
+
+@pytest.mark.parametrize("state", ["idle", "ended"])
+def test_a_call_is_alone_beside_those_that_give_way(lease_of, state):
+    (limiter,) = workers(memory_mb=64)
+    other, lease = lease_of(limiter, 1), lease_of(limiter, 2)
+    other.hold(limiter.budgets.memory, MB)
+    hold = lease.hold(limiter.budgets.memory, MB)
+    with pytest.raises(OverloadedError):
+        hold.resize(100 * MB)
+    if state == "idle":
+        other.set_idle(True)
+    else:
+        other.end(IdleError())
+    hold.resize(100 * MB)
+
+
+def test_many_long_recordings_do_not_hold_up_a_short_one(lease_of):
+    (limiter,) = workers()
+    go = threading.Event()
+    long = [lease_of(limiter, caller) for caller in range(40)]
+    for lease in long:
+        lease.usage.audio_seconds = 600
+
+    async def main():
+        blocked = [asyncio.create_task(lease.run(go.wait)) for lease in long]
+        await asyncio.sleep(0)
+        try:
+            return await asyncio.wait_for(lease_of(limiter, 0).run(go.is_set), 30)
+        finally:
+            go.set()
+            await asyncio.gather(*blocked)
+
+    with closing(limiter):
+        assert asyncio.run(main()) is False

@@ -31,6 +31,11 @@ class Budget:
         return self._counts.own[TOTAL]
 
     @property
+    def in_active_use(self) -> int:
+        """Without the calls that are idle or have been ended, since those give way."""
+        return self.used - self._counts.sum(IDLE) - self._counts.sum(ENDED)
+
+    @property
     def excess(self) -> int:
         """How far over its limit it will be once the calls that have been ended are gone."""
         return self.used - self._counts.sum(ENDED) - self.limit
@@ -48,7 +53,7 @@ class Budget:
         used = self.used - self._counts.sum(IDLE)  # Idle calls give way.
         if used <= 0 or used + amount <= limit:
             return True
-        if used >= limit * (1 + _RESERVE):
+        if used >= self.limit * (1 + _RESERVE):
             return False
         callers, amounts = self._counts.by_caller()
         largest = amounts.max(initial=0)

@@ -26,6 +26,8 @@ INLINE_BYTES = 16_000
 """Input up to this size takes less time to read than to hand to another thread."""
 # Input beyond this size is bulk work. A live packet of a few seconds is smaller, even as base64.
 _BULK_BYTES = 256_000
+# The work of a recording with more audio than this is bulk work too.
+_SHORT_SECONDS = 30
 MESSAGE_FRACTION = 0.75
 """Messages are refused once memory is this full, so that admitted calls have room to decode."""
 
@@ -106,7 +108,7 @@ class Lease:
         """Raises OverloadedError unless `amount` more is within that fraction of the limit."""
         if budget.has_room(self.caller, amount, fraction):
             return
-        is_alone = budget.used == self.held(budget)
+        is_alone = budget.in_active_use <= self.held(budget)
         if not (budget.elastic and is_alone):
             raise OverloadedError(budget.refusal)
 
@@ -159,10 +161,15 @@ class Lease:
     # Threads
 
     async def run(self, function: Callable[..., T], *arguments: object) -> T:
-        """Calls it on a thread of the pool for the lease's priority."""
+        """Calls it on a thread of the pool that suits this call."""
         self.check_not_revoked()
-        lane = self._threads.live if self.priority is Priority.LIVE else self._threads.file
-        return await lane.run(self.caller, partial(function, *arguments))
+        if self.priority is Priority.LIVE:
+            pool = self._threads.live
+        elif self.usage.audio_seconds <= _SHORT_SECONDS:
+            pool = self._threads.short
+        else:
+            pool = self._threads.bulk
+        return await pool.run(self.caller, partial(function, *arguments))
 
     async def run_bulk(self, function: Callable[..., T], *arguments: object) -> T:
         """For long work, which must hold up neither live streams nor short requests."""

@@ -29,42 +29,38 @@ class Throttle:
         return semaphore
 
 
-class Lane:
-    """A throttled way into a thread pool."""
+class ThreadPool:
+    """One caller can fill at most half of it."""
 
-    def __init__(self, pool: ThreadPoolExecutor, threads_per_caller: int) -> None:
-        self._pool = pool
+    def __init__(self, threads_per_caller: int) -> None:
+        self._executor = ThreadPoolExecutor(
+            2 * threads_per_caller, initializer=name_this_thread, initargs=("audio",)
+        )
         self._throttle = Throttle(threads_per_caller)
 
     async def run(self, caller: int, work: Callable[[], T]) -> T:
         semaphore = self._throttle.of(caller)
         await semaphore.acquire()
-        running = asyncio.get_running_loop().run_in_executor(self._pool, work)
+        running = asyncio.get_running_loop().run_in_executor(self._executor, work)
         # A thread cannot be stopped, so a caller that hangs up keeps it until the work has ended.
         running.add_done_callback(lambda _: semaphore.release())
         return await to_its_end(running)
 
+    def close(self) -> None:
+        self._executor.shutdown(cancel_futures=True)
+
 
 class Threads:
-    """One pool for live work and one for files. A caller can fill at most half of each.
-
-    Its half of the files' pool is in two lanes, so its short requests never wait for its long ones.
-    """
+    """Live streams, short requests and bulk work have a pool each, so none waits for another."""
 
     def __init__(self) -> None:
         per_caller = max(1, min(4, usable_cores() // 2))
-        self._live_pool = _new_pool(2 * per_caller)
-        self._file_pool = _new_pool(4 * per_caller)
-        self.live = Lane(self._live_pool, per_caller)
-        self.file = Lane(self._file_pool, per_caller)
-        self.bulk = Lane(self._file_pool, per_caller)
+        self.live = ThreadPool(per_caller)
+        self.short = ThreadPool(per_caller)
+        self.bulk = ThreadPool(per_caller)
         self.reads = Throttle(_READS_PER_CALLER)
         self.starts = Throttle(per_caller)
 
     def close(self) -> None:
-        self._live_pool.shutdown(cancel_futures=True)
-        self._file_pool.shutdown(cancel_futures=True)
-
-
-def _new_pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, initializer=name_this_thread, initargs=("audio",))
+        for pool in (self.live, self.short, self.bulk):
+            pool.close()
