@@ -149,3 +149,10 @@ def test_a_client_secret_follows_its_key_and_dies_with_it(server):
     assert not opens_a_session(server, f"{start}.{payload}A.{signature}")
     set_keys(server, "first", "other")
     assert not opens_a_session(server, secret)
+
+
+def test_an_unknown_secret_is_looked_for_only_near_its_place(server):
+    set_keys(server, *(f"key-{number}" for number in range(1000)))
+    with mock.patch.multiple(client_secrets, _signing_keys={}, _digests={}, _ROUNDS=1):
+        assert not opens_a_session(server, "ek_500-unknown.payload.signature")
+        assert len(client_secrets._signing_keys) == 65

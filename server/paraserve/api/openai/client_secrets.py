@@ -26,6 +26,8 @@ _MAX_BYTES = 5000
 # A browser sees the name and the signature, so both come from a slow hash of the key. A quick one
 # would make guessing the key cheap.
 _ROUNDS = 100_000
+# How far a key may have moved in the list. A search of all would take a slow hash for each key.
+_MAX_MOVE = 32
 # What a server with no keys signs with.
 _NO_KEY = b""
 _UNKNOWN_SECRET = "The client secret is not one of this server's."
@@ -56,7 +58,8 @@ async def find_key(keys: Keys, authorization: str) -> None:
         return
     old_place = int(secret["place"])
     places = keys.places or {_NO_KEY: 0}
-    unhashed = [digest for digest in places if digest not in _signing_keys]
+    nearby = (digest for digest, place in places.items() if abs(place - old_place) <= _MAX_MOVE)
+    unhashed = [digest for digest in nearby if digest not in _signing_keys]
     for digest in sorted(unhashed, key=lambda each: abs(places[each] - old_place)):
         await asyncio.get_running_loop().run_in_executor(_searcher, _signing_key, digest)
         if secret["name"] in _digests:
