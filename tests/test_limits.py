@@ -327,3 +327,23 @@ def test_the_default_limits_of_a_gpu_server_with_16_cores_admit_2000_streams():
     counters = SharedCounters(workers=workers)
     models = [offline, streaming, model(50_000, kind=ModelKind.VAD)]
     assert Capacity(Limits(), models, counters).max_streams(offline, streaming) >= 2000
+
+
+def test_a_websocket_that_goes_on_sending_after_its_error_is_soon_dropped(small):
+    async def main(clock):
+        async with connect(f"ws://{small.http}/", ping_interval=None) as socket:
+            socket.transport.pause_reading()
+            failed = small.metric("paraserve_requests_total", status="INVALID_ARGUMENT")
+            await socket.send("no JSON")
+            await asyncio.to_thread(
+                eventually,
+                lambda: (
+                    small.metric("paraserve_requests_total", status="INVALID_ARGUMENT") > failed
+                ),
+            )
+            clock.advance(10)
+            await asyncio.to_thread(eventually, lambda: not small.leases())
+            socket.transport.resume_reading()
+
+    with stopped_clock() as clock:
+        asyncio.run(main(clock))

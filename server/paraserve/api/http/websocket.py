@@ -24,10 +24,10 @@ from paraserve.v1.convert import MAX_MESSAGE_BYTES
 
 _MAX_VALUES = 3 * MAX_HOTWORDS
 _LONGEST_REASON_BYTES = 123
-# How long a client has to read why it was ended. One that was ended for not reading needs a while.
-_LINGER_SECONDS = 600
-# A server that is full needs the connection's memory back at once.
-_OVERLOADED_LINGER_SECONDS = 2
+# How long a client has to read why it was ended. Whatever it sends meanwhile is lost.
+_LINGER_SECONDS = 2
+# A client that is behind with its reading must first get through all that was sent before.
+_BACKLOG_LINGER_SECONDS = 600
 _CLOSE_CODES = {
     "INTERNAL": WSCloseCode.INTERNAL_ERROR,
     "RESOURCE_EXHAUSTED": WSCloseCode.TRY_AGAIN_LATER,
@@ -41,7 +41,7 @@ class Socket:
             protocols=[protocol],
             max_msg_size=MAX_MESSAGE_BYTES,
             compress=False,
-            timeout=2 * _LINGER_SECONDS,  # `fail` has the limit that counts.
+            timeout=2 * _BACKLOG_LINGER_SECONDS,  # `fail` has the limit that counts.
         )
         self._call = call
         self._longest_text = longest_text
@@ -90,9 +90,9 @@ class Socket:
 
     async def fail(self, error: ParaserveError, explanation: Mapping[str, Any]) -> None:
         """Once the call has ended: sends the explanation, and closes with a code for the error."""
-        seconds = _LINGER_SECONDS
-        if isinstance(error, OverloadedError):
-            seconds = _OVERLOADED_LINGER_SECONDS
+        has_backlog = self._transport and self._transport.get_write_buffer_size() > 0
+        is_full = isinstance(error, OverloadedError)  # The server needs the backlog's memory back.
+        seconds = _BACKLOG_LINGER_SECONDS if has_backlog and not is_full else _LINGER_SECONDS
         # If it were cancelled, aiohttp would keep the connection until all was sent.
         closing = to_its_end(self._close(error, explanation))
         try:
