@@ -17,6 +17,7 @@ from paraserve.messages.windows import CENTRE_FRAMES, FIRST_FRAME
 from paraserve.recognition.live import pace, track
 from paraserve.recognition.live.interims import StreamingInterimDecoder
 from paraserve.recognition.model_client import ModelClient
+from paraserve.recognition.transcriber import Transcriber
 from paraserve.serving.local import open_service
 from paraserve.types import Config, Finalise, LiveOptions, RawFormat
 from support import RATE, TEXTS, clip, encoded, packets, pcm, silence, with_pauses
@@ -205,3 +206,17 @@ def test_a_failed_final_leaves_the_finals_before_it(service):
     with mock.patch.object(ModelClient, "decode", decode):
         finals, error = run_stream(service, [pcm(first), Finalise(), pcm(second)], RAW)
     assert ([each.ended_by for each in finals], error) == (["request"], fault)
+
+
+def test_a_final_that_is_cancelled_ends_its_stream_with_an_error(service):
+    real_transcribe = Transcriber.transcribe
+
+    async def transcribe(self, piece, *arguments, **options):
+        if piece.positions[0] > RATE:
+            raise asyncio.CancelledError
+        return await real_transcribe(self, piece, *arguments, **options)
+
+    with mock.patch.object(Transcriber, "transcribe", transcribe):
+        finals, error = run_stream(service, [encoded(with_pauses(["tuhao"] * 2))], Config())
+    assert [each.segment.text for each in finals] == [TEXTS["tuhao"]]
+    assert isinstance(error, UnavailableError)

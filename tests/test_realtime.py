@@ -18,6 +18,8 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from paraserve.api.openai import client_secrets
+from paraserve.errors import UnavailableError
+from paraserve.recognition.transcriber import Transcriber
 from paraserve.settings import Security
 from paraserve.tools.eval import scoring
 from support import RATE, TEXTS, clip, packets, pcm, serve, silence, with_pauses
@@ -110,15 +112,45 @@ def test_times_count_from_the_start_of_the_first_append(server):
     assert events[-1].segments[0]["start_seconds"] == pytest.approx(1.25, abs=0.15)
 
 
-@pytest.mark.parametrize(("ending", "answer"), [("clear", "cleared"), ("commit", "completed")])
-def test_half_a_sample_does_not_outlive_its_buffer(server, ending, answer):
+def test_half_a_sample_does_not_outlive_a_clear(server):
     with session(server, turn_detection=None) as live:
         append(live, bytes(3201))
-        getattr(live.input_audio_buffer, ending)()
-        until(live, answer)
+        live.input_audio_buffer.clear()
+        until(live, "cleared")
         speak(live, clip("window"))
         live.input_audio_buffer.commit()
         assert until(live)[-1].transcript == WINDOW
+
+
+def test_half_a_sample_outlives_a_commit(server):
+    audio = bytes(3202) + pcm_24k(clip("window"))
+    with session(server, turn_detection=None) as live:
+        append(live, audio[:3201])
+        live.input_audio_buffer.commit()
+        until(live)
+        speak(live, audio[3201:])
+        live.input_audio_buffer.commit()
+        assert until(live)[-1].transcript == WINDOW
+
+
+@pytest.mark.parametrize("ending", ["commit", "clear"])
+def test_a_turn_that_lost_a_sentence_is_not_completed(server, ending):
+    real_transcribe = Transcriber.transcribe
+
+    async def transcribe(self, piece, *arguments, **options):
+        if piece.positions[0] > RATE:
+            raise UnavailableError("The engine stopped.")
+        return await real_transcribe(self, piece, *arguments, **options)
+
+    with (
+        mock.patch.object(Transcriber, "transcribe", transcribe),
+        session(server, turn_detection=None) as live,
+    ):
+        speak(live, np.concatenate([with_pauses(["tuhao"]), clip("beijing")]))
+        getattr(live.input_audio_buffer, ending)()
+        kinds = {event.type for event in until(live, "error")}
+    assert f"{TEXT}.delta" in kinds
+    assert f"{TEXT}.completed" not in kinds
 
 
 def test_half_a_sample_outlives_a_change_of_language(server):

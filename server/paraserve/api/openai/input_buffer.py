@@ -7,7 +7,7 @@ class InputBuffer:
     """Passes on whole samples only.
 
     A stray byte would turn all later audio into noise, and so would a lost one. So part of a sample
-    waits for its rest, even in the next live stream, until the buffer is emptied.
+    waits for its rest, even in the next live stream, until the client clears it.
     """
 
     def __init__(self) -> None:

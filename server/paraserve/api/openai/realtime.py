@@ -95,8 +95,10 @@ class _Conversation:
                     await self._stream(first)
         except ClientGoneError:
             return  # The protocol has no other way to end.
-        except BREAKS:
-            if not self._lost_events:  # The client can no longer commit what it has said.
+        except BREAKS as error:
+            # After any other error, or with a request unanswered, the turn may lack a sentence.
+            is_whole = error is self._call.lease.ending and not self._turns.requests
+            if is_whole and not self._lost_events:  # The client can no longer commit it.
                 for event in self._turns.complete_open_turn(self._seconds):
                     await self._send(event)
             raise
@@ -151,7 +153,8 @@ class _Conversation:
                 return self._buffer.append(_decode(message.get("audio")), self._session.raw)
             case "input_audio_buffer.commit" | "input_audio_buffer.clear" as kind:
                 self._turns.requests.append(kind.rpartition(".")[2])
-                self._buffer.clear()
+                if kind.endswith(".clear"):  # After a commit, the same audio may go on.
+                    self._buffer.clear()
                 return Finalise()
             case "session.update":
                 session = self._session.updated(message)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from paraserve.audio.warnings import Warnings
+from paraserve.errors import UnavailableError
 from paraserve.metrics import Metrics
 from paraserve.recognition.live.pace import Pace
 from paraserve.types import AudioWarning, Segment, Update
@@ -78,7 +79,7 @@ class Outbox:
             if isinstance(first, Update):
                 self._in_order.popleft()
                 yield first
-            elif first and first.task.done() and not first.task.cancelled():
+            elif first and first.task.done():
                 self._in_order.popleft()
                 self._capacity.release()
                 update = self._deliver(first)
@@ -109,6 +110,8 @@ class Outbox:
             self._news.set()
 
     def _deliver(self, final: _Final) -> Update | None:
+        if final.task.cancelled():
+            raise self._error or UnavailableError("A final was cancelled, so the stream ends here.")
         outcome = final.task.result()
         if isinstance(outcome, Exception):
             raise outcome
