@@ -20,6 +20,7 @@ from paraserve.engine.dummy import dummy_batch
 from paraserve.engine.engine import Engine
 from paraserve.errors import SetupError
 from paraserve.messages.jobs import Chunk, Job, Priority, Tokens, Utterance
+from paraserve.messages.windows import CENTRE_FRAMES, FIRST_FRAME
 from paraserve.models.family import Rebuilt
 from paraserve.models.rebuild import building
 from paraserve.models.registry import read_source
@@ -174,10 +175,11 @@ def start(options):
 
 def serve_mixed_load(engine):
     rng, ids, replies, speech = random.Random(0), itertools.count(), queue.Queue(), all_speech()
-    for longest in (7, 30, 2, 14):
+    for step, longest in enumerate((7, 30, 2, 14)):
+        frame = FIRST_FRAME + step * CENTRE_FRAMES
         clips = (speech[: int(rng.uniform(0.5, longest) * RATE)] for _ in range(500))
         jobs = [Job(next(ids), "demo", Utterance(clip), Priority.FILE) for clip in clips]
-        chunks = (Chunk(stream, 20, speech[:19_440], False) for stream in range(500))
+        chunks = (Chunk(stream, frame, speech[:19_440], False) for stream in range(500))
         jobs += [Job(next(ids), "demo-streaming", chunk, Priority.FILE) for chunk in chunks]
         for job in rng.sample(jobs, len(jobs)):
             engine.submit(job, lambda outcome, _: replies.put(outcome))
