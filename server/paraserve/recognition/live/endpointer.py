@@ -157,7 +157,7 @@ class Endpointer:
         Waiting until then holds up no output that is urgent.
         """
         if self._reports_onsets and not self._reported_onset:
-            return _round_up(asked_at + 1, self._vad_step)
+            return round_up(asked_at + 1, self._vad_step)
         if self.state is State.IDLE:
             return asked_at + _IDLE_STEP
         due = min(self._speech_end + self._pause, self._start + self._max_length)
@@ -248,8 +248,8 @@ class Endpointer:
         return self._known_at(self._judged)
 
     def _known_at(self, position: int) -> int:
-        return _round_up(_round_up(position, FRAME_SAMPLES), self._vad_step)
+        return round_up(round_up(position, FRAME_SAMPLES), self._vad_step)
 
 
-def _round_up(position: int, step: int) -> int:
+def round_up(position: int, step: int) -> int:
     return -(-position // step) * step

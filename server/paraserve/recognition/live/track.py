@@ -21,6 +21,7 @@ from paraserve.recognition.live.endpointer import (
     Output,
     Resumed,
     Skipped,
+    round_up,
 )
 from paraserve.recognition.live.finals import ClosedSentence, Finals
 from paraserve.recognition.live.interims import OfflineInterimDecoder, StreamingInterimDecoder
@@ -140,7 +141,7 @@ class Track:
 
     def _next_multiple(self, step: int, position: int) -> int:
         """The first multiple of `step` from `position` on that is still to come."""
-        return -(-max(position, self._tape.end + 1) // step) * step
+        return round_up(max(position, self._tape.end + 1), step)
 
     # The endpointer's outputs
 
