@@ -152,8 +152,9 @@ class _Conversation:
             case "input_audio_buffer.append":
                 return self._buffer.append(_decode(message.get("audio")), self._session.raw)
             case "input_audio_buffer.commit" | "input_audio_buffer.clear" as kind:
-                self._turns.requests.append(kind.rpartition(".")[2])
-                if kind.endswith(".clear"):  # After a commit, the same audio may go on.
+                request = kind.rpartition(".")[2]
+                self._turns.requests.append(request)
+                if request == "clear":  # After a commit, the same audio may go on.
                     self._buffer.clear()
                 return Finalise()
             case "session.update":
