@@ -257,13 +257,17 @@ def end_by_idleness(server, clock):
     eventually(lambda: ended() > before or clock.advance(901))
 
 
+async def stop_reading_until_ended(socket, server, clock):
+    socket.transport.pause_reading()
+    # Its error event repeats the id, which is more than the network can hold.
+    await socket.send(json.dumps({"type": "unknown", "event_id": "x" * 16_000_000}))
+    await asyncio.to_thread(end_by_idleness, server, clock)
+
+
 def test_a_websocket_that_reads_again_long_after_its_end_learns_why(small):
     async def main(clock):
         async with connect(f"ws://{small.http}/v1/realtime", max_size=None) as socket:
-            socket.transport.pause_reading()
-            # Its error event repeats the id, which is more than the network can hold.
-            await socket.send(json.dumps({"type": "unknown", "event_id": "x" * 16_000_000}))
-            await asyncio.to_thread(end_by_idleness, small, clock)
+            await stop_reading_until_ended(socket, small, clock)
             clock.advance(60)
             await asyncio.to_thread(small.wait_for_a_sweep)
             await socket.send(json.dumps({"type": "input_audio_buffer.commit"}))
@@ -281,9 +285,7 @@ def test_a_websocket_that_reads_again_long_after_its_end_learns_why(small):
 def test_a_websocket_that_never_reads_again_is_dropped(small):
     async def main(clock):
         async with connect(f"ws://{small.http}/v1/realtime", max_size=None) as socket:
-            socket.transport.pause_reading()
-            await socket.send(json.dumps({"type": "unknown", "event_id": "x" * 16_000_000}))
-            await asyncio.to_thread(end_by_idleness, small, clock)
+            await stop_reading_until_ended(socket, small, clock)
             await asyncio.to_thread(eventually, lambda: clock.advance(901) or not small.leases())
             socket.transport.resume_reading()
             await socket.wait_closed()
